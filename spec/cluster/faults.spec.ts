@@ -2,7 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, expect, it, jest } from "@jest/globals";
 import { AsyncFlow, AsyncParallelBatchNode } from "flow-nodes";
 import { ClusterError, connect } from "flow-nodes/bullmq";
-import { failureOf, gate, range } from "../support/async.js";
+import pg from "pg";
+import { failureOf, gate, raise, range } from "../support/async.js";
 import { asyncNode, make } from "../support/nodes.js";
 import { startProgram, type Program } from "../support/process.js";
 import { describeOn, describeOnBoth, until, type Site } from "./harness.js";
@@ -16,14 +17,14 @@ async function spawnWorker(
   { server, prefix }: Site,
   name: string,
   trouble = "none",
-  lease = ["600"],
+  settings = ["600"],
 ): Promise<Program> {
   const program = startProgram("spec/cluster/worker-process.ts", [
     server.url,
     prefix,
     name,
     trouble,
-    ...lease,
+    ...settings,
   ]);
   programs.push(program);
   await program.printed("ready");
@@ -98,6 +99,36 @@ describeOnBoth("when workers fail", (site) => {
     holder.child.kill("SIGUSR2");
     expect((await started).output).toEqual(items);
     expect(await end(holder)).toHaveLength(20);
+  });
+});
+
+describeOn("Redis", "when a worker dies with many batches", (site) => {
+  it("their chunks do not hold up a successor's slot one batch after another", async () => {
+    const doomed = await spawnWorker(site, "doomed", "hang", ["1000", "150", "1"]);
+    const client = site.client();
+    const started = Promise.all(range(150).map((n) => client.start("batch", `job ${n}`, [-n])));
+    await until(async () => (await client.list({ status: "running" })).length === 150);
+    await doomed.printed("began item");
+    await end(doomed);
+    // At a lease for each batch, this would outlast the spec.
+    await spawnWorker(site, "successor", "none", ["1000", "150", "1"]);
+    expect((await started).map(({ output }) => output)).toEqual(range(150).map((n) => [-n]));
+  });
+});
+
+describeOn("PostgreSQL", "when connections are cut", (site) => {
+  it("a worker lives on, whatever each of them was doing", async () => {
+    const worker = await spawnWorker(site, "one");
+    const admin = new pg.Client(site.server.url);
+    await admin.connect();
+    const client = site.client();
+    const started = Promise.all(range(20).map((n) => client.start("steps", `job ${n}`, [])));
+    for (let cuts = 0; cuts < 20; cuts++, await sleep(30))
+      await admin.query(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()`);
+    await admin.end();
+    const runs = await Promise.race([started, worker.exit.then(({ stderr }) => raise(new Error(stderr)))]);
+    expect(runs.map(({ shared }) => shared)).toEqual(range(20).map(() => ["a one", "b one", "c one"]));
   });
 });
 

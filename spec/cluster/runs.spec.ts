@@ -310,6 +310,7 @@ describeOnBoth("a run in a cluster", (site) => {
     await client.enqueue("flow", "job", []);
     for (const n of [0, ...range(20)]) await client.send("job", "n", n, { key: `key ${n}` });
     expect(await client.wait("job")).toMatchObject({ status: "completed", shared: range(20) });
+    await client.send("job", "n", 1, { key: "key 1" });
     await expect(client.send("job", "n", 1)).rejects.toThrow(/completed/);
   });
 

@@ -1,4 +1,4 @@
-// A worker to kill, stop or block: `worker-process.ts <url> <prefix> <name> <trouble> [leaseMs]`.
+// A worker to kill, stop or block: `worker-process.ts <url> <prefix> <name> <trouble> [leaseMs] [runs] [items]`.
 // It prints each piece of work as it begins it. Trouble strikes in step b, and in items that are not positive.
 import { once } from "node:events";
 import { writeSync } from "node:fs";
@@ -7,7 +7,7 @@ import { connect } from "flow-nodes/bullmq";
 import { forever, spin } from "../support/async.js";
 import { asyncNode, make } from "../support/nodes.js";
 
-const [connection = "", prefix, name, trouble, lease] = process.argv.slice(2);
+const [connection = "", prefix, name, trouble, lease, runs = "4", items = runs] = process.argv.slice(2);
 const leaseMs = lease === undefined ? undefined : Number(lease);
 const say = (text: string): number => writeSync(1, `${text}\n`);
 const released = once(process, "SIGUSR2");
@@ -47,5 +47,5 @@ const cluster = connect({
   flows: { steps: new AsyncFlow(first), batch },
 });
 process.once("SIGTERM", () => void cluster.close());
-await cluster.work({ concurrency: 4, onError: () => undefined });
+await cluster.work({ concurrency: Number(runs), itemConcurrency: Number(items), onError: () => undefined });
 say("ready");

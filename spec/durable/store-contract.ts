@@ -344,6 +344,15 @@ export function describeStoreContract(name: string, makeStorage: () => Storage |
       expect(await rowOf("job")).toMatchObject({ status, messages: 0, updatedAt: 1000 });
     });
 
+    it("knows the keys of a run that is over", async () => {
+      const claim = await begin("job");
+      await other.send("job", "hello", "first");
+      await claim.append("end", { ...stateOf({ status: "completed" }), release: true });
+      expect(await other.send("job", "hello", "first")).toBe("known");
+      expect(await other.send("job", "hello", "second")).toBe("completed");
+      expect(await other.inbox("job", 0)).toEqual(["hello"]);
+    });
+
     it("cancels a run under its claim, for good", async () => {
       const claim = await begin("job");
       await claim.append("two", stateOf({ status: "paused", wakeAt: 1 }));

@@ -25,3 +25,12 @@ it("has a run that died under release 0.1 taken up by its own flow's worker alon
     questions: [{ question: { about: "Price" } }],
   });
 });
+
+it("has an ended run of release 0.1 pruned by its own flow alone", async () => {
+  const log = logs.find(({ program }) => program === "order") as OldLog;
+  const store = await storeWith(log.entries.slice(0, 2));
+  await store.cancel("job");
+  const before = new Date(Date.now() + 1000);
+  expect(await runsOf(chain(step("Take")), { store }).prune({ before })).toBe(0);
+  expect(await durable(build(log, () => undefined, 0)[0] as never, { store }).prune({ before })).toBe(1);
+});

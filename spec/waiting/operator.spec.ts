@@ -85,6 +85,24 @@ describeOnStores("the operator's calls", (fresh) => {
     expect((await runs.history("fork")).map(({ node }) => node)).toEqual(["A", "m", "B"]);
   });
 
+  it("fork a run with the messages that it has yet to read", async () => {
+    const runs = runsOf(chain(receive("m")), { store: fresh().open() });
+    await runs.start("job", { log: [] });
+    await runs.send("job", "m", 1);
+    await runs.fork("job", "fork");
+    expect((await runs.start("fork")).shared.log).toEqual([1]);
+  });
+
+  it("ignore a repeated key, also once the run is completed", async () => {
+    const runs = runsOf(chain(receive("m")), { store: fresh().open() });
+    await runs.start("job", { log: [] });
+    await runs.send("job", "m", 1, { key: "k" });
+    await runs.start("job");
+    await runs.send("job", "m", 2, { key: "k" });
+    await expect(runs.send("job", "m", 3, { key: "new" })).rejects.toThrow(/is completed/);
+    expect((await runs.get("job"))?.shared.log).toEqual([1]);
+  });
+
   it("prune the flow's ended runs, with their messages", async () => {
     const store = fresh().open();
     const first = step("First", { post: ({ log }: Log) => log[0] });

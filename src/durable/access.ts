@@ -11,6 +11,7 @@ export interface Access {
   store: Store;
   classes: HeapOptions["classes"];
   name?: string;
+  flow?: Definition;
 }
 
 /** What it takes to work on the runs of one flow. */

@@ -1,8 +1,9 @@
-import { checkOptions, is, timestamp, UsageError, type Definition } from "../internal.js";
+import { checkOptions, is, timestamp, UsageError } from "../internal.js";
 import { checkId, existingRow, noSuchRun, type Access } from "./access.js";
 import { Heap } from "./codec/index.js";
 import { encodeEntry, type EventRecord, type LogRecord } from "./format.js";
 import { eventsIn } from "./history.js";
+import type { Mail } from "./inbox.js";
 import { forkOfFormat1, Loaded, loadRun, readLog } from "./load.js";
 import { noteState } from "./opening.js";
 import { RunBusyError, type LogTail } from "./store.js";
@@ -21,7 +22,7 @@ export interface ForkOptions<Shared = unknown> {
 const NOT_COPIED = ["messagesSeen", "takeovers", "request", "timeoutMs", "error"];
 
 export async function forkRun(
-  { store, classes, name, flow }: Access & { flow?: Definition },
+  { store, classes, name, flow }: Access,
   id: string,
   newId: string,
   options: ForkOptions | undefined,
@@ -44,6 +45,8 @@ export async function forkRun(
   if (!run.image.root.has("shared"))
     throw new UsageError(`Run "${id}" has not begun, so it cannot be forked.`);
   for (const key of NOT_COPIED) add(["put", 0, key]);
+  // So that an agent's idempotency keys differ from the source's.
+  add(["put", 0, "forkId", crypto.randomUUID()]);
   if (options?.edit) await editState(run, records, options);
   const [first] = eventsIn(records);
   if (first) add(["event", "run:end", first[2], first[3], timestamp(), { status: "paused", durationMs: 0 }]);
@@ -63,6 +66,9 @@ export async function forkRun(
   } finally {
     await claim.release();
   }
+  // What the source has read is in its log.
+  for (const text of options?.before === undefined ? await store.inbox(id, tail.run.messagesSeen) : [])
+    if ((JSON.parse(text) as Mail).topic !== undefined) await store.send(newId, text);
   const fork = viewOf(run, "paused", wakeAt);
   noteState(newId, fork.shared);
   return fork;

@@ -61,7 +61,7 @@ async function checkMessage(flow: Definition | undefined, topic: string, message
     throw (checks[0] as PromiseRejectedResult).reason;
 }
 
-async function post({ store }: Access, id: string, mail: Mail, key?: string): Promise<RunStatus> {
+async function post({ store }: Access, id: string, mail: Mail, key?: string): Promise<RunStatus | "known"> {
   const status = await store.send(id, JSON.stringify(mail), key);
   if (status === undefined) throw noSuchRun(id);
   const watcher = watcherOf(store);

@@ -1,7 +1,8 @@
 import { checkOptions, is, UsageError, type Rule } from "../internal.js";
 import { checkId, checkOwner, existingRow, isDue, isOwner, readRun, type Access } from "./access.js";
 import { encodeEntry } from "./format.js";
-import { RunBusyError, type RunRow, type RunStatus, type Store } from "./store.js";
+import { loadRun } from "./load.js";
+import { RunBusyError, type RunRow, type RunStatus } from "./store.js";
 import { viewOf, type StoredRun } from "./view.js";
 import { looksAt, watcherOf, type WaitOptions } from "./watcher.js";
 
@@ -99,7 +100,7 @@ export async function deleteRun({ store, name }: Access, id: string): Promise<bo
   return store.delete(id);
 }
 
-export async function pruneRuns({ store, name }: Access, options: PruneOptions): Promise<number> {
+export async function pruneRuns(access: Access, options: PruneOptions): Promise<number> {
   checkOptions("prune()", options, { before: is.anything, status: among(ENDED) });
   const { before, status = ENDED } = { ...options } as Partial<PruneOptions>;
   const updatedBefore = (before as Partial<Date> | undefined)?.getTime?.() ?? NaN;
@@ -108,8 +109,8 @@ export async function pruneRuns({ store, name }: Access, options: PruneOptions):
   const query = { status: [status].flat(), updatedBefore, limit: PRUNED_AT_ONCE };
   let count = 0;
   for (let after: string | undefined; ;) {
-    const rows = await store.list({ ...query, after });
-    const deleted = await Promise.all(rows.map(async (row) => isOwner(row, name) && pruneRun(store, row)));
+    const rows = await access.store.list({ ...query, after });
+    const deleted = await Promise.all(rows.map((row) => pruneRun(access, row)));
     for (const [index, { id }] of rows.entries()) {
       if (deleted[index] === true) count++;
       else if (deleted[index] === false) after = id;
@@ -119,7 +120,13 @@ export async function pruneRuns({ store, name }: Access, options: PruneOptions):
 }
 
 /** Tells whether the run was deleted or stays. `undefined` if someone else has deleted it. */
-async function pruneRun(store: Store, { id, status, entries }: RunRow): Promise<boolean | undefined> {
+async function pruneRun(access: Access, row: RunRow): Promise<boolean | undefined> {
+  const { store, name, flow } = access;
+  const { id, status, entries } = row;
+  if (!isOwner(row, name)) return false;
+  // A run without a flow's name is another flow's if its graph is.
+  const tail = row.flow === undefined && flow ? await store.read(id) : undefined;
+  if (tail && !(await loadRun(id, access.classes, tail, flow).catch(() => undefined))) return false;
   try {
     // A failed run can be started again at any moment, so it is first ended for good, under a claim.
     if (status === "failed") {

@@ -80,9 +80,10 @@ export interface Store {
   due(flow: string | undefined, now: number, limit: number): Promise<string[]>;
   /**
    * Adds a message to the inbox, with or without a claim, unless the run has had this `key` or is completed
-   * or cancelled. Gives the run's status, or `undefined` if there is no such run.
+   * or cancelled. Gives the run's status, or `undefined` if there is no such run. A run that is completed or
+   * cancelled gives `"known"` for a key that it has had.
    */
-  send(id: string, message: string, key?: string): Promise<RunStatus | undefined>;
+  send(id: string, message: string, key?: string): Promise<RunStatus | "known" | undefined>;
   /** The messages from position `from` on, in the order in which they were stored. */
   inbox(id: string, from: number): Promise<string[]>;
   /**
@@ -125,6 +126,10 @@ export class CancelledError extends FlowError {
   constructor(readonly runId: string) {
     super(`Run "${runId}" has been cancelled. For new work, use a new id.`);
   }
+}
+
+export function isOver({ status }: RunRow): boolean {
+  return status === "completed" || status === "cancelled";
 }
 
 export function claimLost(id: string): StoreError {

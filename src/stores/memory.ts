@@ -1,5 +1,6 @@
 import {
   claimLost,
+  isOver,
   RunBusyError,
   unknownAfter,
   type Claim,
@@ -18,8 +19,6 @@ interface Run {
   inbox: string[];
   keys: Set<string>;
 }
-
-const isOver = ({ status }: RunRow): boolean => status === "completed" || status === "cancelled";
 
 /** A store that lasts as long as the process: for tests, and for pausing without a disk. */
 export function memoryStore(): Store {
@@ -100,7 +99,9 @@ export function memoryStore(): Store {
     },
     async send(id, message, key) {
       const run = runs.get(id);
-      if (run && !isOver(run.row) && (key === undefined || !run.keys.has(key))) {
+      const isKnown = key !== undefined && run?.keys.has(key) === true;
+      if (run && isOver(run.row)) return isKnown ? "known" : run.row.status;
+      if (run && !isKnown) {
         if (key !== undefined) run.keys.add(key);
         run.row = { ...run.row, messages: run.inbox.push(message) };
       }

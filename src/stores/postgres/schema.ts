@@ -123,7 +123,8 @@ const WRITE = `
           DELETE FROM flow_messages WHERE run = r.key;
           reply := to_json(least(r.entries, 1));
         ELSIF r.status IS NULL OR r.status IN ('completed', 'cancelled') THEN
-          reply := to_json(CASE WHEN left(r.owner, 36) = w.token THEN substr(r.owner, 37) ELSE r.status END);
+          reply := to_json(CASE WHEN left(r.owner, 36) = w.token THEN substr(r.owner, 37)
+            WHEN EXISTS (SELECT FROM flow_messages WHERE run = r.key AND key = w.token) THEN 'known' ELSE r.status END);
         ELSIF w.kind = 'cancel' THEN
           UPDATE flow_runs SET status = 'cancelled', wake_at = NULL, updated_at = w.time, changed_at = w.time,
             owner = w.token || r.status, held_until = NULL, grace = '0' WHERE id = w.id;

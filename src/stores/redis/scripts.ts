@@ -102,7 +102,9 @@ function kinds.release(run, w)
 end
 function kinds.send(run, w)
   if not run.createdAt then return end
-  if not isOver(run) and redis.call("SADD", key("message-keys", run.id), w.token) == 1 then
+  local keys = key("message-keys", run.id)
+  if isOver(run) then return redis.call("SISMEMBER", keys, w.token) == 1 and "known" or run.status end
+  if redis.call("SADD", keys, w.token) == 1 then
     unindex(run)
     set(run, "messages", redis.call("RPUSH", key("messages", run.id), w.text))
     index(run)

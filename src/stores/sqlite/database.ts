@@ -23,14 +23,13 @@ export class Database {
   constructor(
     private readonly driver: Driver,
     readonly path: string,
-    private readonly fsync: boolean,
   ) {
     // libsql keeps a connection open until its statements are collected, but detaching a file closes it at once.
     this.connection = new driver(":memory:");
     this.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`);
     this.run("ATTACH ? AS store", [path]);
     // On macOS, a plain fsync leaves the data in the drive's cache.
-    this.exec(`PRAGMA wal_autocheckpoint = 0; PRAGMA checkpoint_fullfsync = 1; PRAGMA fullfsync = ${fsync}`);
+    this.exec("PRAGMA wal_autocheckpoint = 0; PRAGMA fullfsync = 1");
     this.pages = (statSync(`${path}-wal`, { throwIfNoEntry: false })?.size ?? 0) / PAGE_BYTES;
   }
 
@@ -88,10 +87,9 @@ export class Database {
     return this.transaction("BEGIN", work);
   }
 
-  /** `mustLast` asks for an fsync, if the store has that option. One statement is a transaction by itself. */
-  write<Result>(mustLast: boolean, work: () => Result, isOneStatement = false): Result {
+  /** `isSynced` waits for the disk. One statement is a transaction by itself. */
+  write<Result>(isSynced: boolean, work: () => Result, isOneStatement = false): Result {
     if (this.pages >= PAGES_A_CHECKPOINT) this.checkpoint();
-    const isSynced = this.fsync && mustLast;
     if (isSynced !== this.isSynced) this.exec(`PRAGMA store.synchronous = ${isSynced ? "FULL" : "NORMAL"}`);
     this.isSynced = isSynced;
     return isOneStatement ? work() : this.transaction("BEGIN IMMEDIATE", work);

@@ -18,7 +18,7 @@ interface Opened {
 
 /** Options of {@link sqliteStore}. */
 export interface SqliteOptions {
-  /** Waits for the disk at every write, so that a power cut loses nothing either. Default `false`. */
+  /** Waits for the disk at every step, and not only for messages and cancellations, so that a power cut loses nothing either. Default `false`. */
   fsync?: boolean;
 }
 
@@ -76,13 +76,13 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
   mkdirSync(dirname(file), { recursive: true });
   createPrivately(file);
   const path = realpathSync(file);
-  const database = new Database(driver, path, fsync);
+  const database = new Database(driver, path);
   const presence = new Presence(driver, path);
   try {
     // An empty file that someone else has made, as `mktemp` or `touch` does.
     if (database.read(() => versionOf(database)) === 0 && statSync(path).mode & 0o077) chmodSync(path, 0o600);
     await database.enterWalMode();
-    database.write(true, () => {
+    database.write(fsync, () => {
       migrate(database, presence);
       presence.sweep();
     });
@@ -91,5 +91,5 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
     throw error;
   }
   const queries = new Queries(database, presence);
-  return { database, queries, writer: new Writer(database, presence, queries) };
+  return { database, queries, writer: new Writer(database, presence, queries, fsync) };
 }

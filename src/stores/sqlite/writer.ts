@@ -1,5 +1,13 @@
 import { setTimeout } from "node:timers";
-import { claimLost, RunBusyError, type Claim, type RunStatus, type Update } from "../../durable/store.js";
+import {
+  claimLost,
+  isOver,
+  RunBusyError,
+  type Claim,
+  type RunStatus,
+  type Store,
+  type Update,
+} from "../../durable/store.js";
 import { FlowError } from "../../internal.js";
 import { Batcher } from "../batcher.js";
 import { escapeOrNull, escapeText } from "../text.js";
@@ -11,7 +19,7 @@ import { entriesOf } from "./schema.js";
 /** One caller's part of a transaction. It may throw a `FlowError`, to refuse, only before it has written. */
 interface Job {
   work: () => unknown;
-  /** Claims and releases mean nothing after a power cut. */
+  /** Waits for the disk. A message or a cancellation always does: unlike a step, nobody would make it again. */
   mustLast: boolean;
   isOneStatement: boolean;
 }
@@ -37,6 +45,7 @@ export class Writer {
     private readonly database: Database,
     private readonly presence: Presence,
     private readonly queries: Queries,
+    private readonly fsync: boolean,
   ) {}
 
   claim(id: string): Promise<Claim> {
@@ -52,27 +61,36 @@ export class Writer {
     });
   }
 
-  send(id: string, message: string, messageKey: string | undefined): Promise<RunStatus | undefined> {
-    return this.unlessOver(id, message.length, (key, position) => {
-      const values = [key, position, escapeOrNull(messageKey), escapeText(message)];
-      if (
-        this.database.run(
-          "INSERT INTO messages VALUES (?, ?, ?, ?) ON CONFLICT (run, key) DO NOTHING",
-          values,
-        )
-      )
-        this.database.run("UPDATE runs SET messages = messages + 1 WHERE key = ?", [key]);
+  send(id: string, message: string, messageKey: string | undefined): ReturnType<Store["send"]> {
+    const { database } = this;
+    return this.add(true, message.length, () => {
+      const { key = 0, run } = this.queries.find(id) ?? {};
+      const named = [key, escapeOrNull(messageKey)];
+      const isKnown = database.get("SELECT 1 FROM messages WHERE run = ? AND key = ?", named);
+      if (run === undefined || isOver(run)) return isKnown ? "known" : run?.status;
+      if (isKnown) return run.status;
+      database.run("INSERT INTO messages VALUES (?1, ?3, ?2, ?4)", [
+        ...named,
+        run.messages,
+        escapeText(message),
+      ]);
+      database.run("UPDATE runs SET messages = messages + 1 WHERE key = ?", [key]);
+      return run.status;
     });
   }
 
   cancel(id: string): Promise<RunStatus | undefined> {
     const sql =
       "UPDATE runs SET status = 'cancelled', owner = NULL, wake_at = NULL, updated_at = ? WHERE key = ?";
-    return this.unlessOver(id, 0, (key) => this.database.run(sql, [Date.now(), key]));
+    return this.add(true, 0, () => {
+      const { key = 0, run } = this.queries.find(id) ?? {};
+      if (run && !isOver(run)) this.database.run(sql, [Date.now(), key]);
+      return run?.status;
+    });
   }
 
   delete(id: string): Promise<boolean> {
-    return this.add(true, 0, () => {
+    return this.add(this.fsync, 0, () => {
       const found = this.unclaimed(id);
       if (found === undefined) return false;
       for (const rows of [
@@ -111,7 +129,6 @@ export class Writer {
           escapeText(checkpoint),
         ]);
       if (leavesRow(update)) return;
-      database.wrote(PAGES_A_ROW, 0);
       const row = [key, release ? null : owner, position + 1, now];
       if (!state) database.run(`${TOUCH} WHERE key = ?1`, row);
       else
@@ -147,7 +164,7 @@ export class Writer {
         const { checkpoint } = update;
         const isOneStatement = leavesRow(update) && checkpoint === undefined;
         await this.add(
-          true,
+          this.fsync,
           entry.length + (checkpoint?.length ?? 0),
           () => write(entry, update),
           isOneStatement,
@@ -170,26 +187,13 @@ export class Writer {
     return found;
   }
 
-  private unlessOver(
-    id: string,
-    size: number,
-    change: (key: number, messages: number) => void,
-  ): Promise<RunStatus | undefined> {
-    return this.add(true, size, () => {
-      const { key = 0, run } = this.queries.find(id) ?? {};
-      if (run && run.status !== "completed" && run.status !== "cancelled") change(key, run.messages);
-      this.database.wrote(PAGES_A_ROW, 0);
-      return run?.status;
-    });
-  }
-
   private add<Result>(
     mustLast: boolean,
     size: number,
     work: () => Result,
     isOneStatement = false,
   ): Promise<Result> {
-    this.database.wrote(1, size);
+    this.database.wrote(isOneStatement ? 1 : 1 + PAGES_A_ROW, size);
     return this.batcher.add({ work, mustLast, isOneStatement }, size);
   }
 
