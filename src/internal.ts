@@ -64,7 +64,8 @@ export { pauseLimiter } from "./runtime/attempt.js";
 export { RUN_RULES, runAsync, type Run, type RunOptions } from "./runtime/run.js";
 
 // Recording and distributing runs: a `Journal` and a `Remote` are given to `runAsync`.
-export { startWork } from "./runtime/attempt.js";
+export { fallBack, startWork, waitAfterFailure } from "./runtime/attempt.js";
+export { guestOf, type Guest, type Setting } from "./runtime/guest.js";
 export { TIMED_OUT, type Call, type Journal, type Remote, type Wait } from "./runtime/journal.js";
 export { timeoutOf as lockTimeoutOf } from "./runtime/lock.js";
 export { Pass } from "./runtime/pass.js";

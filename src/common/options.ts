@@ -5,6 +5,8 @@ import { LONGEST_TIMER_MS } from "./time.js";
 export interface RateLimitOptions {
   limit: number;
   intervalMs: number;
+  /** In a cluster, limiters of one name are one limiter, in whichever flow or worker they are. */
+  name?: string;
 }
 
 /** Hands out slots. Give one to several nodes and they share it. */

@@ -5,7 +5,7 @@ import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import { Execution } from "./execution.js";
 import { explainPrivateAccess } from "./instances.js";
 import { whenFree } from "./lock.js";
-import { retryAfterOf, retryAsync, retrySync } from "./retry.js";
+import { retryAfterOf, retryAsync, retrySync, waitAfter } from "./retry.js";
 import { Scope } from "./scope.js";
 
 /** Makes the first attempt of a node or item. If that fails, go on with {@link retry}. */
@@ -39,14 +39,10 @@ function recordWork(execution: Execution): unknown {
 }
 
 function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
-  const { run, options, scope } = execution;
+  const { run, options } = execution;
   const work = {
-    policy: options,
     failedAttempt: execution.attempt,
-    isFinal(error: unknown): boolean {
-      pauseLimiter(execution, error);
-      return scope.isStopped || isMistake(explained(execution, error));
-    },
+    waitAfter: (error: unknown) => waitAfterFailure(execution, error),
     attempt(number: number): unknown {
       execution.attempt = number;
       return attempt(execution);
@@ -61,13 +57,21 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
       return undefined;
     },
   };
-  if (!run.isSync && (options.maxAttempts ?? 1) > 1)
+  if (!run.isSync && ((options.maxAttempts ?? 1) > 1 || isRemote(execution)))
     return retryAsync(firstError, work).catch((error: unknown) => fallBack(execution, error));
   try {
     return retrySync(firstError, work);
   } catch (error) {
     return fallBack(execution, error);
   }
+}
+
+/** The wait before the next attempt, or `undefined` if there is to be none. */
+export function waitAfterFailure(execution: Execution, error: unknown): number | undefined {
+  const { run, scope, attempt, options } = execution;
+  pauseLimiter(execution, error);
+  if (scope.isStopped || isMistake(explained(execution, error))) return undefined;
+  return isRemote(execution) ? run.remote?.waitAfter(execution) : waitAfter(error, attempt, options);
 }
 
 /** Holds back all who share the node's limiter, if the error asks for a wait. */
@@ -82,7 +86,8 @@ export function fallBack(execution: Execution, error: unknown, prepared = execut
   // A mistake comes first: a durable run that is pausing fails with it.
   if (isMistake(explained(execution, error))) throw error;
   execution.throwIfStopped();
-  if (instance.execFallback === DEFAULT_HOOKS.execFallback) throw error;
+  // A remote worker may have called the fallback already.
+  if (instance.execFallback === DEFAULT_HOOKS.execFallback || execution.phase === "fallback") throw error;
   execution.announce("node:fallback", { attempts: execution.attempt, error, index: execution.index });
   execution.phase = "fallback";
   execution.extras.error = error;
@@ -129,6 +134,10 @@ function whenCallable(execution: Execution, call: () => unknown): unknown {
   return whenFree(execution, () => (execution.throwIfStopped(), call()), true);
 }
 
+function isRemote({ options, run }: Execution): boolean {
+  return options.distribute === true && run.remote !== undefined && run.parent === undefined;
+}
+
 function callExec(execution: Execution): unknown {
   return callHook(execution, () => execution.instance.exec(execution.prepared, execution));
 }
@@ -137,8 +146,7 @@ function callExec(execution: Execution): unknown {
 function timed(execution: Execution): unknown {
   const { options, run, definition } = execution;
   const { timeoutMs = Infinity } = options;
-  if (options.distribute && run.remote && !run.parent)
-    return callHook(execution, () => run.remote?.exec(execution));
+  if (isRemote(execution)) return callHook(execution, () => run.remote?.exec(execution));
   if (timeoutMs === Infinity || definition.isWait) return callExec(execution);
 
   const ctx = new TimedAttempt(execution);

@@ -39,6 +39,8 @@ export interface Journal {
 export interface Remote {
   /** Makes one attempt of a `distribute: true` item somewhere else. */
   exec(item: Execution): Promise<unknown>;
+  /** What the retry policy has made of the item's last error, on the worker that has the real one. */
+  waitAfter(item: Execution): number | undefined;
   /** The limiter that stands for this one on all workers. */
   limiter(limiter: Limiter, execution: Execution): Limiter;
 }

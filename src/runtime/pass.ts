@@ -193,7 +193,7 @@ export class Pass extends Group implements StepOwner {
 }
 
 /** An option that is `undefined` is not set. */
-function overlay(lower: Options, higher: Options): Options {
+export function overlay(lower: Options, higher: Options): Options {
   return {
     ...lower,
     ...Object.fromEntries(Object.entries<unknown>(higher).filter(([, value]) => value !== undefined)),

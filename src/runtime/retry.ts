@@ -5,11 +5,10 @@ import { isThenable, LONGEST_TIMER_MS, sleep } from "../common/time.js";
 
 /** Work that has failed once. */
 export interface Retried<Result, Waited> {
-  policy: RetryOptions;
   /** The number of the attempt that has failed. Default 1. */
   failedAttempt?: number;
-  /** Sees every failure. `true` ends the retries, whatever the policy says. */
-  isFinal?(error: unknown): boolean;
+  /** Sees every failure, and gives the wait before the next attempt, or `undefined` to give up. */
+  waitAfter(error: unknown, attempt: number): number | undefined;
   attempt(attempt: number): Result;
   /** Called between attempts. Throwing ends the retries. */
   wait(ms: number, error: unknown, failedAttempt: number): Waited;
@@ -22,9 +21,7 @@ export function retryAfterOf(error: unknown, { maxWaitMs = Infinity }: RetryOpti
 }
 
 /** The one retry policy: how long to wait after a failed attempt, or `undefined` to give up. */
-function waitAfter(error: unknown, attempt: number, work: Retried<unknown, unknown>): number | undefined {
-  if (work.isFinal?.(error)) return;
-  const { policy } = work;
+export function waitAfter(error: unknown, attempt: number, policy: RetryOptions): number | undefined {
   const { maxAttempts = 1, waitMs = 0, backoff = 1, maxWaitMs = Infinity, jitter = 0 } = policy;
   if (attempt >= maxAttempts || originalOf(error) instanceof PermanentError || isMistake(error)) return;
   let isWanted: unknown;
@@ -73,7 +70,7 @@ export function retryAsync<Result>(
     shouldRetry: always,
     shouldConsumeRetry: always,
     onFailedAttempt({ attemptNumber }) {
-      const ms = waitAfter(error, earlier + attemptNumber, work);
+      const ms = work.waitAfter(error, earlier + attemptNumber);
       if (ms === undefined) throw error;
       return work.wait(ms, error, earlier + attemptNumber) as Promise<void> | undefined;
     },
@@ -83,7 +80,7 @@ export function retryAsync<Result>(
 /** {@link retryAsync} for runs that never yield. */
 export function retrySync<Result>(firstError: unknown, work: Retried<Result, unknown>): Result {
   for (let error = firstError, attempt = work.failedAttempt ?? 1; ;) {
-    const ms = waitAfter(error, attempt, work);
+    const ms = work.waitAfter(error, attempt);
     if (ms === undefined) throw error;
     work.wait(ms, error, attempt);
     try {
@@ -103,6 +100,10 @@ export async function retry<Result>(
   try {
     return await attempt(1);
   } catch (error) {
-    return retryAsync(error, { policy, attempt, wait: (ms) => sleep(ms, signal) });
+    return retryAsync(error, {
+      attempt,
+      waitAfter: (failure, number) => waitAfter(failure, number, policy),
+      wait: (ms) => sleep(ms, signal),
+    });
   }
 }
