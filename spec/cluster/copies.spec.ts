@@ -1,7 +1,14 @@
 import { expect, it } from "@jest/globals";
-import { AsyncFlow, AsyncParallelBatchNode, share, UsageError, type Wirable } from "flow-nodes";
+import {
+  AsyncBatchFlow,
+  AsyncFlow,
+  AsyncParallelBatchNode,
+  share,
+  UsageError,
+  type Wirable,
+} from "flow-nodes";
 import { failureOf, raise, range } from "../support/async.js";
-import { asyncNode } from "../support/nodes.js";
+import { asyncNode, makeFlow } from "../support/nodes.js";
 import { describeOn, each, until } from "./harness.js";
 
 class Client {
@@ -97,28 +104,90 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
   });
 
   class Busy extends Error {
-    status = 429;
+    #status = 429;
+    get status() {
+      return this.#status;
+    }
   }
+  class Listed extends Error {}
   const busyOnce = (_: unknown, { attempt }: { attempt: number }) =>
     attempt < 2 ? raise(new Busy()) : "done";
+  const isBusy = (error: unknown) => error instanceof Busy && error.status === 429;
 
-  it("an error's fields, and its class if that is listed", async () => {
-    const retryIf = (error: unknown) => (error as Busy).status === 429;
-    expect(await outputOf(each({ exec: busyOnce }, { maxAttempts: 2, retryIf }))).toEqual(["done"]);
+  it("retryIf gets the real error, also from a flow's defaults", async () => {
+    const policy = { maxAttempts: 2, retryIf: isBusy };
+    expect(await outputOf(each({ exec: busyOnce }, policy))).toEqual(["done"]);
     site.prefix += "2";
-    const flow = each({ exec: busyOnce, execFallback: (_, error) => error instanceof Busy });
-    expect(await outputOf(flow, [1], [Busy as never])).toEqual([true]);
+    expect(await outputOf(new AsyncFlow(each({ exec: busyOnce }), { defaults: policy }))).toEqual(["done"]);
+    site.prefix += "3";
+    const never = each({ exec: busyOnce }, { maxAttempts: 2, retryIf: (error) => !isBusy(error) });
+    expect(await failureOf(outputOf(never))).toMatchObject({ attempts: 1, phase: "exec" });
   });
 
-  it("refuses a retryIf that needs a class that is not listed", async () => {
-    const flow = each({ exec: busyOnce }, { maxAttempts: 2, retryIf: (error) => error instanceof Busy });
-    await expect(outputOf(flow)).rejects.toThrow(/retryIf .* Busy .*classes/);
+  it("execFallback gets the real error on every worker, once and after the last attempt", async () => {
+    let calls = 0;
+    const output = await onTwoWorkers((meet) =>
+      each(
+        {
+          prep: () => [1, 2],
+          exec: () => meet().then(() => raise(new Busy())),
+          execFallback: (n, error, ctx) => (calls++, [n, isBusy(error), ctx.attempt]),
+        },
+        { maxAttempts: 2 },
+      ),
+    );
+    expect([output, calls]).toEqual([[1, 2].map((n) => [n, true, 2]), 2]);
   });
 
-  it("refuses such a retryIf in a flow's defaults too", async () => {
-    const defaults = { maxAttempts: 2, retryIf: (error: unknown) => error instanceof Busy };
-    const flow = new AsyncFlow(each({ exec: busyOnce }), { defaults });
-    await expect(outputOf(flow)).rejects.toThrow(/retryIf .* Busy .*classes/);
+  it("a fallback that throws there fails the item as in one process", async () => {
+    let calls = 0;
+    const flow = each({ exec: busyOnce, execFallback: () => (calls++, raise(new Error("worse"))) });
+    const error = await failureOf(outputOf(flow));
+    expect([error.phase, error.message, calls]).toEqual(["fallback", expect.stringMatching(/worse/), 1]);
+  });
+
+  it("execFallback stays with the run for an error that arrives as itself, and is refused its lock for another", async () => {
+    const flowOf = (thrown: Error) =>
+      each({
+        exec: () => raise(thrown),
+        execFallback: (_, error, ctx) => ctx.lock(() => error instanceof Listed),
+      });
+    expect(await outputOf(flowOf(new Listed()), [1], [Listed as never])).toEqual([true]);
+    site.prefix += "2";
+    await expect(outputOf(flowOf(new Listed()))).rejects.toThrow(
+      /ctx.lock cannot work.*execFallback.*classes/,
+    );
+  });
+
+  it("refuses a result that holds an error which would not arrive as itself", async () => {
+    const flow = each({ exec: busyOnce, execFallback: (_, error) => ({ error }) });
+    await expect(outputOf(flow)).rejects.toThrow(/result of exec.error is an error .* classes/);
+  });
+
+  it.each<[string, (node: AsyncParallelBatchNode) => Wirable]>([
+    [
+      "an error edge",
+      (node) => {
+        const handler = asyncNode("Handler", {
+          exec: (_, ctx) => [(ctx.input as Error).cause instanceof Listed],
+        });
+        node.onError().to(handler);
+        return new AsyncFlow(node);
+      },
+    ],
+    [
+      "a batch flow's fallback",
+      (node) =>
+        makeFlow(AsyncBatchFlow, node, {
+          prep: () => [{}],
+          execFallback: (_, error) => (error as Error).cause instanceof Listed,
+        }),
+    ],
+  ])("gives %s an error of a listed class, and refuses it any other", async (_, around) => {
+    const flow = around(each({ exec: () => raise(new Listed()) }));
+    expect(await outputOf(flow, [1], [Listed as never])).toEqual([true]);
+    site.prefix += "2";
+    await expect(outputOf(flow)).rejects.toThrow(/thrown Listed without its class/);
   });
 
   const withField = (value: () => unknown, exec: (field: never) => unknown = () => 1) => ({

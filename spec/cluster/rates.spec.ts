@@ -1,5 +1,6 @@
 import { expect, it } from "@jest/globals";
 import { AsyncFlow, rateLimit, type Limiter, type Wirable } from "flow-nodes";
+import type { Cluster } from "flow-nodes/bullmq";
 import { failureOf, gate, raise, range } from "../support/async.js";
 import { asyncNode } from "../support/nodes.js";
 import { describeOnBoth, each } from "./harness.js";
@@ -23,9 +24,10 @@ describeOnBoth("a rateLimit in a cluster", (site) => {
         }),
       9,
     ],
-  ])("holds across workers and runs, for %s", async (_, build, runs) => {
+  ])("holds across workers and runs, for %s", async (where, build, runs) => {
     const starts: number[] = [];
-    const flow = () => build(() => starts.push(Date.now()), rateLimit({ limit: 3, intervalMs: 150 }));
+    const name = where === "an inner run" ? "inner" : undefined;
+    const flow = () => build(() => starts.push(Date.now()), rateLimit({ limit: 3, intervalMs: 150, name }));
     const workers = await Promise.all(
       range(3).map(() => site.worker({ flow: flow() }, { concurrency: runs / 3 })),
     );
@@ -47,10 +49,40 @@ describeOnBoth("a rateLimit in a cluster", (site) => {
     await cluster.close();
   });
 
+  const once = (name?: string) => rateLimit({ limit: 1, intervalMs: 3_600_000, name });
+  const call = (limiter: Limiter) => asyncNode("Call", { exec: () => 1 }, { limiter });
+  const isHeldBack = (cluster: Cluster, flow: string) =>
+    expect(cluster.start(flow, "held", {}, { timeoutMs: 300 })).rejects.toThrow(/timed out/);
+
+  it("is neither merged with another nor split, by workers that have different flows", async () => {
+    const first = await site.worker({ a: call(once()), b: call(once()) });
+    await first.start("a", "one");
+    await first.close();
+    const second = await site.worker({ b: call(once()) });
+    await second.start("b", "two");
+    await second.close();
+    await isHeldBack(await site.worker({ a: call(once()), b: call(once()) }), "b");
+  });
+
+  it("counts in each of the flows that share it", async () => {
+    const limiter = once();
+    const first = await site.worker({ a: call(limiter), b: call(limiter) });
+    await first.start("a", "one");
+    await first.close();
+    await isHeldBack(await site.worker({ b: call(once()) }), "b");
+  });
+
+  it("is refused where workers could not tell which it is", async () => {
+    const other = rateLimit({ limit: 2, intervalMs: 5, name: "api" });
+    expect(() => site.client({ a: call(once("api")), b: call(other) }).work()).toThrow(/Two .* named "api"/);
+    const flow = asyncNode("Outer", { exec: (_, ctx) => call(once()).run({}, { parent: ctx }) });
+    await expect((await site.worker({ flow })).start("flow", "job")).rejects.toThrow(/Give it a name/);
+  });
+
   it("is paused on every worker by one error's retryAfterMs", async () => {
     const refused = gate<number>();
     const limited = (exec: Exec) =>
-      asyncNode("Call", { exec }, { limiter: rateLimit({ limit: 100, intervalMs: 10 }) });
+      asyncNode("Call", { exec }, { limiter: rateLimit({ limit: 100, intervalMs: 10, name: "api" }) });
     const refuse = () => (
       refused.open(Date.now()),
       raise(Object.assign(new Error("429"), { retryAfterMs: 400 }))

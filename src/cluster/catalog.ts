@@ -13,12 +13,12 @@ import {
 /** The flows that `connect` was given. */
 export class Catalog {
   readonly flows = new Map<string, Definition>();
-  /** In an order that is the same in every process that has these flows. */
-  readonly limiters = new Set<Limiter>();
+  /** By limiter and flow: the first place at which that flow has it. */
+  readonly limiters = new Map<Limiter, Map<string, string>>();
   hasDistributed = false;
 
   constructor(flows: object = {}) {
-    for (const [name, flow] of Object.entries(flows).sort(([a], [b]) => (a < b ? -1 : 1))) {
+    for (const [name, flow] of Object.entries(flows)) {
       const definition = definitionOf(flow);
       if (!definition.isAsync)
         throw new UsageError(
@@ -26,10 +26,11 @@ export class Catalog {
         );
       checkedRoot(definition);
       this.flows.set(name, definition);
-      const nodes = new Set([definition]);
-      for (const node of nodes) {
-        if (node.start) for (const vertex of planOf(node).vertices) nodes.add(vertex.definition);
-        this.survey(node);
+      const paths = new Map([[definition, [name]]]);
+      for (const [node, path] of paths) {
+        for (const inner of node.start ? planOf(node).vertices : [])
+          if (!paths.has(inner.definition)) paths.set(inner.definition, [...path, inner.name]);
+        this.survey(node, name, path);
       }
     }
   }
@@ -53,9 +54,11 @@ export class Catalog {
     return found;
   }
 
-  private survey({ name, options }: Definition): void {
-    for (const limiter of [options.limiter, options.defaults?.limiter])
-      if (limiter) this.limiters.add(limiter);
+  private survey({ name, options }: Definition, flow: string, path: string[]): void {
+    const limiter = options.limiter ?? options.defaults?.limiter;
+    const places = limiter && (this.limiters.get(limiter) ?? new Map<string, string>());
+    if (limiter && places?.has(flow) === false)
+      this.limiters.set(limiter, places.set(flow, JSON.stringify(path)));
     if (!options.distribute) return;
     this.hasDistributed = true;
     if (options.isolate !== false) return;

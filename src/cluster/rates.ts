@@ -1,48 +1,43 @@
-import { follow, sleep, type Limiter, type RateLimitOptions } from "../internal.js";
+import { follow, sleep, UsageError, type Limiter, type RateLimitOptions } from "../internal.js";
 import type { Link } from "./link.js";
+import { digest } from "./servers/server.js";
 
 const MOST_AT_ONCE = 1000;
 
-/** Names a window on the server, and gives its rate. */
-export type Window = [name: string, rate: RateLimitOptions];
-
 /** Makes each `rateLimit` one window on the server, which all workers take their slots from. */
 export class Rates {
-  private readonly places = new Map<Limiter, number>();
   private readonly limiters = new Map<string, Limiter>();
   private readonly closing = new AbortController();
   private pausing: Promise<unknown> = Promise.resolve();
 
   constructor(
     private readonly link: Link,
-    known: Iterable<Limiter>,
+    private readonly places: ReadonlyMap<Limiter, ReadonlyMap<string, string>>,
     private readonly onError: (error: unknown) => void,
   ) {
-    for (const limiter of known) {
-      const alike = [...this.places.keys()].filter(({ rate }) => nameOf(rate) === nameOf(limiter.rate));
-      this.places.set(limiter, alike.length);
-    }
+    for (const limiter of places.keys()) this.of(limiter);
   }
 
   /**
-   * Across processes a limiter is known by its rate, and by its place among the flows' limiters of that rate. Those
-   * that only inner runs have cannot be told apart, so there equal rates are one window.
+   * The limiter that stands for a `rateLimit`. Workers know it by its name, or else by its place in each flow that has
+   * it. A slot then counts at all of those places, since another worker may have only one of the flows.
    */
-  windowOf(limiter: Limiter): Window | undefined {
+  of(limiter: Limiter): Limiter | undefined {
     const { rate } = limiter;
     if (rate === undefined) return undefined;
-    const limit = Math.min(rate.limit, Number.MAX_SAFE_INTEGER);
-    return [`${nameOf(rate)}/${this.places.get(limiter) ?? "inner"}`, { ...rate, limit }];
-  }
-
-  of(limiter: Limiter): Limiter {
-    const window = this.windowOf(limiter);
-    return window ? this.open(window) : limiter;
-  }
-
-  open([name, rate]: Window): Limiter {
-    if (!this.limiters.has(name)) this.limiters.set(name, this.limiterOn(name, rate));
-    return this.limiters.get(name) as Limiter;
+    const names = rate.name ? [`name:${rate.name}`] : [...(this.places.get(limiter)?.values() ?? [])];
+    const [key] = names;
+    if (key === undefined)
+      throw new UsageError(
+        'Workers cannot tell which rateLimit this is, since only an inner run has it. Give it a name, as in rateLimit({ name: "search", limit, intervalMs }).',
+      );
+    const shared = this.limiters.get(key) ?? this.limiterOn(names, rate);
+    if (shared.rate?.limit !== rate.limit || shared.rate.intervalMs !== rate.intervalMs)
+      throw new UsageError(
+        `Two rateLimits are named "${rate.name ?? ""}", and differ in their rates. Rename one.`,
+      );
+    this.limiters.set(key, shared);
+    return shared;
   }
 
   /** Resolves when the server has the last pause. */
@@ -52,14 +47,15 @@ export class Rates {
   }
 
   /** Asks for the slots of all who wait here in one call. While the server is away, nobody gets one. */
-  private limiterOn(name: string, rate: RateLimitOptions): Limiter {
+  private limiterOn(names: string[], rate: RateLimitOptions): Limiter {
     const { link, closing, onError } = this;
+    const [keys, limit] = [names.map(digest), Math.min(rate.limit, Number.MAX_SAFE_INTEGER)];
     const waiting = new Set<() => void>();
     let pausedUntil = 0;
     let isServing = false;
     const take = (wanted: number, pauseMs: number): Promise<[number, number]> =>
       link
-        .call((connection) => connection.takeSlots(name, rate, wanted, pauseMs))
+        .call((connection) => connection.takeSlots(keys, limit, rate.intervalMs, wanted, pauseMs))
         .catch((error: unknown) => (onError(error), [0, link.beatMs]));
 
     async function serve(): Promise<void> {
@@ -77,6 +73,7 @@ export class Rates {
     }
 
     return {
+      rate,
       pause: (ms) => {
         pausedUntil = Math.max(pausedUntil, performance.now() + ms);
         this.pausing = take(0, ms);
@@ -100,8 +97,4 @@ export class Rates {
         }),
     };
   }
-}
-
-function nameOf(rate: RateLimitOptions | undefined): string {
-  return rate ? `${rate.limit}/${rate.intervalMs}` : "";
 }

@@ -1,8 +1,8 @@
-import { createHash } from "node:crypto";
 import { Batcher } from "../stores/internal.js";
 import type { Carrier } from "../support/carrier.js";
 import type { Link } from "./link.js";
 import { JobQueue, type NewJob } from "./queue.js";
+import { digest } from "./servers/server.js";
 
 const DAY_MS = 86_400_000;
 
@@ -44,7 +44,7 @@ export class Tickets extends JobQueue<Ticket[]> {
   issueOnce(tickets: Ticket[], wakeAt = 0): Promise<void> {
     const now = Date.now();
     const at = Math.min(Math.ceil(wakeAt), now - (now % DAY_MS) + 2 * DAY_MS);
-    const idOf = ({ id }: Ticket): string => `${createHash("sha256").update(id).digest("base64url")}-${at}`;
+    const idOf = ({ id }: Ticket): string => `${digest(id)}-${at}`;
     return this.add(
       tickets.map((ticket) => ({ data: [ticket], id: idOf(ticket), delayMs: Math.max(0, at - now) })),
     );

@@ -10,8 +10,8 @@ import { sleep } from "../common/time.js";
  * new Fetch({ limiter: rateLimit({ limit: 10, intervalMs: 1000 }) });
  */
 export function rateLimit(options: RateLimitOptions): Limiter {
-  checkOptions("rateLimit", options, { limit: is.count, intervalMs: is.wait });
-  const { limit, intervalMs } = { ...options } as Partial<RateLimitOptions>;
+  checkOptions("rateLimit", options, { limit: is.count, intervalMs: is.wait, name: is.name });
+  const { limit, intervalMs, name } = { ...options } as Partial<RateLimitOptions>;
   if (limit === undefined || !intervalMs)
     throw new UsageError(
       "rateLimit needs a limit and an intervalMs, such as { limit: 10, intervalMs: 1000 }.",
@@ -34,7 +34,7 @@ export function rateLimit(options: RateLimitOptions): Limiter {
   };
 
   return {
-    rate: { limit, intervalMs },
+    rate: { limit, intervalMs, ...(name && { name }) },
     pause(ms) {
       pausedUntil = Math.max(pausedUntil, performance.now() + ms);
       hasGaps = true;

@@ -3,7 +3,7 @@ import { withCarrier, type Carrier } from "../../support/carrier.js";
 import { packEvent } from "../events.js";
 import type { WorkSite } from "../site.js";
 import type { Frozen } from "./copies.js";
-import type { GuestBatch } from "./guest-batch.js";
+import type { GuestBatch, Mishap } from "./guest-batch.js";
 
 /** After this long, what has finished is reported and what has not begun is given back. */
 export const PATIENCE_MS = 20;
@@ -25,8 +25,8 @@ export interface Report {
   batch: string;
   chunk: number;
   events?: string[];
-  /** The results and errors of the attempts from position `from` on, and which positions have errors. */
-  ended?: { from: number; values: string; failed: number[]; busyMs: number };
+  /** The results and errors of the attempts from position `from` on. */
+  ended?: { from: number; values: string; mishaps: Record<number, Mishap | undefined>; busyMs: number };
   /** The attempts from this position on are to be sent again. */
   returnedFrom?: number;
 }
@@ -36,7 +36,7 @@ export class ChunkRun {
   private readonly items: Frozen;
   private events: string[] = [];
   private values: unknown[] = [];
-  private failed = new Set<number>();
+  private mishaps: Record<number, Mishap | undefined> = {};
   private busyMs = 0;
   private reported = 0;
   private begun = 0;
@@ -57,19 +57,22 @@ export class ChunkRun {
     const items = this.items.value as unknown[];
     const startedAt = performance.now();
     if (this.end > 1) this.reportSoon();
-    for (let now = startedAt; this.begun < this.end && now - startedAt < PATIENCE_MS && !batch.isStopped;) {
+    for (
+      let now = startedAt;
+      this.begun < this.end && now - startedAt < PATIENCE_MS && !batch.guest.run.isStopped;
+    ) {
       const at = this.begun++;
-      const attempt = (): unknown =>
+      const attempt = () =>
         batch.attempt(items[at], chunk.indexes[at] as number, chunk.attempts[at] as number, this.hear);
-      let value: unknown;
       try {
+        const [value, mishap] = await withCarrier(site.onEvent, chunk.carriers?.[at] ?? undefined, attempt);
         // A copy, as it is now, and in which nothing is frozen.
-        value = cloneData(await withCarrier(site.onEvent, chunk.carriers?.[at] ?? undefined, attempt));
-      } catch (error) {
-        value = error;
-        this.failed.add(at);
+        this.values.push(cloneData(value));
+        if (mishap) this.mishaps[at] = mishap;
+      } catch (refusal) {
+        this.values.push(refusal);
+        this.mishaps[at] = { isError: true };
       }
-      this.values.push(value);
       this.busyMs -= now - (now = performance.now());
     }
     return this.report();
@@ -89,31 +92,31 @@ export class ChunkRun {
     clearTimeout(this.timer);
     this.timer = undefined;
     // What ends after a cancellation may have been cut short by it.
-    if (batch.isStopped) return undefined;
+    if (batch.guest.run.isStopped) return undefined;
     const report: Report = { batch: chunk.batch, chunk: chunk.number, events };
     if (this.begun < this.end) report.returnedFrom = this.end = this.begun;
     if (this.values.length > 0)
-      report.ended = { from, values: this.packValues(), failed: [...this.failed], busyMs };
+      report.ended = { from, values: this.packValues(), mishaps: this.mishaps, busyMs };
     this.reported += this.values.length;
-    [this.events, this.values, this.failed, this.busyMs] = [[], [], new Set(), 0];
+    [this.events, this.values, this.mishaps, this.busyMs] = [[], [], {}, 0];
     return this.site.notices.send(chunk.owner, "report", report);
   }
 
   private packValues(): string {
-    const { batch, values, failed, reported } = this;
+    const { batch, values, mishaps, reported } = this;
     const change = batch.findChange() ?? this.items.findChange();
     try {
-      if (change === undefined) return batch.copies.pack(values, "results");
+      if (change === undefined) return batch.copies.packResult(values);
     } catch {
       // Found below.
     }
     const checked = values.map((value, offset) => {
       try {
         if (change !== undefined) throw change;
-        batch.copies.pack(value, failed.has(reported + offset) ? "What exec threw" : "The result of exec");
+        batch.copies.packResult(value);
         return value;
       } catch (refusal) {
-        failed.add(reported + offset);
+        mishaps[reported + offset] = { isError: true };
         return refusal;
       }
     });

@@ -1,4 +1,10 @@
-import { decodeValue, encodeValue, type HeapOptions, type Supplies } from "../../durable/internal.js";
+import {
+  decodeValue,
+  encodeValue,
+  lossyErrorIn,
+  type HeapOptions,
+  type Supplies,
+} from "../../durable/internal.js";
 import { builtInName, Copier, isShared, messageOf, UsageError } from "../../internal.js";
 
 /** Freezing does not reach what these hold, so their frozen copies get a prototype that refuses changes. */
@@ -37,10 +43,10 @@ class ItemCopier extends Copier {
 
 /** Sends values between workers. Data is copied, and a live object is each worker's own, found by its name. */
 export class Copies {
+  readonly options: HeapOptions;
   private objects: object[] = [];
   private references = new Map<object, Reference>();
   private readonly live = new Set<unknown>();
-  private readonly options: HeapOptions;
 
   constructor(supplies: Supplies, classes: HeapOptions["classes"]) {
     const nameOf = (value: unknown): string | undefined => {
@@ -90,6 +96,15 @@ export class Copies {
   unpackItems(text: string): Frozen {
     const value = this.unpack(text);
     return freeze(value, this.objectsIn(value));
+  }
+
+  /** `post` may get nothing that behaves otherwise than in one process. */
+  packResult(value: unknown): string {
+    const lossy = lossyErrorIn(value, "The result of exec", this.options);
+    if (lossy === undefined) return this.pack(value, "The result of exec");
+    throw new UsageError(
+      `${lossy} is an error that distribute: true cannot copy as it is. List its class in the option classes of connect(), or keep only its message.`,
+    );
   }
 
   pack(value: unknown, label: string): string {
@@ -169,6 +184,7 @@ export function explainFrozen(error: unknown): unknown {
 function frozen(what: string): UsageError {
   return new UsageError(
     `With distribute: true, exec gets frozen copies of its item, params and fields (${what}). Return the ` +
-      "value and write it in post, or mark a cache with share(), which makes it each worker's own.",
+      "value and write it in post, or mark a cache with share(), which makes it each worker's own. The same " +
+      "holds for execFallback, if the error's class is not in classes.",
   );
 }

@@ -1,7 +1,7 @@
-import type { Execution, Limiter, Remote } from "../../internal.js";
+import type { Execution, Remote } from "../../internal.js";
 import type { WorkSite } from "../site.js";
 import type { Guests } from "./guests.js";
-import { Lane } from "./lane.js";
+import { Lane, retryWaits } from "./lane.js";
 
 /** Sends the distributed items of this worker's runs to all workers. */
 export class Dispatcher {
@@ -28,7 +28,11 @@ export class Dispatcher {
   remoteFor(flow: string): Remote {
     return {
       exec: (item) => this.laneOf(flow, item.owner).add(item),
-      limiter: (limiter, execution) => this.limiterFor(limiter, execution),
+      waitAfter: (item) => retryWaits.get(item),
+      // A distributed item takes its slot of the shared window just before `exec`, on whichever worker. This
+      // process's own limiter only keeps items from filling the workers while they wait for that.
+      limiter: (own, { options, run }) =>
+        options.distribute && !run.parent ? own : (this.site.rates.of(own) ?? own),
     };
   }
 
@@ -50,18 +54,5 @@ export class Dispatcher {
     byKey.set(lane.key, lane);
     byPool.set(pool, lane);
     return lane;
-  }
-
-  /**
-   * A distributed item takes its slot of a shared window just before `exec`, on whichever worker. The limiter here
-   * only keeps items from filling the workers while they wait for that.
-   */
-  private limiterFor(limiter: Limiter, { options, run }: Execution): Limiter {
-    const shared = this.site.rates.of(limiter);
-    if (shared === limiter || !options.distribute || run.parent) return shared;
-    return {
-      acquire: (signal) => limiter.acquire(signal),
-      pause: (ms) => (limiter.pause?.(ms), shared.pause?.(ms)),
-    };
   }
 }

@@ -1,52 +1,66 @@
-import type { Supplies } from "../../durable/internal.js";
+import { lossyErrorIn, type Supplies } from "../../durable/internal.js";
 import {
   AsyncNode,
+  DEFAULT_HOOKS,
   DEFINITION,
   definitionOf,
   executionOf,
+  fallBack,
   fieldsOf,
-  instanceFor,
+  guestOf,
   isMistake,
-  Item,
-  Pool,
-  runAsync,
+  originalOf,
   startWork,
   Step,
   UsageError,
-  type Context,
+  waitAfterFailure,
   type Execution,
+  type Guest,
   type Limiter,
   type Listener,
   type Remote,
+  type Setting,
 } from "../../internal.js";
 import { ClusterError } from "../errors.js";
-import type { Window } from "../rates.js";
 import type { WorkSite } from "../site.js";
 import { Copies, explainFrozen, type Frozen } from "./copies.js";
 
-/** Where a batch's node is, and the options that a flow's `defaults` may have given it. */
+/** Where a batch's node is. */
 interface Place {
   flow: string;
   /** The names from the top of the flow down to the node. */
   names: string[];
   path: string;
-  timeoutMs: number | undefined;
-  window: Window | undefined;
+  /** Whether an error edge or a batch flow's fallback would be given its failure. */
+  isCaught: boolean;
 }
 
+/** By the names that messages give them. */
 interface Parts {
   params: object;
-  this: Record<string, unknown>;
-  "ctx.local": Record<string, unknown> | undefined;
-  "ctx.input": { from: string | undefined; data: unknown }[];
+  this: Setting["fields"];
+  "ctx.local": Setting["local"];
+  "ctx.input": Setting["inputs"];
+}
+
+/** How an attempt has ended, unless `exec` has simply returned. */
+export interface Mishap {
+  isError: boolean;
+  /** The value or the error is the fallback's. */
+  isFallback?: boolean;
+  /** The wait before the next attempt, if there is to be one. */
+  waitMs?: number;
 }
 
 /** On the run's worker: all that the items of a batch have in common. */
-export function packBatch(site: WorkSite, flow: string, step: Step, copies: Copies): string {
-  const { instance, arrivals, options, params, owner } = step;
-  const names: string[] = [];
-  for (let inner: Execution | undefined = step; inner; inner = inner.enclosing)
-    if (inner instanceof Step) names.unshift(inner.vertex.name);
+export function packBatch(flow: string, step: Execution, copies: Copies): string {
+  const { instance, arrivals, params, path } = step;
+  const place: Place = { flow, names: [], path, isCaught: false };
+  for (let outer: Execution | undefined = step; outer; outer = outer.enclosing) {
+    if (outer instanceof Step) place.names.unshift(outer.vertex.name);
+    else place.isCaught ||= outer.instance.execFallback !== DEFAULT_HOOKS.execFallback;
+    place.isCaught ||= outer.vertex.onError !== undefined;
+  }
   const fields: Parts["this"] = {};
   for (const key of Reflect.ownKeys(instance)) {
     const field = Object.getOwnPropertyDescriptor(instance, key) as PropertyDescriptor;
@@ -55,134 +69,93 @@ export function packBatch(site: WorkSite, flow: string, step: Step, copies: Copi
       throw new UsageError(`distribute: true cannot copy the field ${String(key)}. Give it a plain name.`);
     fields[key] = field.value;
   }
-  const parts: Parts = {
-    params,
-    this: fields,
-    "ctx.local": owner.locals.local,
-    "ctx.input": [arrivals].flat().map(({ from, data }) => ({ from, data })),
-  };
-  const window = options.limiter && site.rates.windowOf(options.limiter);
-  const place: Place = { flow, names, path: step.path, timeoutMs: options.timeoutMs, window };
-  return JSON.stringify([place, copies.packBatch({ ...parts })]);
+  const inputs = [arrivals].flat().map(({ from, data }) => ({ from, data }));
+  const local = step.owner.locals.local ?? {};
+  const parts = { params, this: fields, "ctx.local": local, "ctx.input": inputs } satisfies Parts;
+  return JSON.stringify([place, copies.packBatch(parts)]);
 }
 
-/** The run that items on another worker belong to there. It lasts as long as their batch. */
-class Host extends AsyncNode<(ctx: Context) => void> {
-  override prep(onStart: (ctx: Context) => void, ctx: Context): Promise<never> {
-    onStart(ctx);
-    return new Promise(() => undefined);
-  }
-}
-
-const host = new Host();
+const host = definitionOf(new AsyncNode());
+const NO_LIMIT: Limiter = { acquire: () => Promise.resolve() };
 
 /** A batch of some run, as a worker that makes attempts of its items has it. */
 export class GuestBatch {
   readonly copies: Copies;
   readonly findChange: Frozen["findChange"];
-  private readonly step: Step;
-  private readonly pool: Pool;
+  readonly guest: Guest;
+  private readonly isCaught: boolean;
   /** By an item's index: who gets its events, and those of its inner runs. */
-  private readonly listeners = new Map<string, Listener>();
+  private readonly listeners = new Map<number, Listener>();
 
   /** Throws a `ClusterError` if this worker's graph does not fit. */
-  constructor(site: WorkSite, text: string) {
-    const [{ flow, names, path, timeoutMs, window }, packed] = JSON.parse(text) as [Place, string];
-    const vertices = site.catalog.find(flow, names);
-    const vertex = vertices.at(-1);
-    const misfit = (): ClusterError =>
-      new ClusterError(
-        `This worker has a different graph for flow "${flow}", and leaves the items of ${path} to others.`,
-      );
-    if (!vertex?.definition.options.distribute) throw misfit();
-    this.copies = new Copies(site.supplies.get(flow) as Supplies, site.classes);
+  constructor({ catalog, supplies, classes, rates }: WorkSite, text: string) {
+    const [{ flow, names, path, isCaught }, packed] = JSON.parse(text) as [Place, string];
+    const vertices = catalog.find(flow, names);
+    const definition = vertices.at(-1)?.definition;
+    const misfit = `This worker has a different graph for flow "${flow}", and leaves the items of ${path} to others.`;
+    if (!definition?.options.distribute) throw new ClusterError(misfit);
+    this.copies = new Copies(supplies.get(flow) as Supplies, classes);
     const { value, findChange } = this.copies.unpackBatch(packed);
     const { params, this: fields, "ctx.local": local, "ctx.input": inputs } = value as Parts;
-    if (Object.keys(fieldsOf(vertex.definition)).some((key) => !(key in fields))) throw misfit();
-    this.findChange = findChange;
+    if (Object.keys(fieldsOf(definition)).some((key) => !(key in fields))) throw new ClusterError(misfit);
+    [this.findChange, this.isCaught] = [findChange, isCaught];
 
-    const { run } = this.startHost(site, path);
-    const instance = instanceFor(vertex.definition, params, run.locals);
-    Object.freeze(Object.assign(instance, fields));
-    run.locals.local = local ?? Object.freeze({});
-    const arrivals = inputs.map((input) => ({ ...input, branch: undefined }));
-    const policies = vertices.map(({ definition: { start, options } }) =>
-      start ? options.defaults : options,
-    );
-    const { retryIf } = policies.findLast((policy) => policy?.retryIf) ?? {};
-    const options = { retryIf, timeoutMs, limiter: window ? site.rates.open(window) : undefined };
-    const arrived = arrivals.length > 1 ? arrivals : (arrivals[0] as Step["arrivals"]);
-    this.step = new Step(run, run, run, vertex, options, params, instance, arrived, 1, undefined);
-    this.step.extras.path = path;
-    this.pool = new Pool(this.step);
+    const onEvent: Listener = (event) =>
+      this.listeners.get(parseInt(event.path.slice(path.length + 1)))?.(event);
+    onEvent.aroundHook = (call, ctx) => {
+      if (executionOf(ctx).run === this.guest.run) Object.defineProperty(ctx, "lock", { value: refuseLock });
+      return call();
+    };
+    // A limiter of the user's own has counted the item on the run's worker.
+    const limiter: Remote["limiter"] = (own, { run }) => rates.of(own) ?? (run.parent ? own : NO_LIMIT);
+    const setting = { path, params, fields, local, inputs };
+    this.guest = guestOf(host, vertices, setting, onEvent, { limiter } as Remote);
   }
 
-  get isStopped(): boolean {
-    return this.step.run.isStopped;
-  }
-
-  /** Fires the signals of its items. */
-  stop(reason: unknown): void {
-    this.step.run.stop(reason);
-  }
-
-  /** One call of `exec`, within the node's limiter and timeout. Retries and the fallback are the run's. */
-  async attempt(value: unknown, index: number, attempt: number, onEvent: Listener): Promise<unknown> {
-    const item = new Item(this.pool, this.step, this.step.params, index, value);
-    const key = String(index);
-    item.attempt = attempt;
-    this.listeners.set(key, onEvent);
+  /** One call of `exec`, within the node's limiter and timeout. */
+  async attempt(
+    value: unknown,
+    index: number,
+    attempt: number,
+    onEvent: Listener,
+  ): Promise<[unknown, Mishap?]> {
+    const item = this.guest.itemAt(index, value, attempt);
+    this.listeners.set(index, onEvent);
     try {
-      return await startWork(item);
+      return [await startWork(item)];
     } catch (error) {
-      throw this.checked(explainFrozen(error));
+      return await this.recover(item, explainFrozen(error));
     } finally {
-      if (this.listeners.get(key) === onEvent) this.listeners.delete(key);
+      if (this.listeners.get(index) === onEvent) this.listeners.delete(index);
       item.retireSignal();
     }
   }
 
-  /** The run gets a copy of an error, which has a class of the user's only if that is listed. */
-  private checked(error: unknown): unknown {
-    const { copies, step } = this;
-    const { options } = step;
-    if (options.retryIf === undefined || !(error instanceof Error) || isMistake(error)) return error;
+  /** `retryIf` and `execFallback` get the real error. So where a copy would differ from it, the fallback is called here. */
+  private async recover(item: Execution, error: unknown): Promise<[unknown, Mishap]> {
+    let waitMs: number | undefined;
     try {
-      if (!options.retryIf(error) === !options.retryIf(copies.unpack(copies.pack(error, "error"))))
-        return error;
-    } catch {
-      // It will throw on the run's worker too, and fail the run there.
-      return error;
+      waitMs = waitAfterFailure(item, error);
+      if (waitMs === undefined && lossyErrorIn(error, "error", this.copies.options) !== undefined)
+        return [await fallBack(item, error), { isError: false, isFallback: true }];
+    } catch (thrown) {
+      error = explainFrozen(thrown);
     }
-    return new UsageError(
-      `retryIf tests for something that a thrown ${error.constructor.name} loses when distribute: true copies it. ` +
-        "Test a field, or list its class in the option classes of connect().",
-      { cause: error },
-    );
-  }
-
-  private startHost({ rates }: WorkSite, path: string): Execution {
-    const onEvent: Listener = (event) => {
-      const index = event.path.slice(path.length + 1, event.path.indexOf("]", path.length));
-      this.listeners.get(index)?.(event);
-    };
-    onEvent.aroundHook = (call, ctx) => {
-      if (executionOf(ctx).origin.owner === this.pool)
-        Object.defineProperty(ctx, "lock", { value: refuseLock });
-      return call();
-    };
-    const remote = { limiter: (limiter: Limiter) => rates.of(limiter) } as Partial<Remote> as Remote;
-    let started: Context | undefined;
-    // It ends only by being stopped.
-    runAsync(definitionOf(host), (ctx: Context) => (started = ctx), { onEvent }, { remote }).catch(
-      () => undefined,
-    );
-    return executionOf(started as Context);
+    const copy = this.copies.unpack(this.copies.pack(error, "What exec threw"));
+    const [real, arriving] = [error, copy].map((one) => (Object(originalOf(one)) as object).constructor.name);
+    if (waitMs === undefined && this.isCaught && real !== arriving && !isMistake(error))
+      throw new UsageError(
+        `An error edge or a batch flow's execFallback would get a copy of a thrown ${real} without its class. List ` +
+          "the class in the option classes of connect(), or throw a plain Error from this node's execFallback.",
+        { cause: copy },
+      );
+    return [copy, { isError: true, isFallback: item.phase === "fallback", waitMs }];
   }
 }
 
 function refuseLock(): never {
   throw new UsageError(
-    "ctx.lock cannot work with distribute: true, since exec runs on any worker. Return the value, and write it in post.",
+    "ctx.lock cannot work with distribute: true, since exec runs on any worker, and so does execFallback for an " +
+      "error whose class is not in classes. Return the value, and write it in post.",
   );
 }

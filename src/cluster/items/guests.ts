@@ -83,10 +83,10 @@ export class Guests {
       if (visit.batch && !visit.isOver)
         await until(visit, () => false, new ChunkRun(site, visit.batch, chunk).run());
     } catch (error) {
-      const failed = [...chunk.indexes.keys()];
-      const values = encodeValue(Array<unknown>(failed.length).fill(error), "error");
+      const mishaps = chunk.indexes.map(() => ({ isError: true }));
+      const values = encodeValue(Array<unknown>(mishaps.length).fill(error), "error");
       if (error instanceof ClusterError) await sleep(MISFIT_MS).then(() => reply({ returnedFrom: 0 }));
-      else await reply({ ended: { from: 0, values, failed, busyMs: 0 } });
+      else await reply({ ended: { from: 0, values, mishaps, busyMs: 0 } });
     }
     if (this.isHandingOver) await reply({ returnedFrom: 0 });
   }
@@ -102,7 +102,7 @@ export class Guests {
     this.visits.delete(key);
     visit.isOver = true;
     if (visit.batch instanceof GuestBatch)
-      visit.batch.stop(
+      visit.batch.guest.run.stop(
         new FlowError("The item's run has failed, been cancelled or moved to another worker."),
       );
     for (const wake of visit.waiting) wake();

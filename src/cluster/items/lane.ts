@@ -6,7 +6,7 @@ import { unpackEvent } from "../events.js";
 import type { WorkSite } from "../site.js";
 import { PATIENCE_MS, type Chunk, type Report } from "./chunk.js";
 import { Copies } from "./copies.js";
-import { packBatch } from "./guest-batch.js";
+import { packBatch, type Mishap } from "./guest-batch.js";
 import type { Guests } from "./guests.js";
 
 /** A chunk is sized to keep one slot busy for this long. Slower items go one to a job, and so spread evenly. */
@@ -19,6 +19,10 @@ const CHUNKS_A_SLOT = 2;
 
 /** By node: a first guess for its next batch, which would else begin with one item a job. */
 const lastItemMs = new WeakMap<object, number>();
+
+/** By item: the wait before the next attempt, as the worker that made the last one has worked it out. */
+export const retryWaits = new WeakMap<Execution, number>();
+const REFUSED: Mishap = { isError: true };
 
 interface Attempt {
   item: Execution;
@@ -66,7 +70,7 @@ export class Lane {
     private readonly onClose: () => void,
   ) {
     this.copies = new Copies(site.supplies.get(flow) as Supplies, site.classes);
-    this.copiesText = packBatch(site, flow, pool.parent as Step, this.copies);
+    this.copiesText = packBatch(flow, pool.parent as Step, this.copies);
     this.itemMs = lastItemMs.get((pool.parent as Step).definition);
     this.workers.set(site.notices.address, site.itemSlots);
     pool.scope.watch(this.close);
@@ -76,6 +80,7 @@ export class Lane {
     return new Promise((resolve, reject) => {
       this.mostUnsettled = Math.max(this.mostUnsettled, ++this.unsettled);
       this.wasIdle = false;
+      retryWaits.delete(item);
       this.waiting.add({ item, carrier: carrierOf(this.site.onEvent), isSettled: false, resolve, reject });
       this.schedule();
     });
@@ -197,39 +202,38 @@ export class Lane {
         try {
           this.copies.packItems(attempt.item.prepared);
         } catch (refusal) {
-          this.settle(attempt, refusal, true);
+          this.settle(attempt, refusal, REFUSED);
         }
       }
       if (!attempts.some(({ isSettled }) => isSettled))
-        for (const one of attempts) this.settle(one, error, true);
+        for (const one of attempts) this.settle(one, error, REFUSED);
       return this.pack(attempts);
     }
   }
 
   private settleAll(
     attempts: Attempt[],
-    { from, values: text, failed, busyMs }: NonNullable<Report["ended"]>,
+    { from, values: text, mishaps, busyMs }: NonNullable<Report["ended"]>,
   ): void {
     let values: unknown[];
     try {
       values = this.copies.unpack(text) as unknown[];
     } catch (error) {
-      for (const attempt of attempts.slice(from)) this.settle(attempt, error, true);
+      for (const attempt of attempts.slice(from)) this.settle(attempt, error, REFUSED);
       return;
     }
-    const failures = new Set(failed);
-    values.forEach((value, at) =>
-      this.settle(attempts[from + at] as Attempt, value, failures.has(from + at)),
-    );
+    values.forEach((value, at) => this.settle(attempts[from + at] as Attempt, value, mishaps[from + at]));
     const latestMs = busyMs / values.length;
     this.itemMs = ((this.itemMs ?? latestMs) + latestMs) / 2;
     lastItemMs.set((this.pool.parent as Step).definition, this.itemMs);
   }
 
-  private settle(attempt: Attempt, value: unknown, isFailure: boolean): void {
+  private settle(attempt: Attempt, value: unknown, mishap: Mishap | undefined): void {
     if (attempt.isSettled) return;
     attempt.isSettled = true;
     this.unsettled--;
-    (isFailure ? attempt.reject : attempt.resolve)(value);
+    if (mishap?.isFallback) attempt.item.phase = "fallback";
+    if (mishap?.waitMs !== undefined) retryWaits.set(attempt.item, mishap.waitMs);
+    (mishap?.isError ? attempt.reject : attempt.resolve)(value);
   }
 }

@@ -1,9 +1,8 @@
-import { createHash } from "node:crypto";
 import type { BackendFactory } from "bullmq";
 import type { ClientConfig, Notification } from "pg";
 import { isPostgresRefusal, Lazy, postgresStore } from "../../stores/internal.js";
 import { loadPeer } from "../../support/peer.js";
-import type { Connection, Server, Settings } from "./server.js";
+import { digest, type Connection, type Server, type Settings } from "./server.js";
 
 /** A notification holds less than 8,000 bytes. Those of one statement arrive together, and in order. */
 const PARTS = /.{1,7900}/g;
@@ -12,22 +11,20 @@ const RECONNECT_MS = 200;
 /** A pause is a row that fills the whole window. The lock ends with the statement, also for a stalled caller. */
 const tables = (schema: string): string => `
   SELECT pg_advisory_xact_lock(hashtext('${schema}'));
-  CREATE TABLE IF NOT EXISTS ${schema}.flow_slots (name text NOT NULL, until timestamptz NOT NULL, slots bigint NOT NULL);
-  CREATE OR REPLACE FUNCTION ${schema}.flow_take_slots(key text, most bigint, ms float8, wanted bigint, pause float8)
+  CREATE TABLE IF NOT EXISTS ${schema}.flow_slots (names text[] NOT NULL, until timestamptz NOT NULL, slots bigint NOT NULL);
+  CREATE OR REPLACE FUNCTION ${schema}.flow_take_slots(keys text[], most bigint, ms float8, wanted bigint, pause float8)
   RETURNS text LANGUAGE plpgsql SET search_path = ${schema} AS $$
   DECLARE moment timestamptz; taken bigint; soonest timestamptz;
   BEGIN
-    PERFORM pg_advisory_xact_lock(hashtext('${schema}'), hashtext(key));
+    PERFORM pg_advisory_xact_lock(hashtext('${schema}'), 0);
     moment := clock_timestamp();
-    DELETE FROM flow_slots WHERE name = key AND until <= moment;
-    IF pause > 0 THEN INSERT INTO flow_slots VALUES (key, moment + pause * interval '1 ms', most); END IF;
+    DELETE FROM flow_slots WHERE until <= moment;
+    IF pause > 0 THEN INSERT INTO flow_slots VALUES (keys, moment + pause * interval '1 ms', most); END IF;
     SELECT greatest(0, least(wanted, most - coalesce(sum(slots), 0))), least(min(until), moment + ms * interval '1 ms')
-      INTO taken, soonest FROM flow_slots WHERE name = key;
-    IF taken > 0 THEN INSERT INTO flow_slots VALUES (key, moment + ms * interval '1 ms', taken); END IF;
+      INTO taken, soonest FROM flow_slots WHERE names && keys;
+    IF taken > 0 THEN INSERT INTO flow_slots VALUES (keys, moment + ms * interval '1 ms', taken); END IF;
     RETURN json_build_array(taken, CASE WHEN taken = wanted THEN 0 ELSE extract(epoch FROM soonest - moment) * 1000 END);
   END $$;`;
-
-const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 32);
 
 export function postgresServer(url: string, { prefix: schema = "flow_nodes", ...times }: Settings): Server {
   // BullMQ takes only a plain identifier.
@@ -110,10 +107,10 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
       listeners.set(channelOf(channel), listener);
       return listen();
     },
-    async takeSlots(name, { limit, intervalMs }, wanted, pauseMs) {
+    async takeSlots(...values) {
       await slots.get();
       const sql = `SELECT "${schema}".flow_take_slots($1, $2, $3, $4, $5) AS value`;
-      const { rows } = await pool.query<{ value: string }>(sql, [name, limit, intervalMs, wanted, pauseMs]);
+      const { rows } = await pool.query<{ value: string }>(sql, values);
       return JSON.parse(rows[0]?.value as string) as [number, number];
     },
     async close() {

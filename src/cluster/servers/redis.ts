@@ -12,17 +12,22 @@ const KEPT_MS = 600_000;
 
 const TAKE_SLOTS = `
 local limit, interval, wanted, pause = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
-local paused = redis.call("PTTL", KEYS[2])
-if pause > 0 and pause > paused then redis.call("SET", KEYS[2], 1, "PX", pause); paused = pause end
-if paused > 0 then return { 0, paused } end
 local clock = redis.call("TIME")
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-redis.call("ZREMRANGEBYSCORE", KEYS[1], "-inf", now - 1)
-local taken = math.max(0, math.min(wanted, limit - redis.call("ZCARD", KEYS[1])))
-for slot = 1, taken do redis.call("ZADD", KEYS[1], now + interval, ARGV[5] .. slot) end
-if taken > 0 then redis.call("PEXPIRE", KEYS[1], interval + 1) end
-if taken == wanted then return { taken, 0 } end
-return { taken, redis.call("ZRANGE", KEYS[1], 0, 0, "WITHSCORES")[2] - now + 1 }`;
+local taken, wait = wanted, 0
+for _, window in ipairs(KEYS) do
+  local paused = math.max(pause, redis.call("PTTL", window .. ":pause"))
+  if paused == pause and pause > 0 then redis.call("SET", window .. ":pause", 1, "PX", pause) end
+  redis.call("ZREMRANGEBYSCORE", window, "-inf", now - 1)
+  local free = paused > 0 and 0 or math.max(0, limit - redis.call("ZCARD", window))
+  local soonest = redis.call("ZRANGE", window, 0, 0, "WITHSCORES")[2] or now + interval
+  if free < taken then taken, wait = free, paused > 0 and paused or soonest - now + 1 end
+end
+for _, window in ipairs(KEYS) do
+  for slot = 1, taken do redis.call("ZADD", window, now + interval, ARGV[5] .. slot) end
+  if taken > 0 then redis.call("PEXPIRE", window, interval + 1) end
+end
+return { taken, wait }`;
 
 export function redisServer(given: string | object, settings: Settings): Server {
   const name = serverOf("connect()", given);
@@ -74,10 +79,10 @@ async function connect(address: string | object, prefix: string): Promise<Connec
       listeners.set(channelOf(channel), listener);
       await subscriber.subscribe(channelOf(channel));
     },
-    async takeSlots(name, { limit, intervalMs }, wanted, pauseMs) {
-      const keys = [`${prefix}:slots:${name}`, `${prefix}:pause:${name}`];
+    async takeSlots(names, limit, intervalMs, wanted, pauseMs) {
+      const keys = names.map((name) => `${prefix}:slots:${name}`);
       const args = [limit, Math.ceil(intervalMs), wanted, Math.ceil(pauseMs), randomUUID()];
-      return (await (await ready()).eval(TAKE_SLOTS, 2, ...keys, ...args)) as [number, number];
+      return (await (await ready()).eval(TAKE_SLOTS, keys.length, ...keys, ...args)) as [number, number];
     },
     upgrade: (access, repeat) => takeOverRequests((call) => repeat(() => ready().then(call)), prefix, access),
     close() {

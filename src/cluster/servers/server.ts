@@ -1,6 +1,8 @@
+import { createHash } from "node:crypto";
 import type { BackendFactory, QueueBaseOptions } from "bullmq";
 import type { Access, Store } from "../../durable/internal.js";
-import type { RateLimitOptions } from "../../internal.js";
+
+export const digest = (text: string): string => createHash("sha256").update(text).digest("hex").slice(0, 32);
 
 export interface Settings {
   /** Keeps apart applications that share a server. */
@@ -29,10 +31,16 @@ export interface Connection {
   /** Goes on after a lost connection. What was published meanwhile is lost. */
   subscribe(channel: string, listener: (text: string) => void): Promise<void>;
   /**
-   * Takes up to `wanted` slots of a sliding window, after pausing it for `pauseMs`. Gives the number taken, and
-   * the time until it is worth asking again.
+   * Takes up to `wanted` slots that are free in all of some sliding windows, after pausing those for `pauseMs`.
+   * Gives the number taken, and the time until it is worth asking again.
    */
-  takeSlots(name: string, rate: RateLimitOptions, wanted: number, pauseMs: number): Promise<[number, number]>;
+  takeSlots(
+    names: string[],
+    limit: number,
+    intervalMs: number,
+    wanted: number,
+    pauseMs: number,
+  ): Promise<[number, number]>;
   /** Takes over what an earlier release has left. `repeat` is for each of its calls to the server. */
   upgrade?(access: Access, repeat: <Result>(call: () => Promise<Result>) => Promise<Result>): Promise<void>;
   close(): Promise<void>;
