@@ -2,6 +2,7 @@ import { describe, expect, it } from "@jest/globals";
 import { durable, type Store } from "flow-nodes/durable";
 import { mortal, type Cut } from "../durable/interrupt.js";
 import { range } from "../support/async.js";
+import { changing } from "./changing.js";
 import { build, finish, summaryOf, type OldLog } from "./logs.js";
 import { answerTo, params } from "./programs.js";
 import { factsIn, logs, storeWith } from "./stored.js";
@@ -29,21 +30,39 @@ async function resume(log: OldLog, length: number, cut?: Cut) {
     finished.delete("exec Steps/b");
   const store = await storeWith(entries);
   const repeated: string[] = [];
+  const unmatched: Record<string, "same"> = {};
   const runsOn = (store: Store) => {
     const watch = (path: string, hook = "post") =>
       finished.has(`${hook} ${path}`) && repeated.push(`${hook} ${path}`);
-    return durable(build(log, watch, length)[0] as never, { store });
+    return durable(build(log, watch, length)[0] as never, { store, unmatched });
+  };
+  // The random flows make several locked calls and equal runs in one hook, so their user is asked.
+  const confirming = async <Result>(call: () => Promise<Result>): Promise<Result> => {
+    try {
+      return await call();
+    } catch (error) {
+      const [, step] =
+        /unmatched: { "(.*?)": "same" } if (the hook makes|it starts)/.exec(String(error)) ?? [];
+      if (step === undefined || step in unmatched || typeof log.program === "string") throw error;
+      unmatched[step] = "same";
+      return confirming(call);
+    }
   };
   const shown = (await runsOn(store).get("job"))?.questions ?? [];
   const first = mortal(store, cut);
   const runs = runsOn(first.store);
   try {
-    for (const { id, question } of shown) await runs.answer("job", id, answerTo(question), { params });
-    await finish(runs);
+    for (const { id, question } of shown)
+      await confirming(async () => {
+        // An answer may have been taken before the refusal.
+        const isOpen = (await runs.get("job"))?.questions.some((open) => open.id === id);
+        if (isOpen) await runs.answer("job", id, answerTo(question), { params });
+      });
+    await confirming(() => finish(runs));
   } catch (error) {
     if (!first.life.isDead) throw error;
   }
-  let run = await finish(runsOn(store));
+  let run = await confirming(() => finish(runsOn(store)));
   // A DAG's step that had failed is repeated by the start after the one that reports it.
   if ((await runs.get("job"))?.status === "failed") run = await finish(runsOn(store));
   expect({ length, cut, end: summaryOf(run), repeated, ids: shown.map(({ id }) => id) }).toEqual({
@@ -58,15 +77,17 @@ async function resume(log: OldLog, length: number, cut?: Cut) {
 
 describe("a run of release 0.1 that was killed after any entry", () => {
   it.each(
-    logs.map(
-      (log, index) =>
-        [
-          typeof log.program === "string"
-            ? log.program
-            : `${Array.isArray(log.program) ? "tangle" : "random flow"} ${index}`,
-          log,
-        ] as const,
-    ),
+    logs
+      .filter(({ program }) => typeof program !== "string" || !(program in changing))
+      .map(
+        (log, index) =>
+          [
+            typeof log.program === "string"
+              ? log.program
+              : `${Array.isArray(log.program) ? "tangle" : "random flow"} ${index}`,
+            log,
+          ] as const,
+      ),
   )(
     "ends as it did there, and repeats nothing: %s",
     async (_name, log) => {

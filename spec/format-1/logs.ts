@@ -1,6 +1,7 @@
 import { inspect } from "node:util";
 import type { Wirable } from "flow-nodes";
 import type { DurableRuns, RunOutcome, RunStatus } from "flow-nodes/durable";
+import { changing } from "./changing.js";
 import { answerTo, freshState, params, programs, tangle, type Watcher } from "./programs.js";
 import * as random from "./random-flows.js";
 
@@ -21,7 +22,7 @@ export function build(
   if (Array.isArray(program)) return [tangle(program, watch, seed), { isTangle: true }];
   if (typeof program !== "string")
     return [random.build(program, watch, random.dawdler(seed)), random.freshState()];
-  const [flow, argument = freshState()] = programs[program]?.(watch, isUp) ?? [];
+  const [flow, argument = freshState()] = (programs[program] ?? changing[program])?.(watch, isUp) ?? [];
   return [flow as Wirable, argument];
 }
 

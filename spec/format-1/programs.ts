@@ -36,7 +36,7 @@ interface Doc {
   isDone?: boolean;
 }
 
-interface State {
+export interface State {
   docs: Doc[];
   total: number;
   notes: unknown[];

@@ -1,34 +1,11 @@
 import { describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncBatchFlow, AsyncFlow, type AsyncNode, type Context, type Wirable } from "flow-nodes";
-import { durable, StoreError, type Store } from "flow-nodes/durable";
+import { AskNode, AsyncBatchFlow, AsyncFlow, type AsyncNode, type Context } from "flow-nodes";
+import { StoreError } from "flow-nodes/durable";
 import { failureOf, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
-import { build, finish, summaryOf, type OldLog } from "./logs.js";
-import { inbox, orderNodes, params, type Watcher } from "./programs.js";
-import { factsIn, logs, storeWith } from "./stored.js";
-
-const logOf = (program: string): OldLog => logs.find((log) => log.program === program) as OldLog;
-
-/** A run that release 0.1 left right after its `count`-th fact of this type, under its own flow or another. */
-async function leftAfter(program: string, type: string, count = 1) {
-  const log = logOf(program);
-  const length = log.entries.findIndex(
-    (_, index) => factsIn(log.entries.slice(0, index + 1)).filter(([each]) => each === type).length >= count,
-  );
-  const store = await storeWith(log.entries.slice(0, length + 1));
-  const calls: string[] = [];
-  const watch: Watcher = (path, hook) => hook && calls.push(path);
-  const under = (flow: Wirable) => durable<{ notes: unknown[]; total: number }>(flow as never, { store });
-  return { log, store, calls, watch, under, runs: under(build(log, watch, 0)[0]) };
-}
-
-/** The message with which a call is refused, which must leave the store as it was. */
-async function refusalOf(store: Store, call: () => Promise<unknown>): Promise<string> {
-  const before = await store.read("job", 0);
-  const { message } = await failureOf<Error>(call);
-  expect(await store.read("job", 0)).toEqual(before);
-  return message;
-}
+import { leftAfter, refusalOf } from "./left.js";
+import { finish, summaryOf } from "./logs.js";
+import { inbox, orderNodes, params } from "./programs.js";
 
 describe("a run of format 1", () => {
   it("is shown without its flow, and reading it writes nothing", async () => {
@@ -219,8 +196,41 @@ describe("a batch of format 1 whose prep reads a list outside the run", () => {
     const { under, watch, store, calls, runs, log } = await leftAfter("inbox of objects", "work", 2);
     const slowly = () => new Promise((resolve) => setTimeout(resolve, 20, mails("x", "y", "z")));
     const changed = under(inbox(slowly as never, watch));
-    expect(await refusalOf(store, () => finish(changed as never))).toMatch("no longer gives 2 of the items");
+    expect(await refusalOf(store, () => finish(changed as never))).toMatch("no longer gives 3 of its items");
     expect([calls, summaryOf(await finish(runs as never))]).toEqual([["Inbox[2]"], log.end]);
+  });
+
+  it("leaves out what has come since, when the old list is whole without it", async () => {
+    const { under, watch, calls, log } = await leftAfter("inbox of objects", "work", 2);
+    expect(summaryOf(await finish(under(inbox(() => mails("d", "c"), watch)) as never))).toBe(log.end);
+    expect(calls).toEqual(["Inbox[2]"]);
+  });
+
+  it.each<[string, unknown[], "same" | "new", string[], string[]]>([
+    ["inbox of texts", [], "same", ["Inbox[1]", "Inbox[2]"], ["a", "b", "c"]],
+    ["inbox of texts", ["c"], "new", ["Inbox[2]"], ["a", "c"]],
+    ["inbox of texts", ["x", "y", "z"], "same", ["Inbox[1]", "Inbox[2]"], ["a", "y", "z"]],
+    ["inbox of texts", ["x", "y", "z"], "new", ["Inbox[3]", "Inbox[4]", "Inbox[5]"], ["a", "x", "y", "z"]],
+  ])(
+    "asks when unfinished items are gone: %s gives %j, which is %s",
+    async (program, list, word, paths, done) => {
+      const { under, watch, store, calls } = await leftAfter(program, "work");
+      const flow = inbox(() => list, watch);
+      expect(await refusalOf(store, () => finish(under(flow) as never))).toMatch(
+        `unmatched: { "Inbox": "${word}" }`,
+      );
+      const { shared } = await under(flow, { Inbox: word }).start("job", undefined, { params });
+      expect([calls, shared.notes[0]]).toEqual([paths, done.map((text) => JSON.stringify(text))]);
+    },
+  );
+
+  it("does not take too few items for the same ones", async () => {
+    const { under, watch, store } = await leftAfter("inbox of objects", "work");
+    const runs = under(
+      inbox(() => mails("x", "y"), watch),
+      { Inbox: "same" },
+    );
+    expect(await refusalOf(store, () => finish(runs as never))).toMatch("an item for each of the 3");
   });
 
   it("is refused where a lazy source does not start again", async () => {
@@ -236,21 +246,25 @@ describe("a batch of format 1 whose prep reads a list outside the run", () => {
 
 describe("a hook of format 1 that was unfinished", () => {
   type Exec = (state: { total: number }, ctx: Context) => Promise<unknown>;
-  async function resumeWith(exec: Exec) {
+  async function resumeWith(exec: Exec, unmatched?: { Caller: "same" }) {
     const { under } = await leftAfter("inner runs that ask, in a second attempt", "paused");
-    const runs = under(asyncNode("Caller", { prep: (state) => state, exec }) as AsyncNode);
+    const runs = under(asyncNode("Caller", { prep: (state) => state, exec }) as AsyncNode, unmatched);
     const error = await failureOf<StoreError>(runs.start("job", undefined, { params }));
     expect(error).toBeInstanceOf(StoreError);
     return [error.message, (await runs.get("job"))?.shared.total];
   }
 
   it("does not apply its only locked call again, and may not drop a run that waits", async () => {
-    const outcome = await resumeWith((state, ctx) => ctx.lock(() => (state.total = -1)));
+    const outcome = await resumeWith((state, ctx) => ctx.lock(() => (state.total = -1)), { Caller: "same" });
     expect(outcome).toEqual([expect.stringMatching("has not started the half-done run Caller/Inner@2"), 102]);
   });
 
   it("is refused where one of several locked calls cannot be told from the applied one", async () => {
     const outcome = await resumeWith((state, ctx) => ctx.lock(() => (state.total = -1), { key: "a" }));
     expect(outcome).toEqual([expect.stringMatching("may or may not be it"), 102]);
+    const said = await resumeWith((state, ctx) => ctx.lock(() => (state.total = -1), { key: "a" }), {
+      Caller: "same",
+    });
+    expect(said).toEqual([expect.stringMatching("known by their functions' words"), 102]);
   });
 });

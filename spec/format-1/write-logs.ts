@@ -3,6 +3,7 @@
 import { writeFileSync } from "node:fs";
 import fc from "fast-check";
 import { durable, memoryStore } from "flow-nodes/durable";
+import { changing } from "./changing.js";
 import { build, finish, summaryOf, type OldLog } from "./logs.js";
 import { programs } from "./programs.js";
 import { blocks } from "./random-flows.js";
@@ -37,7 +38,7 @@ async function record(program: OldLog["program"], seed: number): Promise<OldLog>
 }
 
 const logs: OldLog[] = [];
-for (const program of Object.keys(programs)) logs.push(await record(program, 0));
+for (const program of Object.keys({ ...programs, ...changing })) logs.push(await record(program, 0));
 const tangles = fc.array(fc.uniqueArray(fc.nat(4), { minLength: 1, maxLength: 3 }), {
   minLength: 5,
   maxLength: 5,

@@ -19,6 +19,7 @@ export interface Setup extends Access {
   flow: Definition;
   name: string;
   keepEmits: boolean;
+  unmatched?: Record<string, "same" | "new">;
 }
 
 export function checkId(id: unknown): void {

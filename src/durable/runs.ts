@@ -3,6 +3,7 @@ import {
   checkOptions,
   definitionOf,
   is,
+  isRecord,
   keepName,
   objectWith,
   RUN_RULES,
@@ -34,6 +35,8 @@ export interface DurableOptions {
   classes?: HeapOptions["classes"];
   /** Stores `emit` events too, so that `follow` has them. */
   keepEmits?: boolean;
+  /** For a run of release 0.1 whose refusal asks for it: whether a step's unmatched work is what it had, or new. */
+  unmatched?: Record<string, "same" | "new">;
 }
 
 /**
@@ -57,9 +60,13 @@ function setupOf(flow: Wirable, options: DurableOptions): Setup {
     name: is.name,
     classes: [Array.isArray, "a list of classes"],
     keepEmits: is.boolean,
+    unmatched: [
+      (value) => isRecord(value) && Object.values(value).every((each) => each === "same" || each === "new"),
+      'an object of steps, each "same" or "new"',
+    ],
   });
   const definition = definitionOf(flow);
-  const { store, name, classes, keepEmits = false } = { ...options } as Partial<DurableOptions>;
+  const { store, name, classes, keepEmits = false, unmatched } = { ...options } as Partial<DurableOptions>;
   if (store === undefined)
     throw new UsageError("durable() needs a store: durable(flow, { store: memoryStore() }).");
   if (!definition.isAsync)
@@ -67,7 +74,7 @@ function setupOf(flow: Wirable, options: DurableOptions): Setup {
       `"${definition.name}" is synchronous, and cannot wait for a store. Put it in an AsyncFlow.`,
     );
   const byDefault = definition.start ? `${definition.name}/${definition.start.name}` : definition.name;
-  return { flow: definition, name: name ?? byDefault, store, classes, keepEmits };
+  return { flow: definition, name: name ?? byDefault, store, classes, keepEmits, unmatched };
 }
 
 /** The runs of one flow in one store. Made by {@link durable}. */

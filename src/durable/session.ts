@@ -121,7 +121,7 @@ export class Session {
       if (claim.run?.status !== "paused" || takeovers !== undefined) await log.stored();
       if (this.early) throw this.early.reason;
       const running = { ...options, input, params, onEvent: this.listener(recorder, options.onEvent) };
-      const journal = run.takeover?.around(recorder, this.parts, this.waits) ?? recorder;
+      const journal = run.takeover?.around(recorder, this.parts, this.waits, this.setup) ?? recorder;
       const output = await runAsync(flow, shared, running, { journal, remote }).finally(unwatch);
       return await this.complete(shared, output);
     } catch (error) {

@@ -1,4 +1,5 @@
 import { escapeName, type Execution, type Step } from "../../internal.js";
+import { placeOf } from "../place.js";
 import type { FactOf } from "./facts.js";
 import type { OldRun } from "./old-run.js";
 import { Places } from "./places.js";
@@ -21,17 +22,29 @@ export class OldCalls {
       this.old.facts.locks
         .get(origin.path)
         ?.filter((fact) => fact[2].startsWith(attempt) && !used.has(fact)) ?? [];
+    if (left.length === 0) return undefined;
     const site = attempt + digest(String(fn).replace(/\W+/g, "")).slice(0, 8);
-    // A call without a key is its attempt's only one, however it is written now.
-    const found =
-      left.find((fact) => fact[2].startsWith(site)) ??
-      (key === undefined && left.length === 1 ? left[0] : undefined);
-    if (found) this.used.set(origin, used.add(found));
-    else if (left.length > 0)
+    const isOnly = key === undefined && left.length === 1 && used.size === 0;
+    let found = left.find((fact) => fact[2].startsWith(site));
+    // Among several calls, a hook that goes by the state may leave out an applied one, and the next would pass for it.
+    if (!(isOnly && found)) {
+      const isSame = this.old.isSame(
+        origin,
+        "a ctx.lock call has been applied, and this one may or may not be it",
+        {
+          same: "if the hook makes the applied calls again, in their order",
+          new: "if it leaves them out",
+        },
+      );
+      if (!isSame) return undefined;
+      found ??= isOnly ? left[0] : undefined;
+    }
+    if (found === undefined)
       throw this.old.refusal(
         origin,
-        "a ctx.lock call has been applied, and this one may or may not be it. Give ctx.lock the functions that it had, word for word and in their order.",
+        "its applied ctx.lock calls are known by their functions' words. Keep those as they were, and in their order.",
       );
+    this.used.set(origin, used.add(found));
     return found;
   }
 
@@ -49,9 +62,9 @@ export class OldCalls {
     const { origin } = root.run.parent as Execution;
     if (!old.facts.places.has(`${origin.path}/`)) return;
     const [part, key] = [old.partOf(origin), `run ${origin.path} ${root.lap}`];
-    const [place = 0] = part?.has(key) ? [part.number(key)] : this.placesOf(origin).take([print]);
+    const place = part?.number(key) ?? this.placeFor(root, print);
     old.parts.log.put(part, key, place);
-    root.extras.path = `${origin.path}/${escapeName(root.vertex.name)}${place > 0 ? `@${place + 1}` : ""}`;
+    root.extras.path = pathAt(root, place);
   }
 
   /** When a hook has returned. Runs of earlier attempts no longer count, and only the last is surely not one. */
@@ -65,11 +78,41 @@ export class OldCalls {
       const [name = "", lap = 1] = /^\/[^/@[]+(?:@(\d+))?/.exec(key.slice(hook.path.length)) ?? [];
       if (!name || !key.startsWith(hook.path) || taken.has(Number(lap) - 1)) continue;
       if (Number(lap) === count || !facts.get("attempt", hook.path))
-        throw this.old.refusal(
-          hook,
-          `its hook has not started the half-done run ${hook.path + name} again. Start the same runs, with the same params and input.`,
-        );
+        this.old.isSame(hook, `its hook has not started the half-done run ${hook.path + name} again`, {
+          new: "to leave it so, or start it with the same params and input",
+        });
     }
+  }
+
+  private placeFor(root: Step, print: Print | undefined): number {
+    const { old } = this;
+    const { origin, attempt, phase } = root.run.parent as Execution;
+    const { key, params, input } = root.run.options;
+    const places = this.placesOf(origin);
+    const hasEnded = (place: number | undefined): boolean =>
+      place !== undefined && old.facts.get("step", pathAt(root, place)) !== undefined;
+    const isSame = (place: number): boolean => {
+      // Or the start after a refusal would have to claim a run that never began.
+      if (old.wordOn(origin) === undefined) old.parts.log.close(placeOf(root).frame);
+      return old.isSame(origin, `its hook starts a run that may or may not be ${pathAt(root, place)}`, {
+        same: "if it starts its runs again, in their order",
+        new: "if it leaves out those that have finished",
+      });
+    };
+
+    let [place] = places.take([print]);
+    if (place !== undefined) {
+      // Format 1 has no keys, so only their order tells equal runs apart.
+      const isAlike =
+        key !== undefined && ((params ?? input) === undefined || places.isShared(print as Print));
+      if (isAlike && hasEnded(place) && !isSame(place))
+        while (hasEnded(place)) [place] = places.take([print]);
+    } else if (print !== undefined && (attempt === 1 || phase === "fallback")) {
+      // An old run that is still to come may be this one, with an input that is new in each call.
+      place = places.next((each) => hasEnded(each) || old.facts.hasBegun(pathAt(root, each)));
+      if (place !== undefined && !isSame(place)) place = undefined;
+    }
+    return places.reserve(place);
   }
 
   private placesOf(hook: Execution): Places {
@@ -91,4 +134,8 @@ export class OldCalls {
     if (attempt > 1) parts.log.put(part, key, first + attempt - 1);
     return first + attempt - 1;
   }
+}
+
+function pathAt({ run, vertex }: Step, place: number): string {
+  return `${(run.parent as Execution).origin.path}/${escapeName(vertex.name)}${place > 0 ? `@${place + 1}` : ""}`;
 }

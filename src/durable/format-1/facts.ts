@@ -67,6 +67,8 @@ export class Facts {
   readonly locks = new Map<string, FactOf<"lock">[]>();
   /** By batch, or by hook with a `/` after its path: the fingerprints of what stands in each place. */
   readonly places = new Map<string, string[][]>();
+  /** How many places were given out last, in one go. */
+  readonly lastAdded = new Map<string, number>();
   /** By pass, in the order in which they finished. */
   readonly steps = new Map<string, FactOf<"step">[]>();
   /** The latest of each path that is open or answered. */
@@ -128,6 +130,7 @@ export class Facts {
         return;
       case "places":
         for (const prints of record[2]) append(this.places, record[1], [prints].flat());
+        this.lastAdded.set(record[1], record[2].length);
         return;
       case "answer":
         (this.questions.get(pathOfQuestion(record[1])) as OldQuestion).answer = { value: record[2] };

@@ -1,6 +1,7 @@
 // Opens the runs that release 0.1 stored. Loaded only for such a run; docs/stored-format-1.md describes both.
 import { parse } from "devalue";
 import type { Definition, Journal } from "../../internal.js";
+import type { Setup } from "../access.js";
 import { encodeEntry, OLD, type LogRecord } from "../format.js";
 import type { Parts } from "../hooks.js";
 import type { Frame } from "../image.js";
@@ -43,10 +44,10 @@ export class Takeover {
   }
 
   /** The journal that the session's run is to have. */
-  around(recorder: Journal, parts: Parts, waits: Waits): Journal {
+  around(recorder: Journal, parts: Parts, waits: Waits, { unmatched = {} }: Setup): Journal {
     const { frame, facts, graph, gate } = this;
     return frame && graph
-      ? new OldJournal(new OldRun(facts, frame, parts, gate), graph, recorder, waits)
+      ? new OldJournal(new OldRun(facts, frame, parts, gate, unmatched), graph, recorder, waits)
       : recorder;
   }
 }

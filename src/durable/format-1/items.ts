@@ -1,54 +1,84 @@
 // Format 1 knew a batch's items by their fingerprints, and gave each a place: the number in its path.
-import { isCollection, type Execution, type Item, type Pool } from "../../internal.js";
+import { isCollection, quoted, type Execution, type Item, type Pool } from "../../internal.js";
 import type { Frame } from "../image.js";
+import { listingOf, type Listing } from "./listing.js";
 import type { OldRun } from "./old-run.js";
 import { Places } from "./places.js";
-import { valueIn, type Print } from "./prints.js";
+import { valueIn } from "./prints.js";
 
-/** Where a list differs from the places: each item's place, and the positions of those that are lost. */
+/** Where a list differs from the places. */
 interface Layout {
+  /** By position. */
   places: number[];
+  /** The positions of items that were worked on, and that `prep` has not given again as they were. */
   lost: number[];
+  /** The only members that those have lost, if the others are known. */
+  freshKeys?: string[];
 }
 
-const SAME_ITEMS = "Have prep give the items that it gave when the run began, or delete the run.";
 const layouts = new WeakMap<Frame, Layout | undefined>();
 
 /** Records the place of each item, and gives the list: with the finished items put back, if `prep` has dropped them. */
-export function placeItems(old: OldRun, batch: Execution, prepared: unknown, known?: Print[]): unknown {
+export function placeItems(old: OldRun, batch: Execution, prepared: unknown, listing?: Listing): unknown {
   const { facts } = old;
-  const { path, definition } = batch;
+  const { path, definition, run } = batch;
   const recorded = facts.places.get(path) ?? [];
   const list = isCollection(prepared) ? [...prepared] : [];
   // The list itself was stored.
   if (facts.get("prep", path) && list.length === recorded.length) return prepared;
-  const printer = old.printer(batch);
+  const { prints, freshKeys } = listing ?? listingOf(old, batch, list, run.shared, old.heap);
   const all = new Places(recorded);
-  const places = all.take(known ?? list.map((item) => printer.of(item)));
-  const dropped = [...recorded.keys()].filter(
-    (place) => !all.taken.has(place) && facts.hasBegun(`${path}[${place}]`),
-  );
-  const isHalfDone = (place: number): boolean => !definition.start && !facts.get("work", `${path}[${place}]`);
-  if (dropped.length > 0 && (all.count > recorded.length || dropped.some(isHalfDone)))
-    throw old.refusal(
-      batch,
-      `its prep no longer gives ${dropped.length} of the items that were worked on. ${SAME_ITEMS}`,
-    );
-
-  const layout: Layout = { places, lost: [] };
-  if (dropped.length > 0) {
-    const items = new Map(places.map((place, position) => [place, list[position]]));
-    layout.places = [...places, ...dropped].sort((a, b) => a - b);
-    prepared = layout.places.map((place, position) => {
-      const item = items.has(place) ? items.get(place) : valueIn(recorded[place]?.[0] ?? "");
-      if (item !== undefined || items.has(place)) return item;
-      layout.lost.push(position);
-      return {};
+  let places = all.take(prints);
+  const added = list.length - all.taken.size;
+  // When release 0.1 itself resumed with a list of which it knew nothing, it started over in new places.
+  const first = added === list.length && facts.lastAdded.get(path) === added ? recorded.length - added : 0;
+  let missing = [...recorded.keys()].filter((place) => place >= first && !all.taken.has(place));
+  // Whether a pass has ended shows when it is replayed.
+  const isDone = (place: number): boolean =>
+    definition.start
+      ? facts.hasBegun(`${path}[${place}]`)
+      : facts.get("work", `${path}[${place}]`) !== undefined;
+  const valueAt = (place: number): unknown => valueIn(recorded[place]?.[0] ?? "");
+  const isSame = (): boolean =>
+    old.isSame(batch, `its prep no longer gives ${missing.length} of its items, and gives ${added} others`, {
+      same: "if they are the missing ones, in their order",
+      new: "to keep the finished results and work on all that it gives now",
     });
+
+  const layout: Layout = { places: [], lost: [] };
+  if (freshKeys && missing.length === list.length) {
+    places = missing.splice(0);
+    layout.lost = [...list.keys()].filter((position) => isDone(first + position));
+    layout.freshKeys = freshKeys;
+  } else if (missing.length > 0 && missing.every(isDone) && (added === 0 || added < list.length)) {
+    // The old list is whole, so what has come since is no part of it.
+  } else if (missing.length > 0 && isSame()) {
+    const isKnown = (place: number): boolean => isDone(place) || valueAt(place) !== undefined;
+    if (added < missing.length && (added > 0 || !missing.every(isKnown)))
+      throw old.refusal(
+        batch,
+        `its prep has to give an item for each of the ${missing.length} missing ones.`,
+      );
+    const left = missing.values();
+    places = places.map((place) => place ?? left.next().value ?? all.reserve());
+    missing = [...left];
+  } else {
+    places = places.map((place) => place ?? all.reserve());
+    missing = missing.filter(isDone);
+  }
+
+  layout.places = [...places.filter((place) => place !== undefined), ...missing];
+  if (missing.length > 0) {
+    const items = new Map(places.map((place, position) => [place, list[position]]));
+    prepared = layout.places
+      .sort((a, b) => a - b)
+      .map((place, position) =>
+        items.has(place) ? items.get(place) : (valueAt(place) ?? (layout.lost.push(position), {})),
+      );
   }
   const part = old.partOf(batch) as Frame;
   layouts.delete(part);
-  if (dropped.length > 0 || places.some((place, position) => place !== position))
+  if (layout.lost.length > 0 || layout.places.some((place, position) => place !== position))
     old.parts.log.put(part, "layout", JSON.stringify(layout));
   else old.parts.log.remove(part, "layout");
   return prepared;
@@ -68,28 +98,47 @@ export function keepPath(old: OldRun, item: Item): void {
   if (place !== undefined) item.extras.path = `${batch.path}[${place}]`;
 }
 
-/** A pass whose item is lost can only be one that has ended. */
-export function checkNotLost(old: OldRun, pass: Item): void {
-  if (layoutOf(old, pass)?.lost.includes(pass.position))
-    throw old.refusal(
-      pass,
-      `this pass is half done, and the batch's prep no longer gives its item. ${SAME_ITEMS}`,
-    );
+/** For when work needs a lost item. Only one that has lost no more than its fresh members will do, if the user says so. */
+function useLost(old: OldRun, batch: Execution, need: string, fix: string): void {
+  const { freshKeys } = layoutOf(old, batch) as Layout;
+  if (freshKeys === undefined) throw old.refusal(batch, `${need}, which prep no longer gave. ${fix}`);
+  const doubt = `${need}, whose ${quoted(freshKeys)} may have been different, and was not stored`;
+  old.isSame(batch, doubt, { same: "to go on with what prep has given now" });
 }
 
-/** Calls a batch's `post`. It gets every result, but an item that is lost cannot be read. */
+/** A pass whose item is lost can only be one that has ended. */
+export function checkNotLost(old: OldRun, { enclosing, position, path }: Item): void {
+  const batch = enclosing as Execution;
+  if (layoutOf(old, batch)?.lost.includes(position))
+    useLost(old, batch, `${path} is half done with an item`, "Have it give that item again.");
+}
+
+/** Calls a batch's `post`. It gets every result, but what is lost of an item cannot be read. */
 export function postWithoutLost(old: OldRun, batch: Execution, call: () => unknown): unknown {
-  const { prepared } = batch;
-  const lost = layoutOf(old, batch)?.lost ?? [];
-  if (lost.length === 0) return call();
-  const get = (): never => {
-    throw old.refusal(
-      batch,
-      "its post reads a finished item, which prep no longer gave. Have it go by the results alone for this run.",
-    );
+  const prepared = batch.prepared as object[];
+  const { lost = [], freshKeys } = layoutOf(old, batch) ?? {};
+  if (lost.length === 0 || (freshKeys && old.wordOn(batch) === "same")) return call();
+  const guard = (holder: object, keys: unknown[]): object => {
+    const hidden = new Set(keys.map(String));
+    const read = (key: string | symbol): typeof Reflect => {
+      if (hidden.has(String(key)))
+        useLost(
+          old,
+          batch,
+          "its post reads a finished item",
+          "Have it go by the results alone for this run.",
+        );
+      return Reflect;
+    };
+    return new Proxy(holder, {
+      get: (target, key): unknown => read(key).get(target, key),
+      getOwnPropertyDescriptor: (target, key) => read(key).getOwnPropertyDescriptor(target, key),
+    });
   };
-  batch.prepared = [...(prepared as unknown[])];
-  for (const position of lost) Object.defineProperty(batch.prepared, position, { get });
+  const isLost = new Set(lost);
+  batch.prepared = freshKeys
+    ? prepared.map((item, position) => (isLost.has(position) ? guard(item, freshKeys) : item))
+    : guard(prepared, lost);
   try {
     return call();
   } finally {
@@ -106,7 +155,7 @@ export function checkPull(old: OldRun, pool: Pool, pulled: unknown): unknown {
   if (done || new Places([known]).take([old.printer(batch).of(value)])[0] !== 0)
     throw old.refusal(
       batch,
-      `its lazy source does not give the item again that it gave at position ${position}. ${SAME_ITEMS}`,
+      `its lazy source does not give the item again that it gave at position ${position}. Have it start from its first item, or return an array for this run.`,
     );
   old.parts.log.put(part, "pulled", position + 1);
   return pulled;

@@ -21,6 +21,9 @@ export function refillCollection(
   }
 }
 
+/** A step's name in the option `unmatched`, which stands for it in all of a batch's items. */
+const stepOf = ({ path }: Execution): string => path.replace(/\[\d+]/g, "[]");
+
 /** The old log during one session: its facts as live values, and which of them still count. */
 export class OldRun {
   readonly heap: Heap;
@@ -33,6 +36,7 @@ export class OldRun {
     readonly frame: Frame,
     readonly parts: Parts,
     readonly gate: Gate,
+    private readonly unmatched: Record<string, "same" | "new">,
   ) {
     this.heap = parts.run.heap;
     for (const key of frame.values.keys())
@@ -103,8 +107,30 @@ export class OldRun {
     return id < this.facts.objects.nextId ? String(id) : undefined;
   }
 
+  idInState(object: object): string | undefined {
+    return this.heap.isState(object) ? this.idOf(object) : undefined;
+  }
+
   printer(owner: Execution, shared = owner.run.shared, heap = this.heap): Printer {
     return new Printer(owner, shared, (object) => this.idOf(object, heap));
+  }
+
+  /** What the user has said of this step's unmatched work. It is kept for later sessions. */
+  wordOn(execution: Execution): string | undefined {
+    const [part, step] = [this.partOf(execution), stepOf(execution)];
+    if (!Object.hasOwn(this.unmatched, step)) return part?.text(`unmatched ${step}`);
+    this.parts.log.put(part, `unmatched ${step}`, this.unmatched[step] as string);
+    return this.unmatched[step];
+  }
+
+  /** For where the log cannot tell whether work is what it was. Refuses the run unless the user has said one of `uses`. */
+  isSame(execution: Execution, doubt: string, uses: { same?: string; new?: string }): boolean {
+    const word = this.wordOn(execution);
+    if (word !== undefined && word in uses) return word === "same";
+    const options = Object.entries(uses).map(
+      ([each, use]) => `unmatched: { ${JSON.stringify(stepOf(execution))}: "${each}" } ${use}`,
+    );
+    throw this.refusal(execution, `${doubt}. Give durable() ${options.join(", or ")}.`);
   }
 
   /** Stops the run. The error to throw says why it cannot go on exactly where release 0.1 left it. */

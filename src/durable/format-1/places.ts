@@ -1,39 +1,52 @@
-import { Queue } from "../../internal.js";
+import { append } from "./facts.js";
 import type { Print } from "./prints.js";
 
-/** Numbers the items of a batch or the runs of a hook. A value gets the number that it had, or one that none has had. */
+/** Finds the numbers that the items of a batch, or the runs of a hook, had in their paths. */
 export class Places {
   readonly taken = new Set<number>();
-  count: number;
-  private readonly free = new Map<string | undefined, Queue<number>>();
+  private readonly byPrint = new Map<string, number[]>();
+  /** How far each of those lists has been used. */
+  private readonly used = new Map<string, number>();
+  private count: number;
+  private last = -1;
 
   /** `recorded` has each place with the fingerprints that it is known by. */
-  constructor(recorded: readonly string[][]) {
-    const { free } = this;
+  constructor(private readonly recorded: readonly string[][]) {
     this.count = recorded.length;
-    recorded.forEach((prints, place) => {
-      for (const print of prints) (free.get(print) ?? free.set(print, new Queue()).get(print))?.add(place);
-    });
+    for (const [place, prints] of recorded.entries())
+      for (const print of prints) append(this.byPrint, print, place);
   }
 
   /** By identity first, since work may have changed the very object that it is about. */
-  take(prints: readonly (Print | undefined)[]): number[] {
+  take(prints: readonly (Print | undefined)[]): (number | undefined)[] {
     return prints
       .map((print) => this.takeBy(print?.identity))
-      .map((place, position) => place ?? this.takeBy(prints[position]?.content) ?? this.count++);
+      .map((place, position) => place ?? this.takeBy(prints[position]?.content));
   }
 
-  /** For a place that an earlier session has given out. */
-  reserve(place: number): void {
+  /** Takes this place, or by default one that nothing has had. */
+  reserve(place = this.count): number {
     this.taken.add(place);
     this.count = Math.max(this.count, place + 1);
+    if (place < this.recorded.length) this.last = Math.max(this.last, place);
+    return place;
   }
 
-  private takeBy(print: string | undefined): number | undefined {
-    let place;
-    do place = this.free.get(print)?.take();
-    while (place !== undefined && this.taken.has(place));
-    if (place !== undefined) this.taken.add(place);
-    return place;
+  /** The first place that passes `test` after all that are taken. */
+  next(test: (place: number) => boolean): number | undefined {
+    for (let place = this.last + 1; place < this.recorded.length; place++) if (test(place)) return place;
+    return undefined;
+  }
+
+  isShared({ content, identity = "" }: Print): boolean {
+    return [content, identity].some((print) => (this.byPrint.get(print)?.length ?? 0) > 1);
+  }
+
+  private takeBy(print = ""): number | undefined {
+    const places = this.byPrint.get(print) ?? [];
+    let index = this.used.get(print) ?? 0;
+    while (this.taken.has(places[index] as number)) index++;
+    this.used.set(print, index);
+    return index < places.length ? this.reserve(places[index]) : undefined;
   }
 }

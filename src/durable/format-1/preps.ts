@@ -3,8 +3,9 @@ import { isObject } from "../codec/shapes.js";
 import { placeOf } from "../place.js";
 import type { FactOf } from "./facts.js";
 import { placeItems } from "./items.js";
+import { listingOf, type Listing } from "./listing.js";
 import type { OldRun } from "./old-run.js";
-import { fingerprint, type Print } from "./prints.js";
+import { fingerprint, valueIn } from "./prints.js";
 
 export function after(value: unknown, next: (settled: unknown) => unknown): unknown {
   return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
@@ -14,17 +15,17 @@ export function after(value: unknown, next: (settled: unknown) => unknown): unkn
 export function prepAgain(old: OldRun, step: Execution, call: () => unknown): unknown {
   const { facts } = old;
   const { path, instance, definition } = step;
-  const finish = (value: unknown, prints?: Print[]): unknown => {
+  const finish = (value: unknown, listing?: Listing): unknown => {
     restoreFields(old, step);
     old.assign(step.params, facts.get("note", path)?.[2] ?? []);
-    return definition.batch && !isLazy(step, value) ? placeItems(old, step, value, prints) : value;
+    return definition.batch && !isLazy(step, value) ? placeItems(old, step, value, listing) : value;
   };
   const [recorded, began] = [facts.get("prep", path), facts.get("began", path)];
   if (recorded) {
     old.assign(instance, recorded[3], definition.node);
     return finish(old.revive(recorded[2]));
   }
-  if (began === undefined) return after(call(), (value) => finish(asShown(old, step, value)));
+  if (began === undefined) return after(call(), (value) => finish(asItWas(old, step, value)));
 
   // Recorded runs and locked calls, and the items of a lazy source, belong to the present state.
   const onPresent = (): unknown => after(withoutWrites(old, step, call), finish);
@@ -37,7 +38,7 @@ function onPast(
   old: OldRun,
   step: Execution,
   began: FactOf<"began">,
-  finish: (value: unknown, prints?: Print[]) => unknown,
+  finish: (value: unknown, listing?: Listing) => unknown,
   onPresent: () => unknown,
 ): unknown {
   const { facts, parts } = old;
@@ -49,15 +50,9 @@ function onPast(
   };
   return after(step.checked(instance.prep(past.value, step)), (value) => {
     // A list is a copy, since the state's own has changed.
-    const made = {
-      value: step.definition.batch && isCollection(value) ? [...value] : value,
-      fields: { ...instance },
-    };
-    const printer = old.printer(step, past.value, past.heap);
-    const prints =
-      step.definition.batch && isCollection(value)
-        ? Array.from(value, (item) => printer.of(item))
-        : undefined;
+    const list = step.definition.batch && isCollection(value) ? [...value] : undefined;
+    const made = { value: list ?? value, fields: { ...instance } };
+    const listing = list && listingOf(old, step, list, past.value, past.heap);
     if (!old.replaceIn([made, params, input], presentOf))
       throw old.refusal(
         step,
@@ -65,7 +60,7 @@ function onPast(
       );
     for (const [key, field] of Object.entries(made.fields))
       if (past.heap.idOf(Reflect.get(instance, key)) !== undefined) setOwn(instance, key, field);
-    return isLazy(step, value) ? onPresent() : finish(made.value, prints);
+    return isLazy(step, value) ? onPresent() : finish(made.value, listing);
   });
 }
 
@@ -83,8 +78,7 @@ function restoreFields(old: OldRun, { path, instance, definition }: Execution): 
   const [, , stored, prints = []] = old.facts.get("fields", path) ?? [];
   const latest = (old.revive(stored) ?? {}) as Record<string, unknown>;
   const first = new Map(prints);
-  const nameOf = (object: object): string | undefined =>
-    old.heap.isState(object) ? old.idOf(object) : undefined;
+  const nameOf = (object: object): string | undefined => old.idInState(object);
   old.assign(
     instance,
     prints.flatMap(([key]) => (Object.hasOwn(latest, key) ? [] : [[key] as [string]])),
@@ -98,10 +92,11 @@ function restoreFields(old: OldRun, { path, instance, definition }: Execution): 
   }
 }
 
-/** A question stays as it was shown, whatever `prep` makes of the state now. */
-function asShown(old: OldRun, step: Execution, value: unknown): unknown {
+/** A question stays as it was shown, whatever `prep` makes of the state now. So does a short value that `exec` has had. */
+function asItWas(old: OldRun, step: Execution, value: unknown): unknown {
   const asked = old.facts.questions.get(step.path);
-  if (asked === undefined || step.instance.exec !== AskNode.prototype.exec) return value;
+  if (asked === undefined) return valueIn(old.facts.get("work", step.path)?.[2] ?? "") ?? value;
+  if (step.instance.exec !== AskNode.prototype.exec) return value;
   return asked.id.endsWith(`#${old.printer(step).ofQuestion(value)}`) ? value : old.revive(asked.question);
 }
 

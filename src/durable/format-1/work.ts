@@ -1,12 +1,12 @@
-import { builtInName, setOwn, type Execution } from "../../internal.js";
+import { builtInName, DEFAULT_HOOKS, setOwn, type Execution } from "../../internal.js";
 import { isObject } from "../codec/shapes.js";
 import type { FactOf } from "./facts.js";
 import { refillCollection, type OldRun } from "./old-run.js";
-import { isData, partsOf } from "./prints.js";
+import { fingerprint, isData, partsOf } from "./prints.js";
 
 const membersOf = (value: unknown): readonly unknown[] => (isObject(value) && partsOf(value)?.[1]) || [];
 
-/** Whether a node's `prep` has given what its recorded `exec` was given, short of the changes that the node made. */
+/** Whether a node's recorded result goes with what its `prep` has given now, short of the changes that the node made. */
 export function fits(
   old: OldRun,
   step: Execution,
@@ -14,7 +14,15 @@ export function fits(
 ): boolean {
   const print = old.printer(step).of(step.prepared);
   const hasWritten = changed !== undefined || old.facts.locks.has(path);
-  return print.content === content || (hasWritten && identity !== undefined && identity === print.identity);
+  return (
+    print.content === content ||
+    (hasWritten && identity !== undefined && identity === print.identity) ||
+    step.instance.post === DEFAULT_HOOKS.post ||
+    old.isSame(step, "its exec has finished, and its prep now gives another value, which post would get", {
+      same: "to keep the result",
+      new: "to run exec again",
+    })
+  );
 }
 
 /** Gives the result of a finished `exec`, and makes its changes to the prepared value and the fields again. */
@@ -30,11 +38,14 @@ export function redo(
 
   // Where the result held objects that `prep` had made, it has to hold those that `prep` has made this time.
   const made = new Map<unknown, unknown>(isObject(after) ? [[after, prepared]] : []);
-  for (const [object, route] of isObject(after) ? [] : borrowed)
-    made.set(
+  const printOf = (value: unknown): string => fingerprint(value, (object) => old.idInState(object));
+  for (const [object, route] of isObject(after) ? [] : borrowed) {
+    const [then, now] = [
       old.revive(object),
       route.reduce((holder, position) => membersOf(holder)[position], prepared),
-    );
+    ];
+    if (printOf(then) === printOf(now)) made.set(then, now);
+  }
   for (const [object, now] of made) {
     const members = membersOf(now);
     if (object === now || !isObject(now) || old.heap.isState(object)) made.delete(object);
