@@ -45,7 +45,7 @@ class Job {
     private seed: number,
     private readonly isCareless: boolean,
   ) {
-    this.ballast = seed % 3 === 0 && !isCareless ? LARGE : 0;
+    this.ballast = seed % 3 === 0 ? LARGE : 0;
   }
 
   /** Gives the run's end, or nothing if it has been interrupted or has had a hiccup. */

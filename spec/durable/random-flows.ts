@@ -139,7 +139,7 @@ export interface World {
   /** The list that a batch's items take themselves off. */
   inbox(path: string, first: number[]): Set<number>;
   dawdle(): Promise<void>;
-  /** Execs write the state also beside other work, which breaks the rule. No post or locked call awaits. */
+  /** Execs write the state also beside other work, which breaks the rule. */
   isCareless?: boolean;
 }
 
@@ -203,7 +203,6 @@ export function build(root: Block, world: World): AsyncFlow {
   const add = (counts: Counts): void => void (counts.count = (counts.count ?? 0) + 1);
   /** Is midway for a while, and would lose a write if it did not hold the lock. */
   const slowly = <Value>(state: State, write: () => Value): Value | Promise<Value> => {
-    if (world.isCareless) return write();
     const { total } = state;
     state.total = NaN;
     return world.dawdle().then(() => ((state.total = total), write()));
@@ -461,8 +460,7 @@ export function build(root: Block, world: World): AsyncFlow {
         return [guarded, end];
       }
       case "inner": {
-        const { count, isOwn, isAtOnce } = block;
-        const hook = block.hook === "post" && world.isCareless ? "exec" : block.hook;
+        const { count, isOwn, isAtOnce, hook } = block;
         const [first, last] = within(block.body, {
           isAlone: setting.isAlone && !(isAtOnce && count > 1),
           isAloneInPass: true,

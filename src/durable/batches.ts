@@ -99,6 +99,7 @@ export class Batches {
     if (pool.started <= recorded && (isFirst || pool.counts.resumed > 0)) transaction.commit();
     const wasQuiet = writes.active.size + writes.suspended.size === 0 && !transaction.isOpen;
     const hook = new Hook(place, false);
+    hook.isPull = true;
     writes.start(hook);
     const check = (pulled: unknown): unknown => {
       const { done, value } = pulled as IteratorResult<unknown, unknown>;
@@ -120,7 +121,7 @@ export class Batches {
       throw error;
     };
     try {
-      const pulled = call();
+      const pulled = transaction.asHook(hook, call);
       return isThenable(pulled) ? Promise.resolve(pulled).then(check, fail) : check(pulled);
     } catch (error) {
       return fail(error);

@@ -2,7 +2,6 @@ import { isThenable, Item, UsageError, type Execution, type Run, type Step } fro
 import { Paused } from "../support/paused.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
-import { afterMicrotasks } from "./log.js";
 import { INNER, Supplies } from "./names.js";
 import { Place, type Hook } from "./place.js";
 import { statesOf } from "./writes.js";
@@ -19,8 +18,6 @@ export class Calls {
   private attempt = "";
   private readonly open = new Set<Run>();
   private readonly resting = new Set<Run>();
-  /** How many runs have ended so lately that the hook cannot have heard of it. */
-  private unheard = 0;
   private isResting = false;
   private settling: Promise<void> | undefined;
   private lastLap: number;
@@ -70,7 +67,7 @@ export class Calls {
     let value: unknown;
     try {
       caller.throwIfStopped();
-      value = transaction.noting(fn());
+      value = fn();
     } catch (error) {
       fail(error);
     }
@@ -96,11 +93,8 @@ export class Calls {
     const hook = this.place.hook as Hook;
     transaction.commit();
     if (!transaction.isOpen) writes.check({ places: [this.place], states: [this.place] }, hook);
-    if ((hook.hasRunsAtOnce = this.open.size + this.unheard > 0)) this.wake(hook);
-    else {
-      writes.stop(hook);
-      writes.suspended.add(hook);
-    }
+    hook.hasRunsAtOnce = this.open.size > 0;
+    writes.suspend(hook);
     // Sections have to take turns also where their states differ, or their changes could not be told apart.
     inner.lock = caller.run.lock;
 
@@ -172,8 +166,6 @@ export class Calls {
     this.open.delete(inner);
     this.resting.delete(inner);
     if (isCancelled) return;
-    this.unheard++;
-    queueMicrotask(() => this.unheard--);
     transaction.record(place, () => {
       // An error that would come back as another class is not recorded: the run is taken up again instead.
       if (failure && !place.frame?.has("output") && !run.heap.check(failure.error, "error"))
@@ -185,8 +177,7 @@ export class Calls {
         this.detach([inner.shared, inner.options.input, inner.value, failure?.error], place.frame);
     });
     const { hook } = this.place;
-    if (hook && this.open.size > 0) this.wake(hook);
-    else if (hook) writes.start(hook);
+    if (hook && this.open.size === 0) writes.start(hook);
     void this.settle();
   }
 
@@ -223,29 +214,6 @@ export class Calls {
     const { log } = this.parts;
     for (const frame of this.frames()) if (frame.has("failure")) log.remove(frame, "failure", "output");
     log.remove(this.place.frame, "error", "attempt");
-  }
-
-  /** The hook goes on beside its inner runs. What it changes before anything else can run is its own. */
-  private wake(hook: Hook): void {
-    const { transaction, writes } = this.parts;
-    const check = (): void => {
-      transaction.commit();
-      if (!transaction.isOpen) transaction.attempt(hook.place, () => writes.check({ places: [hook.place] }));
-    };
-    check();
-    writes.start(hook);
-    const asleep = new Promise<void>((resolve) =>
-      afterMicrotasks(() =>
-        transaction.whenClosed(() => {
-          if (writes.woken.get(hook) === asleep) {
-            check();
-            writes.woken.delete(hook);
-          }
-          resolve();
-        }),
-      ),
-    );
-    writes.woken.set(hook, asleep);
   }
 
   private recorded(name: string): Frame | undefined {

@@ -10,7 +10,7 @@ interface Hold {
 }
 
 /**
- * Holds up the log while it has writes of an unfinished hook that cannot be kept apart from others'. That lasts
+ * Holds up the log while it has writes of an unfinished `prep` that cannot be kept apart from others'. That lasts
  * until the hook is sure not to run again: it is recorded, or something round it has dealt with its failure.
  */
 export class Holds {
@@ -71,10 +71,8 @@ export class Holds {
     return this.all.size === 0 ? [] : [...this.all].filter((hold) => hold.place.isWithin(place));
   }
 
-  private refuseFor({ place, isPrep }: Hook, outcome: string): void {
-    const message = isPrep
-      ? `it has written before its first await, and so ${outcome}. Make the write in ctx.lock, or move the awaited work to exec.`
-      : `its item was changed while a post or ctx.lock was midway, and so ${outcome}. Return the change from exec instead.`;
+  private refuseFor({ place }: Hook, outcome: string): void {
+    const message = `it has written before its first await, and so ${outcome}. Make the write in ctx.lock, or move the awaited work to exec.`;
     this.refuse(place, new UsageError(message));
   }
 }

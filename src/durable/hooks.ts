@@ -7,6 +7,7 @@ import {
   UsageError,
   type Execution,
 } from "../internal.js";
+import { runAs } from "./async-context.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
@@ -38,7 +39,7 @@ export class Hooks {
     this.enter(place, this.quick.has(execution.definition));
     execution.throwIfStopped();
     const hook = (place.hook = new Hook(place, true));
-    const value = call();
+    const value = runAs(hook.id, call);
     if (place.isInSection && !isThenable(value)) {
       execution.prepared = value;
       transaction.attempt(place, () => this.preparedAtOnce(hook));
@@ -69,6 +70,7 @@ export class Hooks {
       transaction.leave();
     }
     writes.start(hook);
+    if (!transaction.isOpen) transaction.switchTo(hook);
   }
 
   async work(place: Place, call: () => unknown): Promise<unknown> {
@@ -76,7 +78,6 @@ export class Hooks {
     const { transaction, writes, run } = this.parts;
     if (frame?.has("result")) return run.heap.revive(frame.stored("result"));
     if (!execution.definition.isWait) await transaction.stored(place);
-    if (writes.woken.size > 0) await writes.inTurn(place, () => undefined);
     transaction.commit();
     // What the hook that started this run has changed since is not this one's.
     if (writes.suspended.size > 0 && !transaction.isOpen)
@@ -86,7 +87,10 @@ export class Hooks {
     writes.start(hook);
     // An attempt that has paused is still the same one, or the attempts would never run out.
     execution.attempt = frame?.number("attempt") ?? execution.attempt;
-    execution.result = await (frame?.has("error") ? this.fallBackAgain(place) : call());
+    execution.result = await transaction.asHook(
+      hook,
+      frame?.has("error") ? () => this.fallBackAgain(place) : call,
+    );
     await this.finish(hook);
     return execution.result;
   }
@@ -108,12 +112,8 @@ export class Hooks {
     if (!isKept && place.isInSection && !transaction.undo(place)) transaction.refuse(undefined, error);
     place.hook = undefined;
     if (place.isInSection) transaction.leave(isKept);
-    else if (hook !== undefined && isKept) {
-      if (!transaction.isOpen)
-        transaction.attempt(place, () => writes.check({ places: [place], states: [place] }, hook));
-      writes.release(hook);
-      transaction.touch(place);
-    } else if (hook !== undefined) {
+    else if (hook !== undefined && isKept) transaction.keep(hook);
+    else if (hook !== undefined) {
       place.hook = hook;
       transaction.whenClosed(() => transaction.attempt(place, () => writes.undo(hook)));
     }
@@ -154,6 +154,9 @@ export class Hooks {
   private record(hooks: readonly Hook[]): void {
     const { transaction, writes } = this.parts;
     const [first] = hooks as [Hook];
+    for (const hook of hooks)
+      if (hook.left && hook !== writes.running)
+        transaction.attempt(hook.place, () => writes.checkUntouched(hook));
     if (!writes.isAlone(first))
       transaction.attempt(first.place, () => writes.check({ places: hooks.map(({ place }) => place) }));
     const places: Place[] = [];

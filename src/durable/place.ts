@@ -1,5 +1,7 @@
 import { DEFAULT_HOOKS, Item, Pass, Pool, type Execution } from "../internal.js";
+import { newActorId } from "./async-context.js";
 import type { Calls } from "./calls.js";
+import type { Snapshot } from "./codec/index.js";
 import type { Frame } from "./image.js";
 import type { Supplies } from "./names.js";
 import type { Overrides } from "./overrides.js";
@@ -88,12 +90,17 @@ export class Place {
 
 /** A `prep` that has awaited, or the work of a node or item, from its start until it is recorded. */
 export class Hook {
+  readonly id = newActorId();
   /** The objects that it has changed, which nobody else may store. */
   readonly held = new Set<object>();
   /** Other work has been in flight beside it since the state was last seen unchanged. */
   isCrowded = false;
-  /** It has several inner runs going, so it goes on working between their ends. */
+  /** It has several inner runs going. */
   hasRunsAtOnce = false;
+  /** What it has been given for its own, as it left that when other code last took over. */
+  left: Snapshot | undefined;
+  /** It asks a lazy source for an item. */
+  isPull = false;
 
   constructor(
     readonly place: Place,

@@ -10,6 +10,7 @@ import {
   type Pass,
   type Wait,
 } from "../internal.js";
+import { NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
 import { Calls } from "./calls.js";
 import { Hooks, type Parts } from "./hooks.js";
@@ -50,6 +51,7 @@ export class Recorder implements Journal {
     this.batches = new Batches(parts, opening.repeatsFailed);
     this.instances = new Instances(parts);
     this.position = new Position(parts);
+    parts.transaction.begin();
   }
 
   begin(execution: Step | Item): boolean {
@@ -91,8 +93,9 @@ export class Recorder implements Journal {
   }
 
   call(execution: Execution, kind: Call, call: () => unknown, key?: string): unknown {
+    if (kind === "run") return runAs(NOBODY, call);
     const place = placeOf(execution);
-    const { run, writes, transaction } = this.parts;
+    const { run, transaction } = this.parts;
     run.names.supplies = place.supplies;
     switch (kind) {
       case "prep":
@@ -102,16 +105,13 @@ export class Recorder implements Journal {
       case "pull":
         return this.batches.pull(place, this.pools.get(place) as Pool, call);
       case "post":
-        return writes.inTurn(place, () => {
-          this.hooks.enter(place, true);
-          execution.throwIfStopped();
-          return transaction.noting(call());
-        });
+        this.hooks.enter(place, true);
+        execution.throwIfStopped();
+        return transaction.asSection(call);
       case "lock":
         // The prep of a synchronous class is recorded in one piece, with its locked calls.
-        if (!execution.definition.isAsync)
-          return place.isInSection ? call() : this.callsOf(place).lock(execution, call, key);
-        return writes.inTurn(place, () => this.callsOf(place).lock(execution, call, key));
+        if (!execution.definition.isAsync && place.isInSection) return call();
+        return transaction.asSection(() => this.callsOf(place).lock(execution, call, key));
     }
   }
 

@@ -1,4 +1,4 @@
-import { isThenable } from "../internal.js";
+import { actors, newActorId, runAs, track, watchers, type Watcher } from "./async-context.js";
 import type { Stored } from "./codec/index.js";
 import { Holds } from "./holds.js";
 import type { Loaded } from "./load.js";
@@ -12,11 +12,15 @@ const LARGE_STATE = 10_000;
 /**
  * Stores the writes of a `post`, a `prep` or a locked call together with the records that account for them.
  * The state is compared before such a section, to find stray writes, and after it. Records made meanwhile wait.
+ * If other code runs while a section awaits, the state is compared before and after that code too.
  */
-export class Transaction {
+export class Transaction implements Watcher {
   /** After a refusal or the run's end, nothing more is recorded. */
   isOver = false;
   readonly holds: Holds;
+  /** The actor that all sections run as. */
+  readonly id = newActorId();
+  private untrack: (() => void) | undefined;
   private openSections = 0;
   /** Whose sections are in the transaction, and who has changed what is to be stored with it. */
   private readonly writers = new Set<Place>();
@@ -25,8 +29,6 @@ export class Transaction {
   private waiting: (() => void)[] = [];
   private isShared = false;
   private isCommitting = false;
-  /** Other code may have run since the transaction began. */
-  private hasYielded = false;
   /** Preps that have reached their first `await` in this transaction. */
   private readonly unfinished = new Set<Hook>();
 
@@ -38,6 +40,59 @@ export class Transaction {
     private readonly onRefusal: (error: unknown) => void,
   ) {
     this.holds = new Holds(log, (place, error) => this.refuse(place, error));
+    writes.actorFor = (hook) => ({ watcher: this, onResume: () => this.switchTo(hook) });
+  }
+
+  begin(): void {
+    this.untrack = track();
+    actors.set(this.id, { watcher: this, onResume: () => this.reenter() });
+  }
+
+  /** Calls a `post` or a locked function. */
+  asSection<Result>(call: () => Result): Result {
+    return runAs(this.id, call);
+  }
+
+  /** Calls the code of a hook that is in flight. */
+  asHook<Result>(hook: Hook, call: () => Result): Result {
+    this.switchTo(hook);
+    return runAs(hook.id, call);
+  }
+
+  onOutsider(): void {
+    const { active, running } = this.writes;
+    // With one hook in flight, there is nobody else whose callback it could be.
+    if (running === undefined || active.size > 1 || !active.has(running)) this.switchTo(undefined);
+  }
+
+  /** Before the code of a hook runs, or a callback that may be any hook's. */
+  switchTo(hook: Hook | undefined): void {
+    const { writes } = this;
+    if ((hook && hook === writes.running) || this.isOver) return;
+    // A lazy source shares the comparison of the steps round it. What it writes there is refused on resuming.
+    if (!hook?.isPull) this.commit();
+    if (this.isOpen && this.openSections === 0) return;
+    this.attempt(hook?.place, () => {
+      if (this.isOpen && writes.hookCount > 0) writes.midway ??= writes.snapshotChanges(this.reach);
+      writes.switchTo(hook);
+    });
+    if (hook) watchers.add(this);
+  }
+
+  /** Before the code of a section runs, and before its changes are stored or taken back. */
+  private reenter(): void {
+    const { writes } = this;
+    if (writes.hookCount > 0) watchers.add(this);
+    if (writes.running === undefined && writes.midway === undefined) return;
+    this.attempt(writes.running?.place ?? [...this.writers][0], () => {
+      writes.switchTo(undefined);
+      if (writes.midway) writes.check(this.reach);
+    });
+    writes.midway = undefined;
+  }
+
+  private get reach(): Reach {
+    return { places: [...this.writers, ...this.touched], states: this.writers };
   }
 
   get isOpen(): boolean {
@@ -96,6 +151,7 @@ export class Transaction {
   enter(place: Place, mayShare: boolean, caller?: Hook): void {
     const isShared =
       mayShare && this.run.heap.stateSize > LARGE_STATE && !place.survivesFailure && !place.isAlone;
+    this.reenter();
     if (!isShared) this.commit();
     if (!this.isOpen) {
       const { active, suspended } = this.writes;
@@ -103,19 +159,12 @@ export class Transaction {
       if ((active.size > 0 && !isOwn) || suspended.size > 0 || this.writes.isUnchecked(place))
         this.attempt(place, () => this.writes.check({ places: [place], states: [place] }, caller));
       this.isShared = isShared;
-      this.hasYielded = isShared;
       if (isShared) afterMicrotasks(() => this.commit());
     }
     this.isShared &&= isShared;
     this.openSections++;
     this.writers.add(place);
     this.log.isMidway = true;
-  }
-
-  /** Passes on what a section has returned, and notes if it goes on after an `await`. */
-  noting(value: unknown): unknown {
-    this.hasYielded ||= isThenable(value);
-    return value;
   }
 
   /** After a section. With `isPending`, the record that accounts for it has yet to be made, in this stretch of code. */
@@ -138,17 +187,21 @@ export class Transaction {
 
   /** Ends a section that has thrown, and takes its changes back. Tells whether they could be told apart. */
   undo(place: Place): boolean {
-    if (this.hasYielded && this.writes.withChangedItems(this.writers).length > 0) return false;
+    this.reenter();
     const changed = this.writes.changes({ places: [place], states: [place] });
     const isApart = changed.length === 0 || !this.isMixed;
     if (isApart) this.writes.takeBack(changed, place);
     return isApart;
   }
 
-  /** Has the next commit store what `place` has changed. */
-  touch(place: Place): void {
+  /** Has the next commit store what a hook that has failed has changed. */
+  keep(hook: Hook): void {
+    const { place } = hook;
+    this.switchTo(undefined);
+    this.attempt(place, () => this.writes.check({ places: [place], states: [place] }, hook));
+    this.reenter();
+    this.writes.release(hook);
     this.touched.add(place);
-    this.hasYielded = true;
     this.log.isMidway = true;
     afterMicrotasks(() => this.commit());
   }
@@ -183,12 +236,9 @@ export class Transaction {
 
   commit(): void {
     if (this.openSections > 0 || !this.isOpen) return;
-    const { log, run } = this;
-    const { queue, waiting } = this;
+    this.reenter();
+    const { log, run, queue, waiting } = this;
     const places = [...this.writers, ...this.touched];
-    // A change to an item in flight may be its hook's or a section's, so the two are stored together.
-    if (this.hasYielded && !this.isOver)
-      for (const hook of this.writes.withChangedItems(new Set(places))) this.holds.add(hook);
     this.writers.clear();
     this.touched.clear();
     log.isMidway = false;
@@ -226,5 +276,9 @@ export class Transaction {
   end(): void {
     this.isOver = true;
     this.holds.end();
+    this.untrack?.();
+    this.untrack = undefined;
+    watchers.delete(this);
+    for (const { id } of [this, ...this.writes.active, ...this.writes.suspended]) actors.delete(id);
   }
 }

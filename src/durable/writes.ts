@@ -1,5 +1,6 @@
 import { Item, UsageError, type Run } from "../internal.js";
-import type { Heap } from "./codec/index.js";
+import { actors, isTracking, type Actor } from "./async-context.js";
+import type { Heap, Snapshot } from "./codec/index.js";
 import type { Loaded } from "./load.js";
 import type { Overrides } from "./overrides.js";
 import type { Hook, Place } from "./place.js";
@@ -14,6 +15,8 @@ export interface Reach {
   /** Further values, and whose they are. */
   values?: readonly unknown[];
   by?: Place;
+  /** For a message: what the change is measured from, if not from what is stored. */
+  since?: Snapshot;
 }
 
 /** The shared state of a place's run, and of the runs round that. */
@@ -33,11 +36,16 @@ export class Writes {
   readonly active = new Set<Hook>();
   /** Hooks that wait for runs that they have started. */
   readonly suspended = new Set<Hook>();
-  /** Hooks that the end of one of their runs has just woken. They go before their other runs. */
-  readonly woken = new Map<Hook, Promise<void>>();
+  /** The hook whose code has run last, unless a section's has since. */
+  running: Hook | undefined;
+  /** What the sections that are midway had changed when other code took over from them. */
+  midway: Snapshot | undefined;
+  /** Makes what tells of a hook's resuming. */
+  declare actorFor: (hook: Hook) => Actor;
   /** The states that have been compared since anything may have changed them unseen. None are listed until then. */
   private checked: Set<unknown> | undefined;
   private readonly holders = new Map<object, Hook>();
+  private readonly watched = new WeakMap<object, Hook>();
   private readonly heap: Heap;
 
   constructor(private readonly run: Loaded) {
@@ -50,7 +58,7 @@ export class Writes {
 
   start(hook: Hook): void {
     if (this.active.has(hook)) return;
-    this.suspended.delete(hook);
+    if (!this.suspended.delete(hook)) actors.set(hook.id, this.actorFor(hook));
     // Two or more are all marked already.
     for (const other of this.active) {
       if (other.isCancelled) continue;
@@ -64,15 +72,49 @@ export class Writes {
     if (hook.isCrowded) this.distrust();
     this.active.delete(hook);
     this.suspended.delete(hook);
-    this.woken.delete(hook);
+    actors.delete(hook.id);
+    if (this.running === hook) this.running = undefined;
   }
 
-  /** Calls `call` once no hook round `place` is woken, so that the changes of the two can be told apart. */
-  inTurn(place: Place, call: () => unknown): unknown {
-    for (const [hook, asleep] of this.woken)
-      if (hook.place !== place && place.isWithin(hook.place))
-        return asleep.then(() => this.inTurn(place, call));
-    return call();
+  suspend(hook: Hook): void {
+    if (hook.isCrowded) this.distrust();
+    this.active.delete(hook);
+    this.suspended.add(hook);
+    hook.left = undefined;
+  }
+
+  get hookCount(): number {
+    return this.active.size + this.suspended.size;
+  }
+
+  /** Before the code of `next` runs, or some that is no hook's. Settles whose the changes so far are. */
+  switchTo(next: Hook | undefined): void {
+    const { running } = this;
+    if (running && this.suspended.has(running)) this.checkBeside(running);
+    else if (running && (running.left === undefined || running.left.changed().length > 0))
+      running.left = this.snapshotOwn(running);
+    this.running = undefined;
+    if (next && this.suspended.has(next)) this.checkBeside(next);
+    else if (next) this.checkUntouched(next);
+    this.running = next;
+  }
+
+  /** Refuses a change that another hook has made to what is this one's own. */
+  checkUntouched(hook: Hook): void {
+    for (const object of hook.left?.changed() ?? []) {
+      const isOthers = this.midway?.has(object) === true || (this.holders.get(object) ?? hook) !== hook;
+      if (!isOthers && !this.heap.isAsStored(object))
+        throw this.refusal(object, { places: [hook.place], since: hook.left });
+    }
+  }
+
+  /** Notes what sections have changed so far, with the objects that they have added. */
+  snapshotChanges(reach: Reach): Snapshot {
+    const changed = new Set(this.changes(reach));
+    return this.heap.snapshot(
+      [...changed],
+      (each) => changed.has(each) || this.heap.idOf(each) === undefined,
+    );
   }
 
   /** Whether every change can only be this hook's. */
@@ -127,7 +169,10 @@ export class Writes {
 
   /** Finds the hook that has made each change, and holds the change for it. `caller` is a hook that asks. */
   check(reach: Reach, caller?: Hook): void {
-    const changed = this.changes(reach);
+    const { midway } = this;
+    const [mixed] = midway?.changed() ?? [];
+    if (mixed !== undefined) throw this.refusal(mixed, { ...reach, since: midway });
+    const changed = this.changes(reach).filter((object) => !midway?.has(object));
     if (changed.length > 0) {
       const ownerOf = caller && this.isAlone(caller) ? () => caller : this.findOwners();
       for (const object of changed) {
@@ -214,21 +259,37 @@ export class Writes {
     this.holders.set(object, hook);
   }
 
-  /** The hooks, other than those of `writers`, whose own batch items have changed within the writers' reach. */
-  withChangedItems(writers: ReadonlySet<Place>): Hook[] {
-    const items = [...this.active].filter(
-      ({ place }) => place.execution instanceof Item && !writers.has(place),
-    );
-    if (this.changes({ places: [], values: items.map(({ place }) => place.execution.prepared) }).length === 0)
-      return [];
-    const changed = this.changes({ places: writers, states: writers });
-    const owners = new Set(changed.length > 0 ? changed.map(this.findOwners()) : []);
-    return items.filter((hook) => owners.has(hook));
+  /** A hook shares all that it can reach with its inner runs, so that is compared before and after its code. */
+  private checkBeside({ place }: Hook): void {
+    if (this.hookCount > 1) this.check({ places: [place] });
   }
 
-  /** The hooks that may have made a change. One that waits for its one inner run leaves that to the run's work. */
+  /** Other hooks may reach a batch item through the state, and a hook keeps what it has given to an inner run. */
+  private snapshotOwn(hook: Hook): Snapshot | undefined {
+    const { heap, watched } = this;
+    const { execution } = hook.place;
+    const { parent, shared, options } = execution.run;
+    // An item of a lazy source is not stored, but what it holds may be.
+    const item = execution instanceof Item && !hook.place.isAlone ? heap.knownIn(execution.prepared) : [];
+    const roots = parent ? [...item, ...[shared, options.input].filter((root) => !heap.isState(root))] : item;
+    if (roots.length === 0 || !isTracking) return undefined;
+    const state = statesOf(hook.place).at(-1);
+    return heap.snapshot(roots, (object) => {
+      // What two hooks hold is neither's own, and any change to it is refused as it is.
+      const other = watched.get(object) ?? hook;
+      if (object === state || (other !== hook && this.active.has(other))) return false;
+      return (item.length > 0 || !heap.isState(object)) && Boolean(watched.set(object, hook));
+    });
+  }
+
+  /** The hook whose code runs now beside its inner runs. */
+  private get woken(): Hook | undefined {
+    return this.running && this.suspended.has(this.running) ? this.running : undefined;
+  }
+
+  /** The hooks that may have made a change. One that waits for its inner runs leaves that to their work. */
   private suspects(): Hook[] {
-    const hooks = [...new Set([...this.woken.keys(), ...this.active])].filter((hook) => !hook.isCancelled);
+    const hooks = [...(this.woken ? [this.woken] : []), ...this.active].filter((hook) => !hook.isCancelled);
     for (const hook of [...this.suspended].reverse())
       if (!hooks.some(({ place }) => place.isWithin(hook.place))) hooks.push(hook);
     return hooks;
@@ -252,8 +313,8 @@ export class Writes {
       const claim = (object: object): boolean => {
         const owner = owners.get(object);
         if (owner === hook || owner === MANY || (hasRivals && states.includes(object))) return false;
-        if (owner && (isCancelled || (woken.has(owner) && place.isWithin(owner.place)))) return false;
-        const isFirst = !owner || (woken.has(hook) && owner.place.isWithin(place));
+        if (owner && (isCancelled || (owner === woken && place.isWithin(owner.place)))) return false;
+        const isFirst = !owner || (hook === woken && owner.place.isWithin(place));
         owners.set(object, isFirst ? hook : MANY);
         return true;
       };
@@ -289,7 +350,7 @@ export class Writes {
       { ...reach, places, states: reach.by ? [reach.by] : places.slice(0, 1) },
       false,
       (value, label) => {
-        path ??= this.heap.pathTo(object, value, label);
+        path ??= this.heap.pathTo(object, value, label, reach.since);
       },
     );
     return path ?? "A stored object";

@@ -167,6 +167,11 @@ export class Run extends Scope implements StepOwner {
   start(resolve?: (value: unknown) => void, reject?: (reason: unknown) => void): void {
     this.resolve = resolve;
     this.reject = reject;
+    if (this.journal === undefined) this.begin();
+    else this.journal.call(this.root, "run", () => this.begin());
+  }
+
+  private begin(): void {
     if (this.journal?.begin(this.root)) return;
     this.parent?.origin.madeExtras?.onInnerRun?.(this);
     this.emitter?.emit(this.root, "run:start", {});

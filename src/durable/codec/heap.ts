@@ -8,7 +8,8 @@ import { isReference, type Change, type Objects, type Stored } from "./objects.j
 import { entriesOf } from "./pairing.js";
 import { Reader } from "./reader.js";
 import { hasIdentity, keysOf, pathOf, search, stepAt } from "./search.js";
-import { clearFields, FIELDS, isKeyed, isObject, keyAt } from "./shapes.js";
+import { clearFields, FIELDS, isKeyed, isObject, keyAt, type Shape } from "./shapes.js";
+import { Snapshot } from "./snapshot.js";
 import { Writer } from "./writer.js";
 
 type Path = (string | number)[];
@@ -129,7 +130,7 @@ export class Heap {
   }
 
   /** For messages: the path from `label` to the first changed member of `object`, if `value` leads to it. */
-  pathTo(object: object, value: unknown, label: string): string | undefined {
+  pathTo(object: object, value: unknown, label: string, since?: Snapshot): string | undefined {
     let path: string | undefined;
     search(value, (place) => {
       if (place.value === object) path = pathOf(place, label);
@@ -139,7 +140,8 @@ export class Heap {
     if (path === undefined || link === undefined) return path;
     const { shape, held, members = [] } = link;
     const after = shape.membersOf(object);
-    const before = held === undefined || shape.holds(object, held) ? members : held;
+    const before =
+      since?.membersOf(object) ?? (held === undefined || shape.holds(object, held) ? members : held);
     const position = firstDifference(before, after);
     const hasSteps = isKeyed(shape, after) || Array.isArray(object);
     if (!hasSteps || position === Math.max(before.length, after.length)) return path;
@@ -175,18 +177,48 @@ export class Heap {
   }
 
   /** Visits the data that `value` leads to, by stored and present members. `visit` says whether to go into an object. */
-  walk(value: unknown, visit: (object: object) => boolean): void {
+  walk(value: unknown, visit: (object: object, shape: Shape) => boolean): void {
     const pending = [value];
     while (pending.length > 0) {
       const object = pending.pop() as object;
       const shape = this.classes.shapeOf(object);
-      if (shape === undefined || !visit(object) || shape.layout === "bytes") continue;
+      if (shape === undefined || !visit(object, shape) || shape.layout === "bytes") continue;
       const [stored = [], present] = [this.linkOf(object)?.members, shape.membersOf(object)];
       for (const member of present) if (isObject(member)) pending.push(member);
       for (let position = 0; position < stored.length; position++)
         if (stored[position] !== present[position] && isObject(stored[position]))
           pending.push(stored[position]);
     }
+  }
+
+  /** Notes how the objects stand that `roots` lead to, as far as they are included. */
+  snapshot(roots: readonly unknown[], isIncluded: (object: object) => boolean): Snapshot {
+    const snapshot = new Snapshot();
+    for (const root of roots) {
+      this.walk(root, (object, shape) => {
+        if (shape.isImmutable || snapshot.has(object) || !isIncluded(object)) return false;
+        snapshot.add(object, shape);
+        return true;
+      });
+    }
+    return snapshot;
+  }
+
+  /** The first known objects on each way into `value`. */
+  knownIn(value: unknown): object[] {
+    const known: object[] = [];
+    const seen = new Set<object>();
+    this.walk(value, (object) => {
+      if (this.linkOf(object) === undefined) return !seen.has(object) && Boolean(seen.add(object));
+      known.push(object);
+      return false;
+    });
+    return known;
+  }
+
+  isAsStored(object: object): boolean {
+    const link = this.linkOf(object);
+    return link?.members !== undefined && link.shape.holds(object, link.members);
   }
 
   /** Looks at the objects in `value` that are not known yet, for what `store` would throw and for a lossy error's path. */

@@ -1,4 +1,5 @@
 export type { HeapOptions } from "./classes.js";
 export { Heap } from "./heap.js";
 export { isChange, Objects, type Change, type Stored } from "./objects.js";
+export type { Snapshot } from "./snapshot.js";
 export { decodeValue, encodeValue } from "./value-text.js";

@@ -71,6 +71,7 @@ export class OldJournal implements Journal {
   }
 
   call(execution: Execution, kind: Call, call: () => unknown, key?: string): unknown {
+    if (kind === "run") return this.recorder.call(execution, kind, call);
     const isOld = this.old.partOf(execution.origin) !== undefined;
     return this.recorder.call(execution, kind, isOld ? this.standIn(execution, kind, call, key) : call, key);
   }
@@ -117,7 +118,7 @@ export class OldJournal implements Journal {
 
   private standIn(
     execution: Execution,
-    kind: Call,
+    kind: Exclude<Call, "run">,
     call: () => unknown,
     key: string | undefined,
   ): () => unknown {

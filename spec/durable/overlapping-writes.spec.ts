@@ -1,0 +1,214 @@
+import { execFileSync } from "node:child_process";
+import { EventEmitter } from "node:events";
+import { describe, expect, it } from "@jest/globals";
+import {
+  AsyncFlow,
+  AsyncParallelBatchFlow,
+  AsyncParallelBatchNode,
+  type AsyncNode,
+  type Context,
+  type Wirable,
+} from "flow-nodes";
+import { durable, memoryStore } from "flow-nodes/durable";
+import { gate, range, settle } from "../support/async.js";
+import { asyncNode, make, makeFlow, type Hooks } from "../support/nodes.js";
+import { expectAsPlain } from "./interrupt.js";
+
+type Row = { marks: number; tags?: string[] };
+type Shared = { n: number; stray: number; rows: Row[]; added?: number[]; ballast?: number[] };
+
+const fresh = (): Shared => ({ n: 0, stray: 0, rows: range(2).map(() => ({ marks: 0 })) });
+const whole = (s: Shared): Shared => s;
+
+function fork(...branches: Wirable[]): AsyncFlow {
+  const start = asyncNode("Start");
+  start.next(branches as AsyncNode[]);
+  return new AsyncFlow(start);
+}
+
+async function expectRefusal(flow: Wirable, path: string, state = fresh()): Promise<void> {
+  const runs = durable<Shared>(flow, { store: memoryStore() });
+  await expect(runs.start("job", state)).rejects.toThrow(`${path} was changed outside post and ctx.lock`);
+  expect((await runs.get("job"))?.shared).toMatchObject({ stray: 0, rows: fresh().rows });
+}
+
+describe.each<[string, (section: (s: Shared) => Promise<void>) => Hooks]>([
+  ["post", (section) => ({ exec: () => settle(1), post: section })],
+  ["locked call", (section) => ({ prep: whole, exec: (s: Shared, ctx) => ctx.lock(() => section(s)) })],
+])("while another branch's %s awaits", (_, hooksOf) => {
+  /** `write` gets the state and a promise that the section is midway. The section ends after it. */
+  function beside(write: (s: Shared, isMidway: Promise<unknown>) => Promise<unknown>): AsyncFlow {
+    const [midway, written] = [gate(), gate()];
+    const section = async (s: Shared): Promise<void> => {
+      s.n++;
+      s.added = [];
+      midway.open();
+      await written.opened;
+      s.n++;
+    };
+    const exec = (s: Shared) =>
+      write(s, midway.opened)
+        .then(written.open)
+        .then(() => settle(5));
+    return fork(asyncNode("Section", hooksOf(section)), asyncNode("Write", { prep: whole, exec }));
+  }
+
+  it.each<[string, (s: Shared) => unknown]>([
+    ["shared.stray", (s) => s.stray++],
+    ["shared.added", (s) => s.added?.push(1)],
+  ])("an exec's write to %s is refused", (path, write) =>
+    expectRefusal(
+      beside((s, isMidway) => isMidway.then(() => write(s))),
+      path,
+    ),
+  );
+
+  it("a write from an exec's timer is refused", () =>
+    expectRefusal(
+      beside((s, isMidway) => isMidway.then(() => new Promise((done) => setTimeout(() => done(s.stray++))))),
+      "shared.stray",
+    ));
+
+  it("a write from a listener that something older than the run calls is refused", async () => {
+    const socket = new EventEmitter();
+    const timer = setInterval(() => socket.emit("data"), 1);
+    const listen = (s: Shared) => new Promise((done) => socket.once("data", () => done(s.stray++)));
+    await expectRefusal(
+      beside((s, isMidway) => isMidway.then(() => listen(s))),
+      "shared.stray",
+    ).finally(() => clearInterval(timer));
+  });
+
+  it("its own writes from timers and promises are kept, and so are an item's to itself", () =>
+    expectAsPlain(() => {
+      const section = async (s: Shared): Promise<void> => {
+        s.added = [1];
+        await new Promise((done) => setTimeout(() => done(s.added?.push(2)), 1));
+        await settle(4).then(() => s.n++);
+      };
+      const mark = make<AsyncNode>(AsyncParallelBatchNode, "Mark", {
+        prep: (s: Shared) => s.rows,
+        async exec(row: Row) {
+          row.tags = [];
+          for (const tag of "abcdefgh") await settle(1).then(() => row.tags?.push(tag));
+        },
+      });
+      return fork(asyncNode("Section", hooksOf(section)), mark);
+    }, fresh));
+});
+
+it.each([
+  ["small", fresh()],
+  ["so large that posts share a comparison", { ...fresh(), ballast: range(10_001) }],
+])("refuses the write of an exec that a post wakes, in a state that is %s", (_, state) => {
+  const posted = gate();
+  const node = asyncNode("Work", {
+    prep: whole,
+    exec: (s: Shared, { index }) => index === 0 && posted.opened.then(() => (s.stray++, settle(5))),
+    async post(s: Shared) {
+      posted.open();
+      await Promise.resolve(s.n++);
+    },
+  });
+  const prep = () => range(4).map((index) => ({ index }));
+  return expectRefusal(makeFlow(AsyncParallelBatchFlow, node, { prep }), "shared.stray", state);
+});
+
+describe("a write to another item that is in flight is refused", () => {
+  const rows = (exec: (row: Row, other: Row, index: number) => Promise<unknown>) =>
+    make<AsyncNode>(AsyncParallelBatchNode, "Each", {
+      prep(s: Shared) {
+        this.state = s;
+        return s.rows;
+      },
+      exec(row: Row, { index = 0 }) {
+        return exec(row, (this.state as Shared).rows[1 - index] as Row, index);
+      },
+    });
+
+  it.each([
+    ["the writer ends first", 0, 9],
+    ["the item's own exec ends first", 9, 4],
+  ])("when %s", (_, after, turns) =>
+    expectRefusal(
+      rows((_row, other, index) =>
+        index ? settle(turns) : settle(2).then(() => (other.marks++, settle(after))),
+      ),
+      "shared.rows[1].marks",
+    ),
+  );
+
+  it("also in a part that the item's own exec has added", () =>
+    expectRefusal(
+      rows(async (row, other, index) => {
+        row.tags = [];
+        await settle(2 + 4 * index);
+        if (index === 0) other.tags?.push("stray");
+      }),
+      "shared.rows[1].tags",
+    ));
+});
+
+describe("a hook that goes on beside its one inner run", () => {
+  type Caller = { ticks: number };
+  function caller(write: (this: Caller, s: Shared, own: Shared) => unknown, isOwn: boolean) {
+    return asyncNode("Caller", {
+      prep(s) {
+        this.ticks = 0;
+        return s;
+      },
+      async exec(s: Shared, parent: Context) {
+        const own = isOwn ? fresh() : s;
+        const timer = settle(12).then(() => write.call(this as unknown as Caller, s, own));
+        const first = asyncNode("First", {
+          prep: whole,
+          exec: () => settle(25),
+          post: (t: Shared) => void t.n++,
+        });
+        first.next(asyncNode("Second", { exec: () => settle(2) }));
+        await Promise.all([new AsyncFlow(first).run(own, { parent }), timer]);
+      },
+      post() {
+        return this.ticks;
+      },
+    });
+  }
+
+  it("changes its own fields once", () =>
+    expectAsPlain(
+      () =>
+        caller(function () {
+          this.ticks++;
+        }, true),
+      fresh,
+    ));
+
+  it("may not change the state", () =>
+    expectRefusal(
+      caller((s) => s.stray++, false),
+      "shared.stray",
+    ));
+
+  it("may not change the inner run's own state", () =>
+    expectRefusal(
+      caller((_, own) => own.stray++, true),
+      "shared.stray",
+    ));
+});
+
+it("leaves Node's async hooks off once no run is going", () => {
+  const program = `
+    import { executionAsyncId } from "node:async_hooks";
+    import { defineNode } from "flow-nodes";
+    import { durable, memoryStore } from "flow-nodes/durable";
+    async function exec() {
+      await new Promise((resolve) => setImmediate(resolve));
+      const before = executionAsyncId();
+      await null;
+      return executionAsyncId() !== before;
+    }
+    const { output } = await durable(defineNode({ exec }), { store: memoryStore() }).start("job");
+    console.log(output, await exec());`;
+  const printed = execFileSync(process.execPath, ["--input-type=module", "-e", program]);
+  expect(String(printed)).toBe("true false\n");
+});

@@ -1,0 +1,76 @@
+// Node's async hooks say whose code is about to run, which comparing the state cannot.
+import { createHook, executionAsyncResource } from "node:async_hooks";
+
+/** Is told when code that is not its own is about to run. */
+export interface Watcher {
+  onOutsider(): void;
+}
+
+/** Someone whose code runs in an async context of its own. */
+export interface Actor {
+  readonly watcher: Watcher;
+  onResume(): void;
+}
+
+/** The id of the library's own code. */
+export const NOBODY = 0;
+
+// A resource holds only a number, so that a socket that outlives its hook keeps no run in memory.
+const ACTOR = Symbol("actor");
+type Resource = Partial<Record<typeof ACTOR, number>>;
+
+export const actors = new Map<number, Actor>();
+/** Each is told once, of the next callback of a timer or of I/O that is none of its actors'. */
+export const watchers = new Set<Watcher>();
+/** Some runtimes accept async hooks and never call them. */
+export let isTracking = false;
+let lastId = NOBODY;
+let users = 0;
+
+const hook = createHook({
+  init(_id, _type, _trigger, resource: Resource) {
+    const id = (executionAsyncResource() as Resource)[ACTOR];
+    if (id) resource[ACTOR] = id;
+    isTracking = true;
+  },
+  before() {
+    const resource = executionAsyncResource() as Resource;
+    const id = resource[ACTOR];
+    const actor = id ? actors.get(id) : undefined;
+    // A promise always keeps its maker's context. A callback may be run by a connection that someone else opened.
+    const isCallback = watchers.size > 0 && !("then" in resource);
+    if (actor === undefined && !isCallback) return;
+    resource[ACTOR] = NOBODY;
+    if (isCallback)
+      for (const watcher of watchers)
+        if (watcher !== actor?.watcher && watchers.delete(watcher)) watcher.onOutsider();
+    actor?.onResume();
+    resource[ACTOR] = id;
+  },
+});
+
+/** Follows async contexts until the returned function is called. That slows all promises a little. */
+export function track(): () => void {
+  if (users++ === 0) hook.enable();
+  return () => {
+    if (--users === 0) hook.disable();
+  };
+}
+
+export function newActorId(): number {
+  return ++lastId;
+}
+
+/** Calls `call`, and makes all that it awaits or schedules this actor's. The caller resumes afterwards. */
+export function runAs<Result>(id: number, call: () => Result): Result {
+  const resource = executionAsyncResource() as Resource;
+  const caller = resource[ACTOR];
+  resource[ACTOR] = id;
+  try {
+    return call();
+  } finally {
+    resource[ACTOR] = NOBODY;
+    if (caller) actors.get(caller)?.onResume();
+    resource[ACTOR] = caller;
+  }
+}
