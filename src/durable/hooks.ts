@@ -1,12 +1,5 @@
-import {
-  isCollection,
-  isMistake,
-  isThenable,
-  Item,
-  nextTurn,
-  UsageError,
-  type Execution,
-} from "../internal.js";
+import { setImmediate } from "node:timers";
+import { isCollection, isMistake, isThenable, Item, UsageError, type Execution } from "../internal.js";
 import { runAs } from "./async-context.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
@@ -25,8 +18,12 @@ export interface Parts {
 
 /** Calls a hook unless its value is recorded, and records that value together with the hook's writes. */
 export class Hooks {
+  /** A mistake with which a hook has answered the run's pause. */
+  mistake: unknown;
   /** Hooks that have returned beside other work. They are compared and recorded together, once a turn. */
-  private returned: [Hook, resolve: () => void][] = [];
+  private readonly returned: Hook[] = [];
+  private recorded: Promise<void> | undefined;
+  private onRecorded: (() => void) | undefined;
   /** Nodes whose `prep` has been seen to return at once, and with nothing live, so that it can share a comparison. */
   private readonly quick = new Set<unknown>();
 
@@ -47,14 +44,15 @@ export class Hooks {
     }
     this.endFirstPart(place);
     let isQuick = true;
-    afterMicrotasks(() => (isQuick = false));
-    return Promise.resolve(value).then(async (prepared) => {
-      const wasQuick = isQuick;
+    if (!place.isAlone) afterMicrotasks(() => (isQuick = false));
+    return Promise.resolve(value).then((prepared) => {
+      const wasQuick = isQuick && !place.isAlone;
       execution.prepared = prepared;
-      await this.finish(hook);
-      if (wasQuick && !place.isWhole) this.quick.add(execution.definition);
-      return prepared;
-    });
+      return after(this.finish(hook), () => {
+        if (wasQuick && !place.isWhole) this.quick.add(execution.definition);
+        return prepared;
+      });
+    }, this.noteAndThrow);
   }
 
   /** A `prep` has reached its first `await`, or starts something that is recorded apart. It is now work in flight. */
@@ -87,11 +85,16 @@ export class Hooks {
     writes.start(hook);
     // An attempt that has paused is still the same one, or the attempts would never run out.
     execution.attempt = frame?.number("attempt") ?? execution.attempt;
-    execution.result = await transaction.asHook(
-      hook,
-      frame?.has("error") ? () => this.fallBackAgain(place) : call,
-    );
-    await this.finish(hook);
+    try {
+      execution.result = await transaction.asHook(
+        hook,
+        frame?.has("error") ? () => this.fallBackAgain(place) : call,
+      );
+    } catch (error) {
+      this.noteAndThrow(error);
+    }
+    const recording = this.finish(hook);
+    if (recording !== undefined) await recording;
     return execution.result;
   }
 
@@ -123,8 +126,9 @@ export class Hooks {
   /** Records the hooks that have returned. */
   flush(): void {
     const returned = this.returned.splice(0);
-    if (returned.length > 0) this.record(returned.map(([hook]) => hook));
-    for (const [, resolve] of returned) resolve();
+    this.parts.transaction.isNewTurn = true;
+    this.onRecorded?.();
+    if (returned.length > 0) this.record(returned);
   }
 
   private fallBackAgain({ execution, frame }: Place): unknown {
@@ -134,21 +138,27 @@ export class Hooks {
     return instance.execFallback(definition.start ? params : prepared, error, execution);
   }
 
-  private async finish(hook: Hook): Promise<void> {
+  private readonly noteAndThrow = (error: unknown): never => {
+    if (isMistake(error)) this.mistake = error;
+    throw error;
+  };
+
+  /** Records a hook that has returned. Gives a promise if that has to wait. */
+  private finish(hook: Hook): PromiseLike<void> | undefined {
     const { transaction, writes } = this.parts;
     const { place } = hook;
-    await place.calls?.finish();
-    // Its value is dropped, and the step fails with the reason of the cancellation.
-    place.execution.throwIfStopped();
-    if (place.isWhole) return;
-    transaction.commit();
-    if (writes.isAlone(hook) && !transaction.isOpen) this.record([hook]);
-    else {
-      await new Promise<void>((resolve) => {
-        if (this.returned.push([hook, resolve]) === 1)
-          void nextTurn().then(() => transaction.whenClosed(() => this.flush()));
-      });
-    }
+    return after(place.calls?.finish(), () => {
+      // Its value is dropped, and the step fails with the reason of the cancellation.
+      place.execution.throwIfStopped();
+      if (place.isWhole) return undefined;
+      transaction.commit();
+      if (writes.isAlone(hook) && !transaction.isOpen) return void this.record([hook]);
+      if (this.returned.push(hook) === 1) {
+        this.recorded = new Promise((resolve) => (this.onRecorded = resolve));
+        setImmediate(() => transaction.whenClosed(() => this.flush()));
+      }
+      return this.recorded;
+    });
   }
 
   private record(hooks: readonly Hook[]): void {
@@ -276,4 +286,11 @@ function blaming<Result>({ execution }: { execution: Execution }, record: () => 
   } catch (error) {
     throw execution.failure(error);
   }
+}
+
+function after<Result>(
+  waiting: PromiseLike<void> | undefined,
+  next: () => Result,
+): Result | PromiseLike<Awaited<Result>> {
+  return waiting === undefined ? next() : (waiting.then(next) as PromiseLike<Awaited<Result>>);
 }

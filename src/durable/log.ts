@@ -8,9 +8,11 @@ import type { Claim, Update } from "./store.js";
 /** A checkpoint is written when the log has grown by its size, and by at least this much. */
 const CHECKPOINT_AFTER = { running: 100_000, released: 3000 };
 
+const READY = Promise.resolve();
+
 /** Calls `callback` once the promises that are ready have all been served, and before any timer or I/O. */
 export function afterMicrotasks(callback: () => void): void {
-  void Promise.resolve().then(() => nextTick(callback));
+  void READY.then(() => nextTick(callback));
 }
 
 /** Changes a run's image and writes the records of that. What is added in one stretch of code is one entry. */
@@ -153,7 +155,7 @@ export class Log {
     );
   };
 
-  private async append(records: LogRecord[], mayCheckpoint: boolean, release: boolean): Promise<void> {
+  private append(records: LogRecord[], mayCheckpoint: boolean, release: boolean): Promise<void> {
     const { run, state } = this;
     const entry = encodeEntry(records, run.length++, run.id);
     const update: Update = { state, release };
@@ -165,6 +167,6 @@ export class Log {
       run.checkpointSize = update.checkpoint.length;
       run.sizeSinceCheckpoint = 0;
     } else if (mayCheckpoint && run.heap.isBloated) run.image.compact();
-    await this.claim.append(entry, update);
+    return this.claim.append(entry, update);
   }
 }

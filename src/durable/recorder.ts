@@ -35,8 +35,6 @@ export interface Opening {
 export class Recorder implements Journal {
   readonly hooks: Hooks;
   readonly position: Position;
-  /** A mistake with which a hook has answered the run's pause. */
-  mistake: unknown;
   hasInnerRuns = false;
   private readonly batches: Batches;
   private readonly instances: Instances;
@@ -99,9 +97,9 @@ export class Recorder implements Journal {
     run.names.supplies = place.supplies;
     switch (kind) {
       case "prep":
-        return this.noting(this.hooks.prep(place, call));
+        return this.hooks.prep(place, call);
       case "work":
-        return this.hooks.work(place, () => this.noting(call()));
+        return this.hooks.work(place, call);
       case "pull":
         return this.batches.pull(place, this.pools.get(place) as Pool, call);
       case "post":
@@ -116,7 +114,7 @@ export class Recorder implements Journal {
   }
 
   stored(execution: Execution): Promise<void> {
-    return this.parts.transaction.stored(placeOf(execution));
+    return Promise.resolve(this.parts.transaction.stored(placeOf(execution)));
   }
 
   wait(execution: Execution, wait: Wait): Promise<unknown> {
@@ -243,13 +241,6 @@ export class Recorder implements Journal {
     }
     for (const child of frame.list) if (child.key !== "objects") log.close(child);
     for (const key of [...frame.values.keys()]) if (!KEPT_AT_THE_END.has(key)) log.remove(frame, key);
-  }
-
-  /** Passes on what a hook has returned, and notes if that rejects with a mistake. */
-  private noting(value: unknown): unknown {
-    if (value instanceof Promise)
-      value.catch((error: unknown) => (this.mistake = isMistake(error) ? error : this.mistake));
-    return value;
   }
 }
 

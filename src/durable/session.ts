@@ -270,7 +270,7 @@ export class Session {
       const isHeld = this.log.isHeld;
       transaction.end();
       if (hooks.length > 0) await nextTurn();
-      reason = problem ?? recorder.mistake ?? (isHeld ? pausedInPrep() : reason);
+      reason = problem ?? recorder.hooks.mistake ?? (isHeld ? pausedInPrep() : reason);
     }
     if (!(reason instanceof Paused)) {
       const isDrained = options.drain?.aborted === true && reason === options.drain.reason;

@@ -17,6 +17,8 @@ const LARGE_STATE = 10_000;
 export class Transaction implements Watcher {
   /** After a refusal or the run's end, nothing more is recorded. */
   isOver = false;
+  /** Timers and I/O have had a turn since the last transaction. */
+  isNewTurn = false;
   readonly holds: Holds;
   /** The actor that all sections run as. */
   readonly id = newActorId();
@@ -160,6 +162,9 @@ export class Transaction implements Watcher {
         this.attempt(place, () => this.writes.check({ places: [place], states: [place] }, caller));
       this.isShared = isShared;
       if (isShared) afterMicrotasks(() => this.commit());
+      // A long comparison would use up the run's turn, and so part the steps that are to share the next one.
+      if (isShared && this.isNewTurn) place.execution.run.pace.restart();
+      this.isNewTurn = false;
     }
     this.isShared &&= isShared;
     this.openSections++;
@@ -212,10 +217,11 @@ export class Transaction implements Watcher {
   }
 
   /** Resolves when all that has been recorded is stored, so that `place` may go on to its work. */
-  async stored(place: Place): Promise<void> {
-    while (this.isOpen && !this.isOver) await new Promise<void>((resolve) => this.waiting.push(resolve));
+  stored(place: Place): Promise<void> | undefined {
+    if (this.isOpen && !this.isOver)
+      return new Promise<void>((resolve) => this.waiting.push(resolve)).then(() => this.stored(place));
     const isNeeded = (): boolean => this.holds.needs(place);
-    if (!isNeeded()) await this.log.stored(isNeeded);
+    return isNeeded() ? undefined : this.log.stored(isNeeded);
   }
 
   /** Calls `callback` as soon as no section is midway, with all that sections have written stored. */

@@ -29,11 +29,13 @@ export function retry(execution: Execution, error: unknown): unknown {
 
 function recordWork(execution: Execution): unknown {
   if (execution.instance.exec === DEFAULT_HOOKS.exec) return undefined;
-  return execution.run.journal?.call(execution, "work", async () => {
+  return execution.run.journal?.call(execution, "work", () => {
+    const recover = (error: unknown): unknown => retryOrFallBack(execution, error);
     try {
-      return await attempt(execution);
+      const value = attempt(execution);
+      return isThenable(value) ? Promise.resolve(value).then(undefined, recover) : value;
     } catch (error) {
-      return retryOrFallBack(execution, error);
+      return recover(error);
     }
   });
 }

@@ -21,6 +21,12 @@ export class Pace {
     return --this.untilCheck > 0 ? undefined : (this.turn ?? this.check());
   }
 
+  /** Call when others have just had a turn. */
+  restart(): void {
+    this.sliceStart = this.checkedAt = timestamp();
+    this.untilCheck = this.stride;
+  }
+
   private check(): Promise<unknown> | undefined {
     const now = timestamp();
     if (this.sliceStart === 0) this.sliceStart = now;
@@ -32,8 +38,7 @@ export class Pace {
     }
     return (this.turn = nextTurn().then(() => {
       this.turn = undefined;
-      this.sliceStart = this.checkedAt = timestamp();
-      this.untilCheck = this.stride;
+      this.restart();
     }));
   }
 }
