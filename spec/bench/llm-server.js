@@ -40,6 +40,9 @@ function serve() {
     response.setHeader("content-type", body.stream ? "text/event-stream" : "application/json");
     response.end(body.stream ? stream : JSON.stringify({ ...head, choices: [choose(body.messages)], usage }));
   });
+  // A contender idles while the others warm up. If its connection closed then, V8 would throw away the optimised
+  // code of Node's streams, and that contender alone would be timed cold.
+  server.keepAliveTimeout = 300_000;
   server.listen(0, "127.0.0.1", () => process.send(server.address().port));
   process.on("disconnect", () => process.exit());
 }
