@@ -36,6 +36,7 @@ describe("toChatResponse", () => {
       fetch: async (_url, init) =>
         toChatResponse(
           agent.stream({}, { input: fromChatMessages(JSON.parse(init?.body as string).messages) }),
+          { onError: (error) => (error as Error).message },
         ),
     });
     const send = async (messages: UIMessage[]) => {
@@ -107,17 +108,43 @@ describe("toChatResponse", () => {
     ]);
   });
 
-  it("marks the text of a request that its repeat words otherwise, which is then left out of the history", async () => {
+  it("withdraws the text of a request that its repeat words otherwise, which is then left out of the history", async () => {
     const model = fallback(
       () => chunks("Hello", new Error()),
       () => "Good day",
     );
     const message = await readChat(toChatResponse(new AgentNode({ model }).stream({}, { input })));
     expect(message.parts.slice(1)).toMatchObject([
-      { text: "Hello", providerMetadata: { flowNodes: { discarded: true } } },
+      {
+        text: "Hello\n\n[This text is withdrawn.]\n\n",
+        providerMetadata: { flowNodes: { discarded: true } },
+      },
       { text: "Good day", providerMetadata: undefined },
     ]);
     expect(fromChatMessages([message])).toEqual([{ role: "assistant", content: "Good day" }]);
+  });
+
+  it("removes that text with resetStep, and sends the rest of the step again", async () => {
+    async function* events() {
+      const emit = (path: string, data: object) => ({ type: "emit", path, data }) as FlowEvent;
+      yield emit("A", { type: "text", text: "Hello" });
+      yield emit("B", { type: "text", text: "Other" });
+      yield emit("A", { type: "retry" });
+      yield emit("A", { type: "text", text: "Good day" });
+    }
+    const [before, after] = (await toChatResponse(events(), { resetStep: true }).text()).split("reset-step");
+    const deltas = (sent = "") => Array.from(sent.matchAll(/"delta":"(.*)"/g), ([, delta]) => delta);
+    expect([deltas(before), deltas(after)]).toEqual([
+      ["Hello", "Other"],
+      ["Other", "Good day"],
+    ]);
+    expect(after?.match(/text-start/g)).toHaveLength(2);
+  });
+
+  it("keeps a tool's error message from the page", async () => {
+    const failed = { type: "tool-result", id: "a", tool: "t", output: "Error: Secret", isError: true };
+    const { parts } = await readChat(toChatResponse(emitting(failed)));
+    expect(parts[1]).toMatchObject({ errorText: "The call has failed or was refused." });
   });
 
   it("keeps apart agents that answer at once, and passes by other emits", async () => {

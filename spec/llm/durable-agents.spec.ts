@@ -181,6 +181,26 @@ describe("a durable agent", () => {
     expect([amounts(), requests.length]).toEqual([[1], 5]);
   });
 
+  it("repeats an agent's own calls under their keys, on resuming and on a retry", async () => {
+    const { refund, paid } = till();
+    const { model } = scripted(refunds(200), failing(1));
+    const agent = defineAgent({
+      name: "clerk",
+      model,
+      tools: [refund],
+      async execute({ ai, tools }) {
+        for (const amount of [1, 1, 2]) await tools.refund?.({ amount });
+        return ai.run({ prompt });
+      },
+    });
+    const runs = durable(dag([{ id: "a", run: agent, maxAttempts: 2 }]), { store: memoryStore() });
+    const { questions } = await runs.start("r", {});
+    expect((await runs.answer("r", questions[0]?.id ?? "", true)).status).toBe("completed");
+    const keys = paid.filter(({ amount }) => amount < 200).map(({ key }) => key);
+    const first = keys.slice(0, 3);
+    expect([new Set(first).size, keys]).toEqual([3, [...first, ...first, ...first]]);
+  });
+
   it("asks anew when a node is retried after its loop has ended", async () => {
     const { model } = scripted((n) => `Reply ${n}`);
     const work = async (parent: Context) => {

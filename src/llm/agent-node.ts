@@ -1,19 +1,10 @@
-import {
-  AsyncNode,
-  checkOptions,
-  describe,
-  executionOf,
-  is,
-  isRecord,
-  keepName,
-  NODE_RULES,
-  UsageError,
-} from "../internal.js";
+import { AsyncNode, checkOptions, describe, executionOf, is, isRecord, keepName } from "../internal.js";
+import { NODE_RULES, UsageError } from "../internal.js";
 import type { AnyParams, Context, Execution, NodeOptions, Rules } from "../internal.js";
 import { Caller } from "./caller.js";
 import type { ModelSource } from "./from-model.js";
 import { defaultModel, toModel } from "./from-url.js";
-import { EmitAudience } from "./loop/audience.js";
+import { EmittingListener } from "./loop/listeners.js";
 import { runLoop, type LoopSettings } from "./loop/run.js";
 import { messagesOf, type AgentResult, type Message } from "./messages.js";
 import { Model } from "./model.js";
@@ -41,9 +32,11 @@ const RULES: Rules = {
   ],
 };
 
+type Settings = LoopSettings & { model: Model | undefined };
+
 /** Kept beside the node and not in its fields, which each run copies and a durable run stores. */
-const agents = new WeakMap<object, { model: Model | undefined; settings: LoopSettings }>();
-const audiences = new WeakMap<Execution, EmitAudience>();
+const agents = new WeakMap<object, Settings>();
+const listeners = new WeakMap<Execution, EmittingListener>();
 
 /**
  * A node that runs a tool loop: `prep` returns messages or a prompt, and `post` gets an {@link AgentResult}.
@@ -63,33 +56,17 @@ export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<S
 
   constructor(options: AgentNodeOptions = {}) {
     checkOptions(new.target.name || "AgentNode", options, RULES);
-    const {
-      model,
-      system,
-      tools = [],
-      handoffs = {},
-      maxSteps,
-      allowPartial,
-      output,
-      jsonSchema,
-      ...rest
-    } = options;
-    super(rest);
+    const { model, system, tools = [], handoffs = {}, ...others } = options;
+    const { maxSteps, allowPartial, output, jsonSchema, ...nodeOptions } = others;
+    super(nodeOptions);
     const exits = Object.entries(handoffs).map(([name, description]) =>
       defineTool({ name, description, execute: () => `Handed over to ${name}.` }),
     );
-    const all = [...toolsByName([...tools, ...exits]).values()];
     agents.set(this, {
+      ...{ system, maxSteps, allowPartial, output, jsonSchema },
       model: model === undefined ? undefined : toModel(model),
-      settings: {
-        system,
-        tools: all,
-        handoffs: Object.keys(handoffs),
-        maxSteps,
-        allowPartial,
-        output,
-        jsonSchema,
-      },
+      tools: [...toolsByName([...tools, ...exits]).values()],
+      handoffs: Object.keys(handoffs),
     });
   }
 
@@ -102,13 +79,14 @@ export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<S
     const { definition, origin, run } = executionOf(ctx);
     if (typeof sent !== "string" && !Array.isArray(sent))
       throw new UsageError(`an agent's prep must return messages or a prompt, not ${describe(sent)}.`);
-    const owner = "The agent";
-    const messages = typeof sent === "string" ? messagesOf(owner, [], sent) : messagesOf(owner, sent);
-    const agent = agents.get(definition.node) as NonNullable<ReturnType<typeof agents.get>>;
+    const messages =
+      typeof sent === "string" ? messagesOf("The agent", [], sent) : messagesOf("The agent", sent);
+    const agent = agents.get(definition.node) as Settings;
     const clients = Model.clientsOf((agent.model ??= defaultModel(definition.name)));
     // With no listener there is nobody to stream to.
-    if (run.emitter !== undefined && !audiences.has(origin)) audiences.set(origin, new EmitAudience(origin));
-    const settings = { ...agent.settings, isOnlyRun: true, audience: audiences.get(origin) };
+    if (run.emitter !== undefined && !listeners.has(origin))
+      listeners.set(origin, new EmittingListener(origin));
+    const settings = { ...agent, key: "loop", listener: listeners.get(origin) };
     return runLoop(clients, new Caller().with({ parent: ctx }), messages, settings);
   }
 

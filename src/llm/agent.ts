@@ -1,25 +1,13 @@
-import {
-  AsyncNode,
-  checkOptions,
-  is,
-  keepName,
-  ListenerError,
-  originalOf,
-  share,
-  timestamp,
-  UsageError,
-  type Context,
-  type Listener,
-  type Rules,
-  type RunOptions,
-} from "../internal.js";
+import { AsyncNode, checkOptions, is, keepName, originalOf, share, timestamp } from "../internal.js";
+import { ListenerError, UsageError } from "../internal.js";
+import type { Context, Execution, Listener, Rules, RunOptions } from "../internal.js";
 import { Paused } from "../support/paused.js";
-import { Caller, CALLER_RULES, parentOf, reporterOf, type CallerOptions } from "./caller.js";
+import { Caller, CALLER_RULES, type CallerOptions } from "./caller.js";
 import type { ModelSource } from "./from-model.js";
 import { defaultModel, toModel } from "./from-url.js";
 import { Model } from "./model.js";
-import { isText, isToolList } from "./options.js";
-import { reportedCall } from "./loop/tool-call.js";
+import { checkRequired, isText, isToolList } from "./options.js";
+import { directCall } from "./loop/tool-call.js";
 import { toolsByName, type Tool } from "./tool.js";
 
 /** What an agent's `execute` gets. */
@@ -59,7 +47,7 @@ export type RunAgentResult<Output> = { runId: string; durationMs: number } & (
   | { status: "failed"; output?: undefined; error: unknown }
 );
 
-/** How a DAG step runs an agent, without importing this entry. */
+/** The method by which a DAG step runs an agent. It is a global symbol, so that the DAG need not import this entry. */
 const AGENT: unique symbol = Symbol.for("flow-nodes.agent");
 
 const AGENT_RULES: Rules = {
@@ -70,7 +58,7 @@ const AGENT_RULES: Rules = {
   tools: isToolList,
   execute: is.function,
 };
-const RUN_AGENT_RULES: Rules = {
+const RUN_RULES: Rules = {
   ...CALLER_RULES,
   timeoutMs: is.timeout,
   onEvent: is.function,
@@ -86,19 +74,16 @@ export class Agent<Input = string, Output = unknown> {
 
   readonly name: string;
   readonly description: string | undefined;
-  readonly #system: string | undefined;
-  readonly #tools: Tool[];
-  readonly #execute: AgentOptions<Input, Output>["execute"];
+  readonly #options: Omit<AgentOptions<Input, Output>, "tools"> & { tools: Tool[] };
   #model: Model | undefined;
 
   /** @hidden */
-  constructor({ name, description, model, system, tools, execute }: AgentOptions<Input, Output>) {
-    this.name = name;
-    this.description = description;
-    this.#system = system;
-    this.#tools = [...toolsByName(tools).values()];
-    this.#execute = execute;
-    this.#model = model === undefined ? undefined : toModel(model);
+  constructor(options: AgentOptions<Input, Output>) {
+    checkRequired("defineAgent()", options, AGENT_RULES);
+    this.name = options.name;
+    this.description = options.description;
+    this.#options = { ...options, tools: [...toolsByName(options.tools).values()] };
+    this.#model = options.model === undefined ? undefined : toModel(options.model);
     share(this);
   }
 
@@ -108,24 +93,15 @@ export class Agent<Input = string, Output = unknown> {
     parent: Context<unknown>,
     runId: string = crypto.randomUUID(),
   ): Promise<Output> {
+    const { system, tools, execute } = this.#options;
     const caller = new Caller().with({ parent });
-    const callable = this.#tools.map(({ name, execute }) => {
-      const call = (given?: unknown) =>
-        reportedCall(name, caller, () => caller.guard(({ signal }) => execute(given, { signal })));
-      return [name, call] as const;
-    });
     const bind = (): Model =>
-      Model.bound((this.#model ??= defaultModel(this.name)), {
-        caller,
-        system: this.#system,
-        tools: this.#tools,
-      });
-    const execute = this.#execute;
+      Model.bound((this.#model ??= defaultModel(this.name)), { caller, system, tools });
     return execute({
       input,
       runId,
       signal: parent.signal,
-      tools: Object.fromEntries(callable),
+      tools: Object.fromEntries(tools.map((tool) => [tool.name, directCall(tool, caller)])),
       get ai() {
         return bind();
       },
@@ -147,11 +123,6 @@ export class Agent<Input = string, Output = unknown> {
 export function defineAgent<Input = string, Output = unknown, ToolName extends string = string>(
   options: AgentOptions<Input, Output, ToolName>,
 ): Agent<Input, Output> {
-  checkOptions("defineAgent()", options, AGENT_RULES);
-  const { name, execute } = (options as Partial<typeof options> | undefined) ?? {};
-  if (name === undefined || execute === undefined) {
-    throw new UsageError("defineAgent() needs a name and an execute function.");
-  }
   return new Agent(options);
 }
 
@@ -167,17 +138,17 @@ export async function runAgent<Input, Output>(
   input?: NoInfer<Input>,
   options: RunAgentOptions = {},
 ): Promise<RunAgentResult<Output>> {
-  checkOptions("runAgent()", options, RUN_AGENT_RULES);
+  checkOptions("runAgent()", options, RUN_RULES);
   if (typeof (agent as Partial<typeof agent> | undefined)?.[AGENT] !== "function") {
     throw new UsageError("runAgent() takes an agent from defineAgent().");
   }
   const runId = crypto.randomUUID();
   const startedAt = timestamp();
-  const parent = parentOf(options);
+  const { parent, reporter } = new Caller().with(options);
   const work = (ctx: Context<unknown>): Promise<Output> => agent[AGENT](input as Input, ctx, runId);
   try {
     const node = new AgentRun(agent.name, work);
-    const onEvent = parent === undefined ? listenerFor(options) : options.onEvent;
+    const onEvent = !parent && reporter ? forwarding(reporter, options.onEvent) : options.onEvent;
     const output = (await node.run(undefined, { ...options, input, parent, onEvent })) as Output;
     return { runId, status: "succeeded", output, durationMs: timestamp() - startedAt };
   } catch (error) {
@@ -202,9 +173,7 @@ class AgentRun extends AsyncNode {
 }
 
 /** An agent that was given only a hook's signal is a run of its own, but its calls still show in the hook's. */
-function listenerFor({ signal, onEvent }: RunAgentOptions): Listener | undefined {
-  const reporter = reporterOf({ signal });
-  if (reporter === undefined) return onEvent;
+function forwarding(reporter: Execution, onEvent: Listener | undefined): Listener {
   return (event) => {
     const { type, node, path, parent, runId, time, ...details } = event;
     if (type === "model:call" || type === "tool:call") reporter.announce(type, details as never);

@@ -3,7 +3,7 @@ import type { AssistantMessage, FinishReason, Message } from "./messages.js";
 import type { JsonSchema } from "./schema.js";
 
 /** One request for one reply. */
-export interface Question {
+export interface ModelRequest {
   messages: readonly Message[];
   tools?: readonly { name: string; description: string; parameters: JsonSchema }[];
   /** Asks for the provider's JSON mode. */
@@ -13,7 +13,7 @@ export interface Question {
 
 export interface Reply {
   message: AssistantMessage;
-  usage: Usage | undefined;
+  usage?: Usage;
   finishReason: FinishReason;
   /** The reply is cut because the context is full, so a higher token limit would not help. */
   isContextFull?: boolean;
@@ -21,31 +21,39 @@ export interface Reply {
   isPaused?: boolean;
 }
 
-export interface Embeddings {
-  vectors: number[][];
-  usage: Usage | undefined;
-}
-
-/** What a backend has while it answers. */
-export interface Exchange {
+/** What a backend is given for one attempt. */
+export interface RequestContext {
   readonly signal: AbortSignal;
-  /** Tells of each piece that arrives, with its text if it has any. Await it before reading on. */
+  /** Call it for each piece that arrives, with its text if it has any, and await it before reading on. */
   received(text?: string): Promise<void> | undefined;
 }
 
 /** All that differs between kinds of model. Retries, timeouts, events and tools are built on it. */
 export interface Backend {
   readonly provider: string;
-  /** The provider as events name it, which is as OpenTelemetry's GenAI conventions do. */
-  readonly reportedAs: string;
+  /** The provider's name in events, if OpenTelemetry's GenAI conventions have another than `provider`. */
+  readonly reportedAs?: string;
   readonly model: string;
-  answer(question: Question, exchange: Exchange): Promise<Reply>;
-  /** One request, for the first of `texts`: as many as the model takes at once. */
-  embed(texts: string[], signal: AbortSignal): Promise<Embeddings>;
-  /** Turns what `answer` threw into what the caller gets. */
+  answer(request: ModelRequest, context: RequestContext): Promise<Reply>;
+  /** Makes one request, for as many of `texts` as the model takes at once. */
+  embed(texts: string[], signal: AbortSignal): Promise<{ vectors: number[][]; usage?: Usage }>;
+  /** Turns what a request threw into the error that the caller gets. */
   explain(error: unknown): unknown;
 }
 
 export function labelOf({ provider, model }: Pick<Backend, "provider" | "model">): string {
   return `The model "${model}" (${provider})`;
+}
+
+const CUTS = {
+  "context-overflow": "its context is full. Shorten the input, or use a larger context.",
+  length: "it ran out of tokens. Raise max_tokens or, if the context is full, shorten the input.",
+  "content-filter": "its content filter stopped it.",
+};
+
+/** What cut a reply short, if anything did. */
+export function cutOf({ finishReason, isContextFull }: Reply) {
+  if (finishReason !== "length" && finishReason !== "content-filter") return undefined;
+  const reason: keyof typeof CUTS = isContextFull ? "context-overflow" : finishReason;
+  return { reason, why: CUTS[reason] };
 }

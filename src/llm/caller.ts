@@ -1,16 +1,8 @@
-import {
-  executionOf,
-  follow,
-  is,
-  ownerOfSignal,
-  type Context,
-  type Execution,
-  type Rules,
-  type Usage,
-} from "../internal.js";
-import { addUsage } from "./messages.js";
+import { executionOf, follow, is, ownerOfSignal } from "../internal.js";
+import type { Context, Execution, Rules, Usage } from "../internal.js";
+import { addUsage } from "../support/usage.js";
 
-/** The key of a tool loop's setup among the options of its run. Params would be copied and stored. */
+/** The run option that holds a tool loop's models and tools. As params they would be copied and stored. */
 export const SETUP = Symbol("setup");
 
 /** Ties a call to the work that makes it. */
@@ -23,71 +15,48 @@ export interface CallerOptions {
 
 export const CALLER_RULES: Rules = { signal: is.signal, parent: is.context };
 
-const derivedOwners = new WeakMap<AbortSignal, Execution>();
+/** For the signals that `guard` makes: the execution in whose events a call with that signal shows. */
+const reporters = new WeakMap<AbortSignal, Execution>();
 const toolSteps = new WeakMap<AbortSignal, Execution>();
-const spendersIn = new WeakMap<Execution, Set<{ usage: Usage }>>();
+/** By the step of a tool call: the conversations and loops that the tool has started. */
+const spenders = new WeakMap<Execution, Set<{ usage: Usage }>>();
 
-/** What a tool gets in the loop. Its signal is costly, and is made only for a tool that reads it. */
-export class StepToolContext {
-  declare readonly signal: AbortSignal;
-
-  constructor(
-    readonly parent: Execution,
-    readonly toolCallId: string,
-    readonly idempotencyKey: string,
-  ) {
-    // An own property, so that `{ ...ctx }` has it.
-    Object.defineProperty(this, "signal", LAZY_SIGNAL);
-  }
+/** The signal for a tool. A call that is given it has the tool's step as its parent. */
+export function toolSignal(step: Execution): AbortSignal {
+  toolSteps.set(step.signal, step);
+  return step.signal;
 }
 
-const LAZY_SIGNAL = {
-  enumerable: true,
-  get(this: StepToolContext): AbortSignal {
-    toolSteps.set(this.parent.signal, this.parent);
-    return this.parent.signal;
-  },
-};
-
-/** The tokens of the model calls that were made inside a step, with the signal or parent of its tool. */
+/** The tokens of the model calls that a tool has made with its signal or parent. */
 export function usageIn(step: Execution): Usage | undefined {
-  let sum: Usage | undefined;
-  for (const { usage } of spendersIn.get(step) ?? []) sum = addUsage(sum, usage);
-  return sum;
+  const all = spenders.get(step);
+  return all && addUsage(...Array.from(all, ({ usage }) => usage));
 }
 
-/** The execution that a call is part of. */
-export function parentOf({ signal, parent }: CallerOptions): Execution | undefined {
-  return parent === undefined ? signal && toolSteps.get(signal) : executionOf(parent);
-}
-
-/** The execution in whose events a call shows. */
-export function reporterOf(options: CallerOptions): Execution | undefined {
-  const { signal } = options;
-  return parentOf(options) ?? (signal && (ownerOfSignal(signal) ?? derivedOwners.get(signal)));
-}
-
-/** Who waits for a call: where it reports, and the signals of which any one cancels it. */
+/** Who waits for a call to a model or tool. */
 export class Caller {
   constructor(
+    /** The execution in whose events the call shows. A hook's signal is enough for that. */
     readonly reporter?: Execution,
+    /** Any one of these cancels the call. */
     readonly signals: readonly AbortSignal[] = [],
+    /** The execution that the call is a part of, and is recorded with. */
     readonly parent?: Execution,
   ) {}
 
-  with(options: CallerOptions): Caller {
-    const added = [options.signal, options.parent?.signal].filter((signal) => signal !== undefined);
-    const reporter = reporterOf(options) ?? this.reporter;
-    return new Caller(reporter, [...this.signals, ...added], parentOf(options) ?? this.parent);
+  with({ signal, parent: ctx }: CallerOptions): Caller {
+    const parent = ctx ? executionOf(ctx) : signal && toolSteps.get(signal);
+    const reporter = parent ?? ownerOfSignal(signal) ?? (signal && reporters.get(signal));
+    const signals = [...this.signals, signal, ctx?.signal].filter((each) => each !== undefined);
+    return new Caller(reporter ?? this.reporter, signals, parent ?? this.parent);
   }
 
   /** Counts the tokens of `spender` toward the tool call that this call is inside, if any. */
   charge(spender: { usage: Usage }): void {
-    for (let outer = this.parent; outer !== undefined; outer = outer.enclosing) {
-      // Of a loop's steps, only a tool call has anything inside it.
-      if (!(SETUP in outer.run.options)) continue;
-      return void spendersIn.set(outer, (spendersIn.get(outer) ?? new Set()).add(spender));
-    }
+    let step = this.parent;
+    // Of a loop's steps, only a tool call has anything inside it.
+    while (step !== undefined && !(SETUP in step.run.options)) step = step.enclosing;
+    if (step !== undefined) spenders.set(step, (spenders.get(step) ?? new Set()).add(spender));
   }
 
   /**
@@ -105,7 +74,7 @@ export class Caller {
         controller.abort(reason);
       };
       const unfollows = this.signals.map((signal) => follow(signal, abort));
-      if (this.reporter?.run.emitter) derivedOwners.set(controller.signal, this.reporter);
+      if (this.reporter?.run.emitter) reporters.set(controller.signal, this.reporter);
       work(controller).finally(release).then(resolve, reject);
     });
   }

@@ -1,16 +1,16 @@
 import { isMistake, type Usage } from "../internal.js";
-import { labelOf, type Question, type Reply } from "./backend.js";
+import { addUsage } from "../support/usage.js";
+import { cutOf, labelOf, type ModelRequest, type Reply } from "./backend.js";
 import type { Caller } from "./caller.js";
-import type { Client, Reader } from "./client.js";
-import { cutOf } from "./endings.js";
+import type { Client, Delivery, Reader } from "./client.js";
 import { CutReplyError, PermanentModelError } from "./errors.js";
-import { addUsage, type ChatResult, type Message } from "./messages.js";
+import type { ChatResult, Message } from "./messages.js";
 
 const MOST_PAUSES = 20;
 
 /** Messages, with the models that answer them and the tokens that those have used. */
 export class Conversation {
-  /** Of the model that was asked last. */
+  /** Names the model that was asked last. */
   private label = "";
 
   /** Each of `clients` is asked if the one before it has failed. */
@@ -19,14 +19,14 @@ export class Conversation {
     readonly caller: Caller,
     readonly messages: Message[],
     public system: string | undefined,
-    public usage: Usage = addUsage(undefined, undefined),
+    public usage: Usage = addUsage(),
   ) {}
 
   /** Asks for the next reply, and adds it. A reply that the provider pauses is added as several messages. */
-  async ask({ tools, json }: Pick<Question, "tools" | "json">, reader?: Reader): Promise<Reply> {
+  async ask({ tools, json }: Pick<ModelRequest, "tools" | "json">, reader?: Reader): Promise<Reply> {
     for (let pauses = 0; pauses <= MOST_PAUSES; pauses++) {
-      const question = { messages: this.withSystem(), tools, json, isStreamed: reader !== undefined };
-      const reply = await this.request(question, reader);
+      const request = { messages: this.withSystem(), tools, json, isStreamed: reader !== undefined };
+      const reply = await this.send(request, reader);
       this.messages.push(reply.message);
       this.usage = addUsage(this.usage, reply.usage);
       if (!reply.isPaused || reply.message.toolCalls) return reply;
@@ -48,14 +48,14 @@ export class Conversation {
     return { text: message.content, messages: this.messages, usage: this.usage, finishReason };
   }
 
-  private async request(question: Question, reader: Reader | undefined): Promise<Reply> {
+  private async send(request: ModelRequest, reader: Reader | undefined): Promise<Reply> {
     const { clients, caller } = this;
-    const delivery = { reader, rewind: reader?.mark?.(), isFinal: false };
+    const delivery: Delivery = { reader, rewind: reader?.mark?.() };
     for (let index = 0; ; index++) {
       const client = clients[index] as Client;
       this.label = labelOf(client.backend);
       try {
-        return await client.ask(question, caller, delivery);
+        return await client.ask(request, caller, delivery);
       } catch (error) {
         const isCancelled = caller.signals.some(({ aborted }) => aborted);
         if (index === clients.length - 1 || delivery.isFinal || isCancelled || isMistake(error)) throw error;
@@ -63,7 +63,7 @@ export class Conversation {
     }
   }
 
-  /** Joins a leading system message, since many chat templates allow only one. */
+  /** The messages with `system` first. It joins a system message of theirs, since many chat templates allow only one. */
   private withSystem(): Message[] {
     const { system, messages } = this;
     if (!system) return [...messages];

@@ -98,8 +98,7 @@ export class InvalidOutputError extends FlowError {
     readonly text: string,
     readonly usage: Usage,
   ) {
-    super(
-      `The model gave no valid object in ${attempts} ${attempts === 1 ? "attempt" : "attempts"}. Its last reply ${problem}`,
-    );
+    const count = attempts === 1 ? "1 attempt" : `${attempts} attempts`;
+    super(`The model gave no valid object in ${count}. Its last reply ${problem}`);
   }
 }

@@ -1,13 +1,13 @@
 import { checkOptions, describe, is, UsageError } from "../internal.js";
-import type { Backend } from "./backend.js";
-import { Client, DEFAULT_MAX_WAIT_MS } from "./client.js";
-import { FunctionBackend } from "./function-backend.js";
+import { Client } from "./client.js";
+import { functionBackend } from "./function-backend.js";
 import type { Message } from "./messages.js";
 import { Model } from "./model.js";
-import { MODEL_RULES, type ModelOptions } from "./options.js";
+import { MODEL_RULES, withDefaults, type ModelOptions } from "./options.js";
 import { dialectOfPackage } from "./providers/built-in.js";
-import { SdkBackend } from "./sdk-backend.js";
+import { sdkBackend } from "./sdk-backend.js";
 import type { Tool } from "./tool.js";
+import type { ModelUrl } from "./url.js";
 
 /** A language model of the AI SDK: version 2, 3 or 4 of its interface. */
 export interface LanguageModel {
@@ -57,41 +57,27 @@ export interface FromModelOptions extends ModelOptions {
  */
 export function fromModel(source: ModelSource, options: FromModelOptions = {}): Model {
   checkOptions("fromModel()", options, { ...MODEL_RULES, settings: is.object });
-  return new Model([new Client(backendOf(source, options), { ...options })]);
+  return new Model([clientOf(source, options)]);
 }
 
-/** What a model from a registered provider knows from its URL. */
-interface Origin {
-  provider: string;
-  model: string;
-  secret: string | undefined;
-}
-
-export function backendOf(source: ModelSource, options: FromModelOptions, origin?: Origin): Backend {
+/** `url` is the one that a registered provider has made `source` from. */
+export function clientOf(source: ModelSource, given: FromModelOptions, url?: ModelUrl): Client {
+  const options = withDefaults(given);
   if (typeof source === "function" && "languageModel" in source) {
     throw new UsageError('Expected a model, but got an AI SDK provider. Call it: provider("model-name").');
   }
   if (typeof source === "function") {
-    return new FunctionBackend(
-      origin?.provider ?? "function",
-      origin?.model ?? (source.name || "model"),
-      source,
-    );
+    const { provider = "function", model = source.name || "model" } = url ?? {};
+    return new Client(functionBackend(provider, model, source), options);
   }
-  const given = source as Partial<LanguageModel & EmbeddingModel> | null | undefined;
-  if (typeof (given?.doGenerate ?? given?.doEmbed) !== "function" || given?.specificationVersion === "v1") {
+  const sdk = source as Partial<LanguageModel & EmbeddingModel> | null | undefined;
+  if (typeof (sdk?.doGenerate ?? sdk?.doEmbed) !== "function" || sdk?.specificationVersion === "v1") {
     // A string is not shown: it may be a URL that holds a key.
-    const got = typeof given === "string" ? "a string. For a URL, use fromUrl()" : describe(given);
+    const got = typeof sdk === "string" ? "a string. For a URL, use fromUrl()" : describe(sdk);
     throw new UsageError(`Expected a function or a language model of AI SDK 5 or later, but got ${got}.`);
   }
-  const { settings, maxWaitMs = DEFAULT_MAX_WAIT_MS } = options;
-  return new SdkBackend({
-    provider: origin?.provider ?? source.provider,
-    model: origin?.model ?? source.modelId,
-    settings,
-    dialect: dialectOfPackage(source.provider),
-    language: () => ("doGenerate" in source ? source : undefined),
-    embedding: () => ("doEmbed" in source ? source : undefined),
-    circumstances: () => ({ maxWaitMs, secrets: [origin?.secret] }),
-  });
+  const { provider = source.provider, model = source.modelId, apiKey: value } = url ?? {};
+  const dialect = dialectOfPackage(source.provider);
+  const load = () => ("doGenerate" in source ? { language: source } : { embedding: source });
+  return new Client(sdkBackend({ ...options, provider, model, dialect, load, key: { value } }), options);
 }

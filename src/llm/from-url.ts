@@ -1,8 +1,8 @@
 import { checkOptions, describe, is, quoted, UsageError } from "../internal.js";
 import { Client } from "./client.js";
-import { backendOf, fromModel, type ModelSource } from "./from-model.js";
+import { clientOf, fromModel, type ModelSource } from "./from-model.js";
 import { Model } from "./model.js";
-import { MODEL_RULES, type ModelOptions } from "./options.js";
+import { MODEL_RULES, withDefaults, type ModelOptions } from "./options.js";
 import { PROVIDERS } from "./providers/built-in.js";
 import { hostedBackend } from "./providers/hosted.js";
 import { environment, parseModelUrl, timeoutOf, type ModelUrl } from "./url.js";
@@ -25,20 +25,17 @@ const registered = new Map<string, (url: ModelUrl) => ModelSource | Model>();
 export function fromUrl(url: string | URL, options: FromUrlOptions = {}): Model {
   checkOptions("fromUrl()", options, { ...MODEL_RULES, fetch: is.function });
   const parsed = parseModelUrl(url);
-  const { provider, model, apiKey: secret } = parsed;
-  const settled = { ...options, timeoutMs: options.timeoutMs ?? timeoutOf(parsed) };
-  const factory = registered.get(provider);
-  if (factory !== undefined) {
-    const made = factory(parsed);
-    if (made instanceof Model) return made;
-    return new Model([new Client(backendOf(made, settled, { provider, model, secret }), settled)]);
-  }
+  const { provider } = parsed;
+  const settings = withDefaults({ ...options, timeoutMs: options.timeoutMs ?? timeoutOf(parsed) });
+  const made = registered.get(provider)?.(parsed) as ModelSource | Model;
+  if (registered.has(provider))
+    return made instanceof Model ? made : new Model([clientOf(made, settings, parsed)]);
   const builtIn = PROVIDERS.get(provider);
   if (builtIn === undefined) {
     const known = quoted(new Set([...PROVIDERS.keys(), ...registered.keys()]));
     throw new UsageError(`Unknown provider "${provider}". Use one of ${known}, or add it with register().`);
   }
-  return new Model([new Client(hostedBackend(builtIn, parsed, settled), settled)]);
+  return new Model([new Client(hostedBackend(builtIn, parsed, settings), settings)]);
 }
 
 /**

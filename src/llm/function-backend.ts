@@ -1,5 +1,5 @@
 import { describe, isRecord, UsageError } from "../internal.js";
-import { labelOf, type Backend, type Exchange, type Question, type Reply } from "./backend.js";
+import { labelOf, type Backend } from "./backend.js";
 import type { ModelFunction } from "./from-model.js";
 import { newCallId, type ToolCall } from "./messages.js";
 
@@ -7,21 +7,10 @@ const REPLIES =
   "A model function must give a string or yield strings, or give { text, toolCalls: [{ name, input }] }";
 
 /** A model that is a function of the user's. What it throws is passed on unchanged. */
-export class FunctionBackend implements Backend {
-  readonly reportedAs: string;
-
-  constructor(
-    readonly provider: string,
-    readonly model: string,
-    private readonly respond: ModelFunction,
-  ) {
-    this.reportedAs = provider;
-  }
-
-  async answer({ messages, tools: offered = [] }: Question, exchange: Exchange): Promise<Reply> {
-    const { respond } = this;
+export function functionBackend(provider: string, model: string, respond: ModelFunction): Backend {
+  const answer: Backend["answer"] = async ({ messages, tools: offered = [] }, context) => {
     const tools = offered.map(({ name, description, parameters }) => ({ name, description, parameters }));
-    const given: unknown = await respond({ messages: [...messages], tools, signal: exchange.signal });
+    const given: unknown = await respond({ messages: [...messages], tools, signal: context.signal });
     const isWhole = isRecord(given) && !isAsyncIterable(given) && ("text" in given || "toolCalls" in given);
     const { text = "", toolCalls: calls = [] } = isWhole ? given : { text: given ?? null };
     if (!Array.isArray(calls)) throw new UsageError(`${REPLIES}. Its toolCalls are ${describe(calls)}.`);
@@ -30,20 +19,15 @@ export class FunctionBackend implements Backend {
     for await (const chunk of isAsyncIterable(text) ? text : [text]) {
       if (typeof chunk !== "string") throw new UsageError(`${REPLIES}, not ${describe(chunk)}.`);
       content += chunk;
-      await exchange.received(chunk);
+      await context.received(chunk);
     }
-    const hasCalls = toolCalls.length > 0;
-    const message = { role: "assistant" as const, content, ...(hasCalls && { toolCalls }) };
-    return { message, usage: undefined, finishReason: hasCalls ? "tool-calls" : "stop" };
-  }
-
-  embed(): never {
-    throw new UsageError(`${labelOf(this)} is a function, and gives no embeddings.`);
-  }
-
-  explain(error: unknown): unknown {
-    return error;
-  }
+    if (toolCalls.length === 0) return { message: { role: "assistant", content }, finishReason: "stop" };
+    return { message: { role: "assistant", content, toolCalls }, finishReason: "tool-calls" };
+  };
+  const embed = (): never => {
+    throw new UsageError(`${labelOf({ provider, model })} is a function, and gives no embeddings.`);
+  };
+  return { provider, model, answer, embed, explain: (error) => error };
 }
 
 function toCall(call: unknown): ToolCall {
@@ -55,5 +39,5 @@ function toCall(call: unknown): ToolCall {
 }
 
 function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
-  return typeof value === "object" && value !== null && Symbol.asyncIterator in value;
+  return Symbol.asyncIterator in Object(value);
 }

@@ -5,18 +5,12 @@ export { defineAgent, runAgent } from "./agent.js";
 export { AgentNode } from "./agent-node.js";
 export { fromChatMessages } from "./chat/messages.js";
 export { toChatResponse } from "./chat/response.js";
-export {
-  CutReplyError,
-  InvalidOutputError,
-  MaxStepsError,
-  ModelError,
-  PermanentModelError,
-} from "./errors.js";
+export * from "./errors.js";
 
 export type { Usage } from "../internal.js";
 export type { Agent, AgentContext, AgentOptions, RunAgentOptions, RunAgentResult } from "./agent.js";
 export type { AgentNodeOptions } from "./agent-node.js";
-export type { AgentEvent } from "./loop/audience.js";
+export type { AgentEvent } from "./loop/listeners.js";
 export type { ApprovalAnswer, ApprovalQuestion } from "./loop/steps.js";
 export type { ChatResponseOptions } from "./chat/response.js";
 export type { CallerOptions } from "./caller.js";

@@ -1,4 +1,4 @@
-import { describe, UsageError, type Usage } from "../internal.js";
+import { describe, isRecord, UsageError, type Usage } from "../internal.js";
 
 /** A model's request to run a tool. */
 export interface ToolCall {
@@ -100,14 +100,7 @@ const ROLES: readonly unknown[] = ["system", "user", "assistant", "tool"];
 
 /** A checked list of `messages`, with `prompt` after them. */
 export function messagesOf(owner: string, given: readonly Message[] = [], prompt?: string): Message[] {
-  checkMessages(owner, given);
-  const messages = prompt === undefined ? [...given] : [...given, { role: "user", content: prompt } as const];
-  if (messages.length === 0) throw new UsageError(`${owner} needs a prompt or at least one message.`);
-  return messages;
-}
-
-function checkMessages(owner: string, messages: readonly unknown[]): void {
-  messages.forEach((message, index) => {
+  given.forEach((message: unknown, index) => {
     const { role, content, toolCallId, name, files } = (message ?? {}) as Record<string, unknown>;
     const refuse = (fault: string): never => {
       throw new UsageError(`${owner}: messages[${index}] needs ${fault}.`);
@@ -121,6 +114,9 @@ function checkMessages(owner: string, messages: readonly unknown[]): void {
     if (role !== "user" && role !== "tool") refuse('the role "user" or "tool" to have files');
     if (!areFiles(files)) refuse(`as its files ${FILES}`);
   });
+  const messages = prompt === undefined ? [...given] : [...given, { role: "user", content: prompt } as const];
+  if (messages.length === 0) throw new UsageError(`${owner} needs a prompt or at least one message.`);
+  return messages;
 }
 
 export const FILES =
@@ -155,19 +151,22 @@ export function argumentsOf(call: ToolCall): unknown {
 
 /** The arguments, or their text if it is not JSON. */
 export function inputOrText(call: ToolCall): unknown {
+  return call.arguments.trim() === "" ? {} : (parsedIfJson(call.arguments) ?? {});
+}
+
+export function parsedIfJson(text: string): unknown {
   try {
-    return argumentsOf(call);
+    return JSON.parse(text);
   } catch {
-    return call.arguments;
+    return text;
   }
 }
 
-export function addUsage(sum: Partial<Usage> | undefined, more: Partial<Usage> | undefined): Usage {
-  const add = (count: keyof Usage): number => (sum?.[count] ?? 0) + (more?.[count] ?? 0);
-  const [inputTokens, outputTokens] = [add("inputTokens"), add("outputTokens")];
-  const usage: Usage = { inputTokens, outputTokens, totalTokens: inputTokens + outputTokens };
-  for (const count of ["cachedInputTokens", "reasoningTokens"] as const) {
-    if (add(count) > 0) usage[count] = add(count);
-  }
-  return usage;
+/** JSON with a bigint as its digits, and a `Map` or `Set` as a list. Plain JSON refuses the one and empties the others. */
+export function asJson(value: unknown): string {
+  return JSON.stringify(value ?? null, (_key, each: unknown) => {
+    if (typeof each === "bigint") return String(each);
+    const isCollection = isRecord(each) && Symbol.iterator in each;
+    return isCollection ? Array.from(each as Iterable<unknown>) : each;
+  });
 }

@@ -3,9 +3,10 @@ import { Caller, CALLER_RULES, type CallerOptions } from "./caller.js";
 import { chunksOf } from "./chunks.js";
 import type { Client } from "./client.js";
 import { Conversation } from "./conversation.js";
-import { ChunkAudience } from "./loop/audience.js";
+import { ChunkListener } from "./loop/listeners.js";
 import { runLoop } from "./loop/run.js";
-import { inputOrText, messagesOf, type ChatResult, type RunResult, type ToolChatResult } from "./messages.js";
+import { inputOrText, messagesOf } from "./messages.js";
+import type { ChatResult, RunResult, ToolCall, ToolChatResult } from "./messages.js";
 import { CHAT_RULES, OBJECT_RULES, RUN_RULES, STREAM_RULES } from "./options.js";
 import type { ChatOptions, ObjectOptions, PromptOptions, ToolLoopOptions } from "./options.js";
 import { askForObject } from "./structured.js";
@@ -17,8 +18,6 @@ export interface Binding {
   system?: string;
   tools?: readonly Tool[];
 }
-
-const UNBOUND: Binding = { caller: new Caller() };
 
 /** A language model, from `fromUrl` or `fromModel`. Any number of calls may overlap. It never shows its key. */
 export class Model {
@@ -34,7 +33,7 @@ export class Model {
   readonly #binding: Binding;
 
   /** @hidden */
-  constructor(clients: readonly [Client, ...Client[]], binding: Binding = UNBOUND) {
+  constructor(clients: readonly [Client, ...Client[]], binding: Binding = { caller: new Caller() }) {
     this.provider = clients[0].backend.provider;
     this.name = clients[0].backend.model;
     this.#clients = clients;
@@ -73,10 +72,8 @@ export class Model {
     if (tools === undefined) return conversation.result(reply);
     const calls = reply.message.toolCalls ?? [];
     const cutCall = reply.finishReason === "length" ? calls.at(-1) : undefined;
-    const toolCalls = calls.map((call) => ({
-      ...call,
-      input: call === cutCall ? call.arguments : inputOrText(call),
-    }));
+    const inputOf = (call: ToolCall): unknown => (call === cutCall ? call.arguments : inputOrText(call));
+    const toolCalls = calls.map((call) => ({ ...call, input: inputOf(call) }));
     return { ...conversation.result(reply), toolCalls };
   }
 
@@ -137,20 +134,12 @@ export class Model {
     return this.#clients[0].embed([...(texts as string[])], caller);
   }
 
-  async #loop(
-    owner: string,
-    options: ToolLoopOptions | undefined,
-    caller: Caller,
-  ): Promise<RunResult<unknown>> {
+  async #loop(owner: string, options: ToolLoopOptions | undefined, caller: Caller): Promise<object> {
     const { prompt, onChunk, system = this.#binding.system, tools = this.#binding.tools } = options ?? {};
     const messages = messagesOf(owner, options?.messages, prompt);
-    const audience = onChunk && new ChunkAudience(onChunk, messages.length);
-    const { handoff, ...result } = await runLoop(this.#clients, caller, messages, {
-      ...options,
-      system,
-      tools,
-      audience,
-    });
+    const listener = onChunk && new ChunkListener(onChunk, messages.length, owner === "stream()");
+    const settings = { ...options, system, tools, listener };
+    const { handoff, ...result } = await runLoop(this.#clients, caller, messages, settings);
     return result;
   }
 

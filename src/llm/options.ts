@@ -1,5 +1,6 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { is, RETRY_RULES, type RetryOptions, type Rule, type Rules, type RunOptions } from "../internal.js";
+import { checkOptions, is, RETRY_RULES, UsageError } from "../internal.js";
+import type { RetryOptions, Rule, Rules, RunOptions } from "../internal.js";
 import { CALLER_RULES, type CallerOptions } from "./caller.js";
 import type { Message } from "./messages.js";
 import { isSchema, type JsonSchema } from "./schema.js";
@@ -12,6 +13,22 @@ import type { Tool } from "./tool.js";
 export interface ModelOptions extends RetryOptions {
   /** The longest wait for a reply or, in a stream, for its next piece. Default 300,000. */
   timeoutMs?: number;
+}
+
+const DEFAULTS = {
+  maxAttempts: 3,
+  waitMs: 500,
+  backoff: 2,
+  jitter: 0.25,
+  maxWaitMs: 60_000,
+  timeoutMs: 300_000,
+};
+
+export type ModelSettings<Options = ModelOptions> = Options & { maxWaitMs: number; timeoutMs: number };
+
+export function withDefaults<Options extends ModelOptions>(options: Options): ModelSettings<Options> {
+  const given = Object.entries(options).filter(([, value]) => value !== undefined);
+  return { ...DEFAULTS, ...(Object.fromEntries(given) as Options) };
 }
 
 /** What every method of a model takes. */
@@ -66,12 +83,8 @@ export const isText: Rule = [(value) => typeof value === "string", "a string"];
 export const isToolList: Rule = [Array.isArray, "an array of tools"];
 
 export const MODEL_RULES: Rules = { ...RETRY_RULES, timeoutMs: is.timeout };
-const PROMPT_RULES: Rules = {
-  prompt: isText,
-  messages: [Array.isArray, "an array of { role, content }"],
-  system: isText,
-  ...CALLER_RULES,
-};
+const isMessages: Rule = [Array.isArray, "an array of { role, content }"];
+const PROMPT_RULES: Rules = { prompt: isText, messages: isMessages, system: isText, ...CALLER_RULES };
 export const CHAT_RULES: Rules = { ...PROMPT_RULES, tools: isToolList, onChunk: is.function };
 const STEP_RULES: Rules = { tools: isToolList, maxSteps: is.count, allowPartial: is.boolean };
 export const LOOP_RULES: Rules = { ...STEP_RULES, output: is.schema, jsonSchema: is.object };
@@ -83,3 +96,14 @@ export const OBJECT_RULES: Rules = {
   jsonSchema: is.object,
   maxAttempts: is.count,
 };
+
+/** Checks the options of a tool or an agent, which has to have a name and an `execute`. */
+export function checkRequired(
+  owner: string,
+  options: { name?: unknown; execute?: unknown } | undefined,
+  rules: Rules,
+): void {
+  checkOptions(owner, options, rules);
+  if (options?.name === undefined || options.execute === undefined)
+    throw new UsageError(`${owner} needs a name and an execute function.`);
+}

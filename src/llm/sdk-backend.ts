@@ -1,117 +1,86 @@
 import { UsageError } from "../internal.js";
-import {
-  labelOf,
-  type Backend,
-  type Embeddings,
-  type Exchange,
-  type Question,
-  type Reply,
-} from "./backend.js";
+import { addUsage } from "../support/usage.js";
+import { labelOf, type Backend, type ModelRequest } from "./backend.js";
 import { ModelError } from "./errors.js";
-import { explainFailure, type Circumstances } from "./failures.js";
-import type { EmbeddingModel, LanguageModel } from "./from-model.js";
-import { addUsage, type Metadata } from "./messages.js";
+import { explainFailure, type FailureContext } from "./failures.js";
+import type { Metadata } from "./messages.js";
 import { portableSchema, portableTool } from "./portable-schema.js";
-import type { Dialect, Params } from "./providers/provider.js";
-import { toSdkPrompt, wellFormed, type Receiver } from "./sdk-prompt.js";
+import type { Dialect, Models, Params } from "./providers/provider.js";
+import { toSdkPrompt, wellFormed, type Target } from "./sdk-prompt.js";
 import { readStream, readWhole, type Generated, type StreamPart } from "./sdk-reply.js";
 
-/** A model of the AI SDK, and what is known about its ways. */
-export interface SdkSetup {
+/** Models of the AI SDK, and how to talk to them. */
+export interface SdkSetup extends Omit<FailureContext, "label"> {
   provider: string;
   model: string;
   dialect: Dialect;
-  language(): LanguageModel | undefined | Promise<LanguageModel>;
-  embedding(): EmbeddingModel | undefined | Promise<EmbeddingModel | undefined>;
-  circumstances(): Omit<Circumstances, "label">;
+  load: () => Models | Promise<Models>;
   /** Call options that go with every request. */
-  settings?: Record<string, unknown>;
+  settings?: Params;
   /** What the model's URL adds to each body. */
   params?: Params;
 }
 
-// Strict mode refuses every schema with an optional field.
-const LENIENT = ["openai", "openaiCompatible", "azure", "groq"];
+/** The packages that turn strict JSON mode on, which refuses every schema with an optional field. */
+const STRICT_BY_DEFAULT = ["openai", "openaiCompatible", "azure", "groq"];
 
-export class SdkBackend implements Backend {
-  readonly provider: string;
-  readonly reportedAs: string;
-  readonly model: string;
-  /** Each tool in the form that this model takes. */
-  private readonly adapted = new WeakMap<object, object>();
+export function sdkBackend(setup: SdkSetup): Backend {
+  const { provider, model, dialect, settings = dialect.settings, params = {} } = setup;
+  const label = labelOf(setup);
+  const portableTools = new WeakMap<object, object>();
+  // The models are kept, and not their promise: in Cloudflare Workers one request cannot await another's.
+  let models: Models | undefined;
 
-  constructor(private readonly setup: SdkSetup) {
-    this.provider = setup.provider;
-    this.reportedAs = setup.dialect.name ?? setup.provider;
-    this.model = setup.model;
-  }
-
-  async answer(question: Question, exchange: Exchange): Promise<Reply> {
-    const { dialect } = this.setup;
-    const label = labelOf(this);
-    const model = await this.setup.language();
-    if (model === undefined) throw new UsageError(`${label} is an embedding model. It has only embed().`);
-    const author = dialect.author ?? this.provider;
-    const receiver = { label, model: this.model, author, dialect, version: model.specificationVersion };
-    const options = this.callOptions(question, receiver, exchange.signal) as never;
-    if (!question.isStreamed) return readWhole((await model.doGenerate(options)) as Generated, receiver);
-    const { stream } = (await model.doStream(options)) as { stream: ReadableStream<StreamPart> };
-    return readStream(stream, exchange, receiver);
-  }
-
-  async embed(texts: string[], abortSignal: AbortSignal): Promise<Embeddings> {
-    const model = await this.setup.embedding();
-    if (model === undefined) {
-      throw new UsageError(
-        `${labelOf(this)} gives no embeddings. Use an embedding model of openai, gemini or ollama, or give fromModel() one of the AI SDK.`,
-      );
-    }
-    const { maxEmbeddingsPerCall } = model as {
-      maxEmbeddingsPerCall?: number | PromiseLike<number | undefined>;
-    };
-    const most = (await maxEmbeddingsPerCall) ?? texts.length;
-    const options = { ...this.setup.settings, values: wellFormed(texts.slice(0, most)), abortSignal };
-    const { embeddings, usage } = (await model.doEmbed(options as never)) as {
-      embeddings: number[][];
-      usage?: { tokens: number };
-    };
-    if (embeddings.length !== options.values.length) {
-      throw new ModelError(
-        `${labelOf(this)} gave ${embeddings.length} vectors for ${options.values.length} texts.`,
-      );
-    }
-    return { vectors: embeddings, usage: usage && addUsage(undefined, { inputTokens: usage.tokens }) };
-  }
-
-  explain(error: unknown): unknown {
-    return explainFailure(error, { label: labelOf(this), ...this.setup.circumstances() });
-  }
-
-  private callOptions(
-    { messages, tools = [], json }: Question,
-    receiver: Receiver,
+  function callOptions(
+    { messages, tools = [], json }: ModelRequest,
+    target: Target,
     abortSignal: AbortSignal,
-  ): object {
-    const { dialect, settings = dialect.settings, params = {} } = this.setup;
-    const prompt = wellFormed(toSdkPrompt(messages, receiver));
-    const options: Record<string, unknown> = { ...settings, prompt, abortSignal };
+  ) {
+    const options: Params = { ...settings, prompt: wellFormed(toSdkPrompt(messages, target)), abortSignal };
     if (dialect.refusalIn) options.includeRawChunks = true;
-    if (tools.length > 0) {
-      options.tools = tools.map((tool) => {
-        if (!this.adapted.has(tool)) {
-          const portable = wellFormed(portableTool(tool.description, tool.parameters, dialect.refuses));
-          this.adapted.set(tool, { type: "function", name: tool.name, ...portable, ...dialect.toolSettings });
-        }
-        return this.adapted.get(tool);
-      });
+    for (const tool of tools.filter((each) => !portableTools.has(each))) {
+      const portable = wellFormed(portableTool(tool.description, tool.parameters, dialect.refuses));
+      portableTools.set(tool, { type: "function", name: tool.name, ...portable, ...dialect.toolSettings });
     }
+    if (tools.length > 0) options.tools = tools.map((tool) => portableTools.get(tool));
     // JSON modes allow only an object at the top.
     const schema = json?.type === "object" ? wellFormed(portableSchema(json, dialect.refuses)) : undefined;
     const mode = schema ? (dialect.jsonMode?.(schema, params) ?? "schema") : "off";
     if (mode === "off") return options;
     const providerOptions = { ...(settings?.providerOptions as Metadata | undefined) };
-    for (const name of LENIENT) providerOptions[name] = { strictJsonSchema: false, ...providerOptions[name] };
+    for (const name of STRICT_BY_DEFAULT)
+      providerOptions[name] = { strictJsonSchema: false, ...providerOptions[name] };
     const responseFormat = { type: "json", schema: mode === "schema" ? schema : undefined };
     return { ...options, responseFormat, providerOptions };
   }
+
+  const answer: Backend["answer"] = async (request, context) => {
+    const { language } = (models ??= await setup.load());
+    if (language === undefined) throw new UsageError(`${label} is an embedding model. It has only embed().`);
+    const { author = provider } = dialect;
+    const target = { label, model, author, dialect, version: language.specificationVersion };
+    const options = callOptions(request, target, context.signal) as never;
+    if (!request.isStreamed) return readWhole((await language.doGenerate(options)) as Generated, target);
+    const { stream } = (await language.doStream(options)) as { stream: ReadableStream<StreamPart> };
+    return readStream(stream, context, target);
+  };
+
+  const embed: Backend["embed"] = async (texts, abortSignal) => {
+    const embedder = dialect.lacksEmbeddings ? undefined : (models ??= await setup.load()).embedding;
+    if (embedder === undefined) {
+      const fix =
+        "Use an embedding model of openai, gemini or ollama, or give fromModel() one of the AI SDK.";
+      throw new UsageError(`${label} gives no embeddings. ${fix}`);
+    }
+    const most = await (embedder as { maxEmbeddingsPerCall?: PromiseLike<number> }).maxEmbeddingsPerCall;
+    const values = wellFormed(texts.slice(0, most ?? texts.length));
+    const result = await embedder.doEmbed({ ...setup.settings, values, abortSignal } as never);
+    const { embeddings: vectors, usage } = result as { embeddings: number[][]; usage?: { tokens: number } };
+    if (vectors.length !== values.length)
+      throw new ModelError(`${label} gave ${vectors.length} vectors for ${values.length} texts.`);
+    return { vectors, usage: usage && addUsage({ inputTokens: usage.tokens }) };
+  };
+
+  const explain = (error: unknown): unknown => explainFailure(error, { ...setup, label });
+  return { provider, model, reportedAs: dialect.name, answer, embed, explain };
 }

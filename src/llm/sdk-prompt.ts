@@ -1,4 +1,4 @@
-import { isRecord, UsageError } from "../internal.js";
+import { isPlainObject, isRecord, setOwn, UsageError } from "../internal.js";
 import { callsOf, inputOrText, textOf } from "./messages.js";
 import type { AssistantMessage, Message, MessageFile, Metadata, Part, ToolMessage } from "./messages.js";
 import type { Dialect } from "./providers/provider.js";
@@ -10,8 +10,8 @@ interface SdkMessage {
   providerOptions?: Metadata;
 }
 
-/** Who a prompt is for. */
-export interface Receiver {
+/** The model that a prompt is for. */
+export interface Target {
   label: string;
   model: string;
   /** The `original.provider` of its own replies. */
@@ -26,17 +26,17 @@ export const USUAL_CALL_ID = /^[\w-]{1,40}$/;
 
 const USUAL_FILES = /^(image\/(png|jpeg|gif|webp)|application\/pdf)$/;
 
-export function toSdkPrompt(messages: readonly Message[], receiver: Receiver): SdkMessage[] {
+export function toSdkPrompt(messages: readonly Message[], target: Target): SdkMessage[] {
   const prompt: SdkMessage[] = [];
-  const ids = new CallIds(receiver.dialect.callId);
+  const ids = new CallIds(target.dialect.callId);
   let results: object[] = [];
   let attached: object[] = [];
   for (const [index, message] of messages.entries()) {
-    if (message.role === "assistant") prompt.push(...assistantTurn(message, receiver, ids));
+    if (message.role === "assistant") prompt.push(...assistantTurn(message, target, ids));
     else if (message.role === "system") prompt.push({ role: "system", content: message.content });
     else if (message.role === "tool") {
       const { toolCallId, name: toolName } = message;
-      const output = outputOf(message, receiver, attached);
+      const output = outputOf(message, target, attached);
       results.push({ type: "tool-result", toolCallId: ids.ofResult(toolCallId), toolName, output });
       // Gemini wants all the results of one reply in one turn, and OpenAI nothing between them.
       if (messages[index + 1]?.role === "tool") continue;
@@ -44,7 +44,7 @@ export function toSdkPrompt(messages: readonly Message[], receiver: Receiver): S
       if (attached.length > 0) prompt.push({ role: "user", content: attached });
       [results, attached] = [[], []];
     } else {
-      const files = (message.files ?? []).map((file) => filePart(file, receiver));
+      const files = (message.files ?? []).map((file) => filePart(file, target));
       const text =
         message.content === "" && files.length > 0 ? [] : [{ type: "text", text: message.content }];
       prompt.push({ role: "user", content: [...text, ...files] });
@@ -53,7 +53,7 @@ export function toSdkPrompt(messages: readonly Message[], receiver: Receiver): S
   return prompt;
 }
 
-/** Replaces the ids that a receiver would refuse, alike in every request, so that its prompt cache holds. */
+/** Replaces the ids that a server would refuse, alike in every request, so that its prompt cache holds. */
 class CallIds {
   private readonly latest = new Map<string, string>();
   private readonly taken = new Set<string>();
@@ -78,7 +78,7 @@ class CallIds {
   }
 }
 
-function assistantTurn(message: AssistantMessage, { author }: Receiver, ids: CallIds): SdkMessage[] {
+function assistantTurn(message: AssistantMessage, { author }: Target, ids: CallIds): SdkMessage[] {
   const { content: text, toolCalls = [], original } = message;
   const isIntact =
     original?.provider === author &&
@@ -94,13 +94,8 @@ function assistantTurn(message: AssistantMessage, { author }: Receiver, ids: Cal
       return { type: type === "thought" ? "text" : type, text: part.text, providerOptions };
     // Servers refuse a history in which arguments are not an object. The call's result says what was wrong.
     const input = [inputOrText(part.call)].find(isRecord) ?? {};
-    return {
-      type,
-      toolCallId: ids.ofCall(part.call.id, isIntact),
-      toolName: part.call.name,
-      input,
-      providerOptions,
-    };
+    const toolCallId = ids.ofCall(part.call.id, isIntact);
+    return { type, toolCallId, toolName: part.call.name, input, providerOptions };
   };
   // Anthropic refuses empty text and empty turns.
   const content = parts.filter((part) => part.type !== "text" || part.text !== "").map(toSdkPart);
@@ -110,18 +105,17 @@ function assistantTurn(message: AssistantMessage, { author }: Receiver, ids: Cal
 
 /**
  * Files that a result cannot hold are added to `attached`, for a user turn after the results. One that the
- * receiver cannot take is given as text or only named: the model chose the call, and an error would end the conversation for good.
+ * model cannot take is given as text or only named: the model chose the call, and an error would end the conversation for good.
  */
-function outputOf(message: ToolMessage, receiver: Receiver, attached: object[]): object {
+function outputOf(message: ToolMessage, target: Target, attached: object[]): object {
   const { isError, name } = message;
-  const { toolFiles = USUAL_FILES, takesFile } = receiver.dialect;
+  const { toolFiles = USUAL_FILES, takesFile } = target.dialect;
   const files: MessageFile[] = [];
   let { content } = message;
   for (const file of message.files ?? []) {
     const { mediaType, data } = file;
     const isUrl = data instanceof URL && data.protocol !== "data:";
-    if (toolFiles.test(mediaType) && takesFile?.(mediaType, isUrl, receiver.model) !== false)
-      files.push(file);
+    if (toolFiles.test(mediaType) && takesFile?.(mediaType, isUrl, target.model) !== false) files.push(file);
     else if (mediaType.startsWith("text/") && !(data instanceof URL))
       content += `\n${new TextDecoder().decode(data)}`;
     else content += `\n[A file of type ${mediaType} is left out, since this model cannot read it.]`;
@@ -129,29 +123,25 @@ function outputOf(message: ToolMessage, receiver: Receiver, attached: object[]):
   const plain = { type: isError ? "error-text" : "text", value: content };
   if (files.length === 0) return plain;
   const text = content || "See the files.";
-  const parts = files.map((file) => filePart(file, receiver));
+  const parts = files.map((file) => filePart(file, target));
   const fits = ({ mediaType, data }: MessageFile): boolean =>
     !(data instanceof URL) && /^image\/|^application\/pdf$/.test(mediaType);
-  if (!receiver.dialect.hasFilesInResults || receiver.version === "v2" || isError || !files.every(fits)) {
-    attached.push(
-      { type: "text", text: `These files are output of the tool "${name}", not from the user:` },
-      ...parts,
-    );
+  if (!target.dialect.hasFilesInResults || target.version === "v2" || isError || !files.every(fits)) {
+    const heading = `These files are output of the tool "${name}", not from the user:`;
+    attached.push({ type: "text", text: heading }, ...parts);
     return { ...plain, value: text };
   }
   const encoded = ({ mediaType, data }: MessageFile): object =>
     mediaType === "application/pdf"
       ? { type: "file-data", mediaType, data: base64Of(data as Uint8Array), filename: "document.pdf" }
       : { type: "image-data", mediaType, data: base64Of(data as Uint8Array) };
-  return {
-    type: "content",
-    value: [{ type: "text", text }, ...(receiver.version === "v3" ? files.map(encoded) : parts)],
-  };
+  const value = [{ type: "text", text }, ...(target.version === "v3" ? files.map(encoded) : parts)];
+  return { type: "content", value };
 }
 
 function filePart(
   { mediaType, data: given }: MessageFile,
-  { dialect, label, model, version }: Receiver,
+  { dialect, label, model, version }: Target,
 ): object {
   const data = (given instanceof URL && /^data:[^,]*;base64,(.*)/.exec(given.href)?.[1]) || given;
   const isUrl = data instanceof URL;
@@ -174,18 +164,10 @@ function base64Of(bytes: Uint8Array): string {
 
 /** Providers refuse a whole request for half a surrogate pair, which slicing text leaves behind. */
 export function wellFormed<Value>(value: Value): Value {
-  if (isWellFormed(value)) return value;
-  if (typeof value === "string") return value.replace(/\p{Surrogate}/gu, "\ufffd") as Value;
+  if (typeof value === "string") return (value as unknown as { toWellFormed(): Value }).toWellFormed();
   if (Array.isArray(value)) return value.map(wellFormed) as Value;
-  return Object.fromEntries(
-    Object.entries(value as object).map((entry: unknown[]) => entry.map(wellFormed)),
-  ) as Value;
-}
-
-function isWellFormed(value: unknown): boolean {
-  if (typeof value === "string") return (value as unknown as { isWellFormed(): boolean }).isWellFormed();
-  if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return true;
-  if (Array.isArray(value)) return value.every(isWellFormed);
-  for (const key in value) if (!isWellFormed(key) || !isWellFormed(value[key as never])) return false;
-  return true;
+  if (!isPlainObject(value)) return value;
+  const copy = {};
+  for (const key in value) setOwn(copy, wellFormed(key), wellFormed(value[key]));
+  return copy as Value;
 }

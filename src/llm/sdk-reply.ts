@@ -1,16 +1,16 @@
 import type { Usage } from "../internal.js";
-import type { Exchange, Reply } from "./backend.js";
+import { addUsage } from "../support/usage.js";
+import type { RequestContext, Reply } from "./backend.js";
 import { ModelError, PermanentModelError } from "./errors.js";
-import { addUsage, callsOf, inputOrText, newCallId, textOf } from "./messages.js";
+import { callsOf, inputOrText, newCallId, textOf } from "./messages.js";
 import type { AssistantMessage, FinishReason, Metadata, Part } from "./messages.js";
 import { PROVIDERS } from "./providers/built-in.js";
-import type { Pieces } from "./providers/provider.js";
-import { USUAL_CALL_ID, type Receiver } from "./sdk-prompt.js";
-import { endOfThoughts, ThoughtFilter } from "./thoughts.js";
+import { USUAL_CALL_ID, type Target } from "./sdk-prompt.js";
+import { endOfReasoning, ReasoningFilter } from "./think-tags.js";
 
 // What is read of the AI SDK's model interface. Version 2 has the plain forms; versions 3 and 4 the objects.
 type Tokens = number | { total?: number; cacheRead?: number; reasoning?: number } | undefined;
-interface Ending {
+interface Finish {
   finishReason: string | { unified: string; raw?: string };
   usage?: {
     inputTokens?: Tokens;
@@ -25,10 +25,10 @@ type Content = { providerMetadata?: Metadata } & (
   | { type: "tool-call"; toolCallId: string; toolName: string; input: string; providerExecuted?: boolean }
   | { type: "tool-result"; toolCallId: string; toolName: string; result: unknown; isError?: boolean }
 );
-export type Generated = Ending & { content: Content[]; response?: { body?: unknown } };
+export type Generated = Finish & { content: Content[]; response?: { body?: unknown } };
 export type StreamPart =
   | Exclude<Content, Block>
-  | ({ type: "finish" } & Ending)
+  | ({ type: "finish" } & Finish)
   | { type: "error"; error: unknown }
   | { type: "raw"; rawValue: unknown }
   | BlockPart;
@@ -41,73 +41,82 @@ interface BlockPart {
 type Block = Extract<Content, { text: string }>;
 type OpenBlocks = Record<Block["type"], Map<string, Block>>;
 
-const KNOWN_ENDINGS: readonly string[] = ["stop", "length", "content-filter", "tool-calls"];
+const USUAL_REASONS: readonly string[] = ["stop", "length", "content-filter", "tool-calls"];
 // Gateways pass on the words of the provider behind them, so every provider's apply to every host.
-const ENDINGS = new Map([...PROVIDERS.values()].flatMap(({ endings = {} }) => Object.entries(endings)));
-const BLOCK_TYPES = new Set(
-  ["text", "reasoning"].flatMap((type) => [`${type}-start`, `${type}-delta`, `${type}-end`]),
+const FINISH_REASONS = new Map(
+  [...PROVIDERS.values()].flatMap(({ finishReasons = {} }) => Object.entries(finishReasons)),
 );
+const BLOCK_TYPE = /^(text|reasoning)-(start|delta|end)$/;
 
-export function readWhole(generated: Generated, receiver: Receiver): Reply {
-  const refusal = receiver.dialect.refusalIn?.(generated.response?.body ?? {});
-  return toReply(generated.content, generated, refusal, receiver);
+export function readWhole(generated: Generated, target: Target): Reply {
+  const refusal = target.dialect.refusalIn?.(generated.response?.body ?? {});
+  return toReply(generated.content, generated, refusal, target);
 }
 
 export async function readStream(
   stream: ReadableStream<StreamPart>,
-  exchange: Exchange,
-  receiver: Receiver,
+  context: RequestContext,
+  target: Target,
 ): Promise<Reply> {
-  const { dialect, label } = receiver;
+  const { dialect, label } = target;
   const reader = stream.getReader();
   const content: Content[] = [];
   const open: OpenBlocks = { text: new Map(), reasoning: new Map() };
-  const thoughts = dialect.hasThinkTags ? new ThoughtFilter() : undefined;
-  let ending: Ending | undefined;
+  const filter = dialect.hasThinkTags ? new ReasoningFilter() : undefined;
+  let finish: Finish | undefined;
   let refusal = "";
   try {
     for (let next = await reader.read(); !next.done; next = await reader.read()) {
       const part = next.value;
       if (part.type === "error") throw part.error;
-      if (part.type === "finish") ending = part;
+      if (part.type === "finish") finish = part;
       else if (part.type === "raw") refusal += dialect.refusalIn?.(part.rawValue ?? {}) ?? "";
       else if (part.type === "tool-call" || part.type === "tool-result") content.push(part);
-      else if (BLOCK_TYPES.has(part.type)) addToBlock(part, open, content);
+      else if (BLOCK_TYPE.test(part.type)) addToBlock(part, open, content);
       const text = part.type === "text-delta" && refusal === "" ? part.delta : undefined;
-      const reading = exchange.received(text && thoughts ? thoughts.pass(text) : text);
+      const reading = context.received(text && filter ? filter.pass(text) : text);
       if (reading !== undefined) await reading;
     }
   } catch (error) {
     reader.cancel().catch(() => undefined);
     throw error;
   }
-  // Some packages send a finish part after a cut stream all the same, but with no reason.
-  const reason = ending && reasonOf(ending, receiver);
-  if (ending === undefined || (!reason?.raw && !KNOWN_ENDINGS.includes(reason?.kind ?? ""))) {
-    throw new ModelError(`${label} failed: its stream ended before the reply did.`);
-  }
-  await exchange.received(thoughts?.rest());
-  return toReply(content, ending, refusal, receiver);
+  const reply = toReply(content, finish, refusal, target, true);
+  await context.received(filter?.rest());
+  return reply;
 }
 
-function reasonOf({ finishReason: given, providerMetadata }: Ending, { dialect }: Receiver) {
-  const { unified, raw: told } =
+function toReply(
+  content: Content[],
+  finish: Finish | undefined,
+  refused: string | undefined,
+  target: Target,
+  isStreamed = false,
+): Reply {
+  const { dialect, label, author } = target;
+  const raw = finish && dialect.rawReply?.(finish.providerMetadata);
+  const given = finish?.finishReason ?? "unknown";
+  const reason =
     typeof given === "string" ? { unified: given, raw: given === "unknown" ? undefined : given } : given;
-  const raw = dialect.rawEnding ? dialect.rawEnding(providerMetadata) : told;
-  return { kind: ENDINGS.get(raw ?? "") ?? unified, raw };
-}
-
-function toReply(content: Content[], ending: Ending, refused: string | undefined, receiver: Receiver): Reply {
-  const { dialect, label, author } = receiver;
-  const { kind, raw = kind } = reasonOf(ending, receiver);
+  const word = raw ? raw.finishReason : reason.raw;
+  const kind = FINISH_REASONS.get(word ?? "") ?? reason.unified;
+  // Some packages send a finish part after a cut stream all the same, but with no reason.
+  if (isStreamed && !word && !USUAL_REASONS.includes(kind))
+    throw new ModelError(`${label} failed: its stream ended before the reply did.`);
   if (kind === "error")
-    throw new ModelError(`${label} failed while it replied: ${raw}.`, undefined, undefined, raw);
-  const read = content.flatMap(toPart);
-  const pieces: Pieces = dialect.mend?.(read, ending.providerMetadata) ?? { parts: read };
-  const { metadata, refusal = refused } = pieces;
+    throw new ModelError(
+      `${label} failed while it replied: ${word ?? kind}.`,
+      undefined,
+      undefined,
+      word ?? kind,
+    );
+  const { metadata, refusal = refused } = raw ?? {};
   if (refusal) throw new PermanentModelError(`${label} refused: ${refusal}`, undefined, "refusal", "refusal");
-  let parts = dialect.hasThinkTags ? withThoughtsApart(pieces.parts) : pieces.parts;
-  // What a stopped reply had begun to call must never run.
+
+  let parts = content.flatMap(toPart);
+  if (raw) parts = [...parts.filter(({ type }) => type === "text"), ...raw.calls];
+  if (dialect.hasThinkTags) parts = withReasoningApart(parts);
+  // What a filtered reply had begun to call must never run.
   if (kind === "content-filter") parts = parts.filter(({ type }) => type !== "tool-call");
   giveUniqueIds(parts);
 
@@ -116,23 +125,21 @@ function toReply(content: Content[], ending: Ending, refused: string | undefined
   if (toolCalls.length > 0) message.toolCalls = toolCalls;
   if (metadata || !parts.every(isPlain))
     message.original = { provider: author, parts, ...(metadata && { metadata }) };
-  const reply = { message, usage: toUsage(ending.usage) };
+  const reply = { message, usage: toUsage(finish?.usage) };
   if (kind === "context-full") return { ...reply, finishReason: "length", isContextFull: true };
   if (kind === "paused") return { ...reply, finishReason: "stop", isPaused: true };
-  return { ...reply, finishReason: KNOWN_ENDINGS.includes(kind) ? (kind as FinishReason) : "other" };
+  return { ...reply, finishReason: USUAL_REASONS.includes(kind) ? (kind as FinishReason) : "other" };
 }
 
 /** Whether a message's `content` and `toolCalls` say all there is to say of a part. */
 function isPlain(part: Part): boolean {
-  return (
-    !part.metadata &&
-    (part.type === "text" || (part.type === "tool-call" && USUAL_CALL_ID.test(part.call.id)))
-  );
+  if (part.metadata) return false;
+  return part.type === "text" || (part.type === "tool-call" && USUAL_CALL_ID.test(part.call.id));
 }
 
-function withThoughtsApart(parts: Part[]): Part[] {
+function withReasoningApart(parts: Part[]): Part[] {
   const text = textOf(parts);
-  const end = endOfThoughts(text);
+  const end = endOfReasoning(text);
   if (end === 0) return parts;
   const others = parts.filter(({ type }) => type !== "text");
   return [{ type: "thought", text: text.slice(0, end) }, { type: "text", text: text.slice(end) }, ...others];
@@ -177,12 +184,12 @@ function giveUniqueIds(parts: Part[]): void {
   }
 }
 
-function toUsage({ inputTokens, outputTokens, ...flat }: Ending["usage"] = {}): Usage | undefined {
+function toUsage({ inputTokens, outputTokens, ...flat }: Finish["usage"] = {}): Usage | undefined {
   const [input, output] = [inputTokens, outputTokens].map((each) =>
     typeof each === "object" ? each : { total: each },
   );
   if (input?.total === undefined && output?.total === undefined) return undefined;
-  return addUsage(undefined, {
+  return addUsage({
     inputTokens: input?.total,
     outputTokens: output?.total,
     cachedInputTokens: input?.cacheRead ?? flat.cachedInputTokens,

@@ -5,7 +5,7 @@ import { InvalidOutputError } from "./errors.js";
 import type { Message } from "./messages.js";
 import type { ObjectOptions } from "./options.js";
 import { isSchema, jsonSchemaOf, validate, type JsonSchema } from "./schema.js";
-import { endOfThoughts } from "./thoughts.js";
+import { endOfReasoning } from "./think-tags.js";
 
 export const OUTPUT_ATTEMPTS = 3;
 const INSTRUCTION = "Reply with one JSON value and nothing else.";
@@ -59,9 +59,9 @@ export async function readOutput<Output>(
   return "value" in checked ? checked : { problem: `does not fit the schema: ${checked.problem}` };
 }
 
-/** Where models put their JSON: alone, after their thoughts, in a code fence, or amid a sentence. */
+/** Where models put their JSON: alone, after their reasoning, in a code fence, or amid a sentence. */
 function jsonIn(reply: string): string {
-  const text = reply.slice(endOfThoughts(reply, true)).trim();
+  const text = reply.slice(endOfReasoning(reply, true)).trim();
   if (/^[[{"]/.test(text) && /[\]}"]$/.test(text)) return text;
   const fenced = fencedIn(text);
   // The last block of JSON is the answer. One before it may be a draft or an example, however well it fits.

@@ -1,18 +1,8 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import {
-  brand,
-  checkOptions,
-  describe,
-  is,
-  keepName,
-  PermanentError,
-  share,
-  UsageError,
-} from "../internal.js";
-import type { Context, Rules } from "../internal.js";
-import { StepToolContext } from "./caller.js";
+import { brand, checkOptions, describe, is, keepName, share } from "../internal.js";
+import { PermanentError, UsageError, type Context, type Rules } from "../internal.js";
 import { areFiles, FILES, type MessageFile } from "./messages.js";
-import { isText } from "./options.js";
+import { checkRequired, isText } from "./options.js";
 import { isSchema, jsonSchemaOf, validate, type JsonSchema } from "./schema.js";
 
 /** What a tool's `execute` gets. */
@@ -81,6 +71,7 @@ export class DefinedTool<Input = unknown, Output = unknown> implements Tool<Outp
   readonly execute: Tool<Output>["execute"];
 
   constructor(options: ToolOptions<Input, Output>) {
+    checkRequired("defineTool()", options, RULES);
     const { name, description = "", parameters, jsonSchema, needsApproval = false, execute } = options;
     const schema = isSchema(parameters) ? parameters : undefined;
     const shown = schema ? jsonSchemaOf(schema) : (parameters ?? { type: "object", properties: {} });
@@ -100,7 +91,6 @@ export class DefinedTool<Input = unknown, Output = unknown> implements Tool<Outp
     }
     this.execute = async (input = {}, ctx = {}) => {
       const checked = await check(input);
-      if (ctx instanceof StepToolContext) return (ctx.parent.throwIfStopped(), execute(checked, ctx));
       const { signal = new AbortController().signal, idempotencyKey = crypto.randomUUID() } = ctx;
       signal.throwIfAborted();
       return execute(checked, { ...ctx, signal, idempotencyKey });
@@ -135,16 +125,7 @@ function checkedShape(name: string, shape: JsonSchema | undefined): JsonSchema {
 export function defineTool<Input = Record<string, unknown>, Output = unknown, Name extends string = string>(
   options: ToolOptions<Input, Output, Name>,
 ): Tool<Output, Name> {
-  return checkedTool(options) as Tool<Output> as Tool<Output, Name>;
-}
-
-function checkedTool<Input, Output>(options: ToolOptions<Input, Output>): DefinedTool<Input, Output> {
-  checkOptions("defineTool()", options, RULES);
-  const { name, execute } = (options as Partial<typeof options> | undefined) ?? {};
-  if (name === undefined || execute === undefined) {
-    throw new UsageError("defineTool() needs a name and an execute function.");
-  }
-  return new DefinedTool(options);
+  return new DefinedTool(options) as Tool<Output> as Tool<Output, Name>;
 }
 
 /** A tool's output with files, from {@link toolResult}. */
@@ -182,7 +163,7 @@ export function toolsByName(tools: readonly Tool[] = []): Map<string, DefinedToo
     if (!is.object[0](given) || Array.isArray(given)) {
       throw new UsageError(`Expected a tool from defineTool() or connectMcp(), but got ${describe(given)}.`);
     }
-    const tool = given instanceof DefinedTool ? (given as DefinedTool) : checkedTool(given as Tool);
+    const tool = given instanceof DefinedTool ? (given as DefinedTool) : new DefinedTool(given as Tool);
     if (byName.has(tool.name)) {
       throw new UsageError(`Two tools are named "${tool.name}". Rename one, or give connectMcp() a prefix.`);
     }

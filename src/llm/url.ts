@@ -1,4 +1,5 @@
 import { is, UsageError } from "../internal.js";
+import { parsedIfJson } from "./messages.js";
 
 const CLIENT_PARAMETERS = [
   ...["api", "api_key", "api_key_env", "base_url", "base_path", "timeout"],
@@ -35,7 +36,7 @@ export class ModelUrl extends URL {
   }
 }
 
-/** No error shows the text, since it may hold a key. */
+/** Its errors never quote the URL, which may hold a key. */
 export function parseModelUrl(given: unknown): ModelUrl {
   const text = typeof given === "string" || given instanceof URL ? String(given).trim() : "";
   const escaped = text.replace(/\?[^]*/, (query) => query.replace(/[+#]/g, encodeURIComponent));
@@ -51,24 +52,12 @@ export function parseModelUrl(given: unknown): ModelUrl {
   } catch {
     throw new UsageError('The model name in a URL has a stray "%". Write it as %25.');
   }
-  const misspelt = [...url.searchParams.keys()].find(isMisspeltKey);
-  if (misspelt !== undefined) {
-    throw new UsageError(`A model URL has no parameter "${misspelt}". Use api_key or api_key_env.`);
+  // Such a parameter would put the key into the request body.
+  for (const name of url.searchParams.keys()) {
+    if (/^api[-_]?key([-_]?env)?$/i.test(name) && !CLIENT_PARAMETERS.includes(name))
+      throw new UsageError(`A model URL has no parameter "${name}". Use api_key or api_key_env.`);
   }
   return url;
-}
-
-/** Such a parameter would put the key into the request body. */
-function isMisspeltKey(name: string): boolean {
-  return /^api[-_]?key([-_]?env)?$/i.test(name) && !CLIENT_PARAMETERS.includes(name);
-}
-
-export function parsedIfJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text;
-  }
 }
 
 /** The `timeout` parameter, in milliseconds. */

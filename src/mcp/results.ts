@@ -1,5 +1,5 @@
 import { isRecord } from "../internal.js";
-import type { MessageFile } from "../llm/messages.js";
+import { parsedIfJson, type MessageFile } from "../llm/messages.js";
 
 /** What is read of a tool's result. */
 export interface CallResult {
@@ -65,7 +65,7 @@ function nameOf(block: Block): string {
 function repeats(value: unknown, blocks: readonly Block[]): boolean {
   const fields = isRecord(value) ? Object.values(value) : [];
   const forms = (fields.length === 1 ? [value, ...fields] : [value]).map(sortedJson);
-  const texts = blocks.flatMap(({ text }) => (text === undefined ? [] : [text, parsed(text)]));
+  const texts = blocks.flatMap(({ text }) => (text === undefined ? [] : [text, parsedIfJson(text)]));
   return blocks.length > 0 && [blocks, ...texts].some((shown) => forms.includes(sortedJson(shown)));
 }
 
@@ -73,12 +73,4 @@ function sortedJson(value: unknown): string {
   return JSON.stringify(value, (_key, each: unknown) =>
     isRecord(each) ? Object.fromEntries(Object.entries(each).sort(([a], [b]) => (a < b ? -1 : 1))) : each,
   );
-}
-
-function parsed(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }

@@ -68,14 +68,13 @@ function textOf(parts: Part[], refuse: Refuse): string {
 function fileOf({ mediaType, url }: Part, refuse: Refuse): MessageFile {
   const needed = "a media type and a base64 data URL in each file part";
   const start = typeof url === "string" && /^data:[^,]*;base64,/.exec(url)?.[0];
-  let binary: string;
   try {
-    binary = atob(start ? url.slice(start.length) : refuse(needed));
+    const binary = atob(start ? url.slice(start.length) : refuse(needed));
+    const data = new Uint8Array(binary.length).map((_zero, at) => binary.charCodeAt(at));
+    return typeof mediaType === "string" && areFiles([{ mediaType, data }])
+      ? { mediaType, data }
+      : refuse(needed);
   } catch {
     refuse(needed);
   }
-  const data = new Uint8Array(binary.length);
-  for (let at = 0; at < data.length; at++) data[at] = binary.charCodeAt(at);
-  const file = { mediaType: mediaType as string, data };
-  return typeof mediaType === "string" && areFiles([file]) ? file : refuse(needed);
 }

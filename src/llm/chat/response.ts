@@ -1,13 +1,16 @@
-import { checkOptions, describe, is, UsageError, type FlowEvent } from "../../internal.js";
-import type { AgentEvent } from "../loop/audience.js";
+import { checkOptions, describe, FlowError, is, UsageError, type FlowEvent } from "../../internal.js";
+import type { AgentEvent } from "../loop/listeners.js";
 import { ShownText } from "../loop/shown-text.js";
 
 /** Options of `toChatResponse`. */
 export interface ChatResponseOptions {
-  /** Gives the text that the browser gets when the run fails. By default it is told nothing of the cause. */
+  /** Gives the text that the browser gets when the run or a tool fails. By default it is told nothing of the cause. */
   onError?: (error: unknown) => string;
+  /** The client takes `reset-step` chunks, as `ai` 7.1 does. Text that a retry replaces is then removed from the page. */
+  resetStep?: boolean;
 }
 
+const WITHDRAWN = "\n\n[This text is withdrawn.]\n\n";
 const HEADERS = {
   "content-type": "text/event-stream",
   "cache-control": "no-cache",
@@ -26,12 +29,11 @@ export function toChatResponse(
   events: AsyncIterable<FlowEvent>,
   options: ChatResponseOptions = {},
 ): Response {
-  checkOptions("toChatResponse()", options, { onError: is.function });
+  checkOptions("toChatResponse()", options, { onError: is.function, resetStep: is.boolean });
   if (!(Symbol.asyncIterator in Object(events)))
     throw new UsageError(`toChatResponse() takes what stream() or follow() gives, not ${describe(events)}.`);
-  const { onError = () => "The answer has failed." } = options;
   const source = events[Symbol.asyncIterator]();
-  const writer = new ChatWriter();
+  const writer = new ChatWriter(options);
   let failure: { error: unknown } | undefined;
 
   /** Tells whether there is more to come. */
@@ -54,7 +56,7 @@ export function toChatResponse(
     async pull(controller) {
       let isOpen = true;
       while (isOpen && writer.unsent === "") isOpen = await advance();
-      if (!isOpen) writer.finish(failure && onError(failure.error));
+      if (!isOpen) writer.finish(failure);
       controller.enqueue(new TextEncoder().encode(writer.unsent));
       writer.unsent = "";
       if (!isOpen) controller.close();
@@ -65,10 +67,12 @@ export function toChatResponse(
   return new Response(body, { headers: HEADERS });
 }
 
+type Chunk = Record<string, unknown>;
+
 /** One agent's reply in progress. */
 interface Reply {
   shown: ShownText;
-  /** Of its open text part. */
+  /** The id of its open text part. */
   id: string | undefined;
 }
 
@@ -80,8 +84,10 @@ class ChatWriter {
   private readonly openCalls = new Set<string>();
   private parts = 0;
   private step: "none" | "open" | "answered" = "none";
+  /** With `resetStep`: the chunks since the step began. A reset removes them all, so most are sent again. */
+  private stepChunks: Chunk[] = [];
 
-  constructor() {
+  constructor(private readonly options: ChatResponseOptions) {
     this.send({ type: "start" });
   }
 
@@ -101,8 +107,12 @@ class ChatWriter {
       }
       if (event.type === "tool-call") return;
       this.openCalls.delete(toolCallId);
-      if (event.isError) this.send({ type: "tool-output-error", toolCallId, errorText: event.output });
-      else this.send({ type: "tool-output-available", toolCallId, output: event.output });
+      if (event.isError) {
+        const errorText =
+          this.options.onError?.(new FlowError(String(event.output))) ??
+          "The call has failed or was refused.";
+        this.send({ type: "tool-output-error", toolCallId, errorText });
+      } else this.send({ type: "tool-output-available", toolCallId, output: event.output });
       if (this.openCalls.size === 0) this.step = "answered";
     }
   }
@@ -115,7 +125,8 @@ class ChatWriter {
     this.replies.delete(path);
   }
 
-  finish(errorText: string | undefined): void {
+  finish(failure: { error: unknown } | undefined): void {
+    const errorText = failure && (this.options.onError?.(failure.error) ?? "The answer has failed.");
     for (const reply of this.replies.values()) this.endText(reply);
     if (this.step !== "none") this.send({ type: "finish-step" });
     this.send(errorText === undefined ? { type: "finish" } : { type: "error", errorText });
@@ -130,11 +141,22 @@ class ChatWriter {
       }
       this.send({ type: "text-delta", id: reply.id, delta });
     };
-    // The protocol cannot take text back, so the part is marked.
-    const retract = (): void => this.endText(reply, { flowNodes: { discarded: true } });
+    const retract = (): void => this.retract(reply);
     const reply: Reply = this.replies.get(path) ?? { shown: new ShownText(show, retract), id: undefined };
     this.replies.set(path, reply);
     return reply;
+  }
+
+  /** A client before `ai` 7.1 cannot take text back, so there the text says that it is withdrawn. */
+  private retract(reply: Reply): void {
+    if (!this.options.resetStep) {
+      this.send({ type: "text-delta", id: reply.id, delta: WITHDRAWN });
+      return this.endText(reply, { flowNodes: { discarded: true } });
+    }
+    const others = this.stepChunks.filter(({ id }) => id !== reply.id);
+    reply.id = undefined;
+    this.send({ type: "reset-step" });
+    for (const chunk of others) this.send(chunk);
   }
 
   private endText(reply: Reply, providerMetadata?: object): void {
@@ -150,7 +172,9 @@ class ChatWriter {
     this.step = "open";
   }
 
-  private send(chunk: object): void {
+  private send(chunk: Chunk): void {
+    if (chunk.type === "start-step" || chunk.type === "reset-step") this.stepChunks = [];
+    else if (this.options.resetStep) this.stepChunks.push(chunk);
     this.unsent += `data: ${JSON.stringify(chunk)}\n\n`;
   }
 }

@@ -1,5 +1,6 @@
 // A tool may start a run whose `parent` is the hook round the loop, and not the tool's own step. If that run waits
-// for a person, the engine sees a tool at work for ever, and a durable run would never pause.
+// for a person, the engine sees a tool at work for ever, and a durable run would never pause. So the tool calls in
+// flight are counted against the hook's inner runs that wait.
 import { Pool, type Execution, type Run } from "../../internal.js";
 
 const POLL_MS = 10;
@@ -7,7 +8,7 @@ const POLL_MS = 10;
 /** By hook, the calls in flight of its loops. */
 const callsOf = new WeakMap<Execution, Set<CallInFlight>>();
 
-/** Runs a tool. Its loop rests while no more calls are at work than the hook has new inner runs that wait. */
+/** Runs a tool. Its loop counts as waiting while there is a waiting inner run for each of its calls in flight. */
 export async function watchingOutsideWaits<Result>(
   step: Execution,
   work: () => Promise<Result>,

@@ -1,16 +1,16 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { executionOf, type Context, type Usage } from "../../internal.js";
-import type { Question } from "../backend.js";
+import type { ModelRequest } from "../backend.js";
 import { SETUP, type Caller } from "../caller.js";
 import type { Client } from "../client.js";
 import type { FinishReason, Message, ToolCall, ToolMessage } from "../messages.js";
 import type { DefinedTool } from "../tool.js";
-import type { Audience } from "./audience.js";
+import type { LoopListener } from "./listeners.js";
 
 /** A call of the last reply, on its way to a result. */
 export interface PendingCall {
   call: ToolCall;
-  /** Random, and recorded with the reply: no other call has it, and a repeat of this one does. */
+  /** Random, and recorded with the reply, so that a repeat of the call has the same. */
   idempotencyKey: string;
   /** The reply ran out of tokens in this call. */
   isCut: boolean;
@@ -20,13 +20,13 @@ export interface PendingCall {
 
 /** The shared state of the loop's run. It is all that the loop needs to go on, and a durable run stores it. */
 export interface LoopState {
-  /** Random, so that a resumed state differs from the one that it replaces. */
+  /** Random. It tells a state that came from a store from the new one that it replaced. */
   id: string;
   messages: Message[];
   usage: Usage;
   steps: number;
   /** How many replies did not fit `output`. */
-  misfits: number;
+  invalidReplies: number;
   pending: PendingCall[];
   text: string;
   finishReason: FinishReason;
@@ -41,12 +41,12 @@ export interface LoopSetup {
   system: string | undefined;
   tools: ReadonlyMap<string, DefinedTool>;
   /** The names of the tools that end the loop. */
-  handoffs: readonly string[];
-  offer: Pick<Question, "tools" | "json">;
+  handoffs?: readonly string[];
+  request: Pick<ModelRequest, "tools" | "json">;
   maxSteps: number;
-  allowPartial: boolean;
-  output: StandardSchemaV1 | undefined;
-  audience: Audience | undefined;
+  allowPartial?: boolean;
+  output?: StandardSchemaV1;
+  listener?: LoopListener;
 }
 
 export function loopOf(ctx: Context<unknown>): { state: LoopState; setup: LoopSetup } {

@@ -1,17 +1,11 @@
 // The tool loop as a flow: reply, then each of its calls side by side, then reply again.
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import {
-  AskNode,
-  AsyncFlow,
-  AsyncNode,
-  AsyncParallelBatchFlow,
-  executionOf,
-  isRecord,
-} from "../../internal.js";
-import type { Context, Usage } from "../../internal.js";
+import { AskNode, AsyncFlow, AsyncNode, AsyncParallelBatchFlow } from "../../internal.js";
+import { executionOf, isRecord, type Context, type Usage } from "../../internal.js";
+import { addUsage } from "../../support/usage.js";
 import { Conversation } from "../conversation.js";
 import { InvalidOutputError, MaxStepsError } from "../errors.js";
-import { addUsage, inputOrText, type Message, type ToolMessage } from "../messages.js";
+import { inputOrText, type Message, type ToolMessage } from "../messages.js";
 import { correction, OUTPUT_ATTEMPTS, readOutput } from "../structured.js";
 import { loopOf, type LoopState, type PendingCall } from "./state.js";
 import { runCall, type CallOutcome } from "./tool-call.js";
@@ -25,14 +19,14 @@ export interface ApprovalQuestion {
 /** The answer to an {@link ApprovalQuestion}. The model is told the `reason` for a refusal. */
 export type ApprovalAnswer = boolean | { approved: boolean; reason?: string };
 
-/** In a batch, `call` is the position. A reply's only call needs no batch, which would double its cost. */
+/** `call` is the position among a reply's several calls. A single call runs without a batch, at half the cost. */
 type CallContext = Context<{ call?: number }>;
 
 /** What one reply changes in the state. */
 interface Turn extends Pick<LoopState, "pending" | "text" | "finishReason" | "output"> {
   added: Message[];
   usage: Usage;
-  isMisfit: boolean;
+  isInvalid: boolean;
 }
 
 class Reply extends AsyncNode<LoopState> {
@@ -40,16 +34,18 @@ class Reply extends AsyncNode<LoopState> {
     const { state, setup } = loopOf(ctx);
     // A retry of the node may find the last reply's calls half done.
     if (state.pending.length > 0) return undefined;
-    const { messages, steps, misfits } = state;
-    const { clients, caller, system, audience, maxSteps, output } = setup;
-    if (audience) await audience.catchUp(state, false);
+    const { messages, steps, invalidReplies } = state;
+    const { clients, caller, system, listener, maxSteps, output } = setup;
+    if (listener) await listener.catchUp(state, false);
     if (steps >= maxSteps) throw new MaxStepsError(maxSteps, [...messages], state.usage);
     const conversation = new Conversation(clients, caller, [...messages], system, state.usage);
-    const reply = await conversation.ask(setup.offer, audience);
+    const reply = await conversation.ask(setup.request, listener);
+    const added = conversation.messages.slice(messages.length);
+    listener?.onText(added.map(({ content }) => content).join(""));
     if (!setup.allowPartial)
       conversation.requireWhole(reply, "To take such a reply, pass allowPartial: true.");
 
-    // It goes by whether a reply has calls, since servers do not agree on its finish reason.
+    // The loop goes on if the reply has calls, whatever its finish reason: servers do not agree on that.
     const { content: text, toolCalls = [] } = reply.message;
     const { finishReason } = reply;
     const pending = toolCalls.map((call, index) => ({
@@ -58,24 +54,23 @@ class Reply extends AsyncNode<LoopState> {
       isCut: finishReason === "length" && index === toolCalls.length - 1,
     }));
     const { usage } = conversation;
-    const added = conversation.messages.slice(messages.length);
-    const turn = { added, usage, pending, text, finishReason, isMisfit: false };
+    const turn = { added, usage, pending, text, finishReason, isInvalid: false };
     if (output === undefined || pending.length > 0) return turn;
     const checked = await readOutput(text, output, finishReason === "length");
     if ("value" in checked) return { ...turn, output: checked.value };
-    if (misfits + 1 >= OUTPUT_ATTEMPTS || steps + 1 >= maxSteps)
-      throw new InvalidOutputError(misfits + 1, checked.problem, text, usage);
-    return { ...turn, added: [...added, correction(checked.problem)], isMisfit: true };
+    if (invalidReplies + 1 >= OUTPUT_ATTEMPTS || steps + 1 >= maxSteps)
+      throw new InvalidOutputError(invalidReplies + 1, checked.problem, text, usage);
+    return { ...turn, added: [...added, correction(checked.problem)], isInvalid: true };
   }
 
   override post(state: LoopState, _prepared: unknown, turn: Turn | undefined, ctx: Context) {
     if (turn !== undefined) {
-      const { added, isMisfit, ...changes } = turn;
+      const { added, isInvalid, ...changes } = turn;
       Object.assign(state, changes).messages.push(...added);
       state.steps++;
-      if (isMisfit) state.misfits++;
-      loopOf(ctx).setup.audience?.accept(state, isMisfit);
-      if (isMisfit) return "again";
+      if (isInvalid) state.invalidReplies++;
+      loopOf(ctx).setup.listener?.onReply(state, isInvalid);
+      if (isInvalid) return "again";
     }
     const { length } = state.pending;
     return length === 0 ? undefined : length === 1 ? "call" : "tools";
@@ -95,7 +90,7 @@ class Tools extends AsyncParallelBatchFlow<LoopState> {
 
 /** Adds the results to the messages, once all calls have one. */
 function closeTurn(state: LoopState, ctx: Context<unknown>): "reply" | undefined {
-  const { handoffs } = loopOf(ctx).setup;
+  const { handoffs = [] } = loopOf(ctx).setup;
   const results = state.pending.map(({ result }) => result as ToolMessage);
   state.messages.push(...results);
   state.pending = [];
@@ -113,7 +108,7 @@ class Call extends AsyncNode<LoopState> {
     const pending = pendingIn(state, ctx);
     const { call, answer } = pending;
     if (answer === undefined)
-      setup.audience?.tell?.({ type: "tool-call", id: call.id, tool: call.name, input: inputOrText(call) });
+      setup.listener?.emit?.({ type: "tool-call", id: call.id, tool: call.name, input: inputOrText(call) });
     return runCall(pending, setup, executionOf(ctx));
   }
 
@@ -123,11 +118,12 @@ class Call extends AsyncNode<LoopState> {
     const { toolCallId: id, name: tool, content, isError } = result;
     pendingIn(state, ctx).result = result;
     if (usage !== undefined) state.usage = addUsage(state.usage, usage);
-    loopOf(ctx).setup.audience?.tell?.({
+    const output: unknown = isJson ? JSON.parse(content) : content;
+    loopOf(ctx).setup.listener?.emit?.({
       type: "tool-result",
       id,
       tool,
-      output: isJson ? JSON.parse(content) : content,
+      output,
       ...(isError && { isError }),
     });
     return ctx.params.call === undefined ? closeTurn(state, ctx) : undefined;
@@ -146,7 +142,7 @@ class Approve extends AskNode<LoopState> {
 }
 
 function validateAnswer(answer: unknown): StandardSchemaV1.Result<ApprovalAnswer> {
-  // Another key, such as a changed `input`, would be taken for granted by its sender and ignored here.
+  // Any other key is refused: whoever sent a changed `input` would think that the tool had got it.
   const { approved, reason, ...others } = isRecord(answer) ? answer : { approved: answer, reason: undefined };
   const isReason = reason === undefined || typeof reason === "string";
   if (typeof approved === "boolean" && isReason && Object.keys(others).length === 0)
@@ -160,11 +156,8 @@ export function makeLoop(): AsyncFlow<LoopState> {
   const schema = { "~standard": { version: 1, vendor: "flow-nodes", validate: validateAnswer } } as const;
   const [only, each] = [new Call({ name: "call", maxLoop: Infinity }), new Call({ name: "call" })];
   const tools = new Tools(each, { name: "tools", maxLoop: Infinity, concurrency: Infinity });
-  for (const call of [only, each])
-    call
-      .on("approve")
-      .to(new Approve({ name: "approve", maxLoop: Infinity, schema }))
-      .next(call);
+  const approve = () => new Approve({ name: "approve", maxLoop: Infinity, schema });
+  for (const call of [only, each]) call.on("approve").to(approve()).next(call);
   reply.on("again").to(reply);
   reply.on("call").to(only).on("reply").to(reply);
   reply.on("tools").to(tools).on("reply").to(reply);

@@ -1,16 +1,10 @@
-import {
-  FlowError,
-  isMistake,
-  messageOf,
-  quoted,
-  timestamp,
-  type Execution,
-  type Usage,
-} from "../../internal.js";
+import { FlowError, isMistake, messageOf, quoted, timestamp } from "../../internal.js";
+import type { Execution, Usage } from "../../internal.js";
 import { Paused } from "../../support/paused.js";
-import { StepToolContext, usageIn, type Caller } from "../caller.js";
-import { argumentsOf, type ToolMessage } from "../messages.js";
-import { ToolResult } from "../tool.js";
+import { toolSignal, usageIn, type Caller } from "../caller.js";
+import { argumentsOf, asJson, type ToolMessage } from "../messages.js";
+import { ToolResult, type Tool } from "../tool.js";
+import { slotFor } from "./attempts.js";
 import { watchingOutsideWaits } from "./outside-waits.js";
 import type { LoopSetup, PendingCall } from "./state.js";
 
@@ -22,20 +16,40 @@ export interface CallOutcome {
 }
 
 /** Reports a tool's work in the caller's events. */
-export async function reportedCall<Result>(
-  tool: string,
-  { reporter }: Caller,
-  work: () => Promise<Result>,
-): Promise<Result> {
+async function reported(tool: string, { reporter }: Caller, work: () => Promise<unknown>): Promise<unknown> {
   const startedAt = timestamp();
+  let failure: { error: unknown } | undefined;
   try {
-    const result = await work();
-    reporter?.announce("tool:call", { tool, durationMs: timestamp() - startedAt });
-    return result;
+    return await work();
   } catch (error) {
-    reporter?.announce("tool:call", { tool, durationMs: timestamp() - startedAt, error });
+    failure = { error };
     throw error;
+  } finally {
+    reporter?.announce("tool:call", { tool, durationMs: timestamp() - startedAt, ...failure });
   }
+}
+
+/**
+ * A tool as a function, for an agent's own code. A retry or a resumed run makes such a call again, so it is known by
+ * its input and its turn among equal calls, and gets the same idempotency key.
+ */
+export function directCall({ name, execute }: Tool, caller: Caller): (input?: unknown) => Promise<unknown> {
+  const hook = caller.parent as Execution;
+  const turns = new Map<string, number>();
+  return async (input) => {
+    const slot = slotFor<string>(hook, [name, input]);
+    let key = slot.value ?? crypto.randomUUID();
+    if (hook.run.journal !== undefined) {
+      const call = `tool ${name} ${asJson(input)}`;
+      turns.set(call, (turns.get(call) ?? 0) + 1);
+      // A durable run records the value of a locked call, and gives it again on resuming.
+      key = await hook.lock(() => key, { key: `${call} ${turns.get(call)}` });
+    }
+    const idempotencyKey = (slot.value = key);
+    return reported(name, caller, () =>
+      caller.guard(({ signal }) => execute(input, { signal, idempotencyKey })),
+    );
+  };
 }
 
 /** Runs a call, or gives nothing if it must be approved first. What goes wrong is a result, for the model to read. */
@@ -47,37 +61,36 @@ export async function runCall(
   const { call, answer, idempotencyKey } = pending;
   const { id: toolCallId, name } = call;
   const result: ToolMessage = { role: "tool", toolCallId, name, content: "" };
-  const outcome: CallOutcome = { result, isJson: false };
-  if (answer?.approved === false) {
-    result.content = `The call was not approved, and has not run. ${answer.reason ?? ""}`.trim();
-    result.isError = true;
-    return outcome;
-  }
+  const failed = (content: string): CallOutcome => ({
+    result: { ...result, content, isError: true },
+    isJson: false,
+    usage: usageIn(step),
+  });
+  if (answer?.approved === false)
+    return failed(`The call was not approved, and has not run. ${answer.reason ?? ""}`.trim());
 
   const tool = tools.get(name);
+  let isJson = false;
   try {
     if (answer === undefined && tool?.needsApproval && (await tool.needsApproval(inputOf(pending)))) return;
-    await reportedCall(name, caller, async () => {
+    await reported(name, caller, async () => {
       if (tool === undefined) {
         throw new FlowError(`Unknown tool "${name}". The tools are: ${quoted(tools.keys()) || "none"}.`);
       }
-      const ctx = new StepToolContext(step, toolCallId, idempotencyKey);
+      const ctx = { signal: toolSignal(step), parent: step, toolCallId, idempotencyKey };
       const output = await watchingOutsideWaits(step, () => tool.execute(inputOf(pending), ctx));
       const { content, files } =
         output instanceof ToolResult ? (output as ToolResult) : { content: output, files: [] };
-      outcome.isJson = typeof content !== "string";
+      isJson = typeof content !== "string";
       result.content = typeof content === "string" ? content : asJson(content);
       if (files.length > 0) result.files = files;
     });
   } catch (error) {
     if (isMistake(error) || error instanceof Paused) throw error;
     step.throwIfStopped();
-    outcome.isJson = false;
-    result.content = `Error: ${messageOf(error)}`;
-    result.isError = true;
+    return failed(`Error: ${messageOf(error)}`);
   }
-  outcome.usage = usageIn(step);
-  return outcome;
+  return { result, isJson, usage: usageIn(step) };
 }
 
 function inputOf({ call, isCut }: PendingCall): unknown {
@@ -89,15 +102,4 @@ function inputOf({ call, isCut }: PendingCall): unknown {
   } catch (error) {
     throw new FlowError(`The arguments for "${call.name}" are not valid JSON: ${messageOf(error)}`);
   }
-}
-
-function asJson(output: unknown): string {
-  return JSON.stringify(output ?? null, withoutLoss);
-}
-
-/** JSON would refuse a bigint, and write a `Map` or `Set` as `{}`. */
-function withoutLoss(_key: string, value: unknown): unknown {
-  if (typeof value === "bigint") return String(value);
-  const isCollection = typeof value === "object" && value !== null && Symbol.iterator in value;
-  return isCollection && !Array.isArray(value) ? Array.from(value as Iterable<unknown>) : value;
 }

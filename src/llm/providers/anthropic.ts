@@ -16,13 +16,13 @@ export const anthropic: Provider = {
     jsonMode: (_schema, params) => ("thinking" in params ? "off" : "schema"),
     hasFilesInResults: true,
   },
-  endings: {
+  finishReasons: {
     pause_turn: "paused",
     refusal: "content-filter",
     model_context_window_exceeded: "context-full",
     schema_enforcement_failed: "error",
   },
-  judge({ code, message }) {
+  classify({ code, message }) {
     if (/prompt is too long|exceed context limit/i.test(message)) return { kind: "context-overflow" };
     const isSpent =
       code === "billing_error" ||

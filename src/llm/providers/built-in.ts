@@ -26,7 +26,7 @@ const PACKAGES: [provider: RegExp, name: string, rules?: Dialect][] = [
   [/^xai\b/, "x_ai"],
 ];
 
-/** The rules for a model that the user made. Those that need this folder's own setup of a package are left out. */
+/** The dialect for an AI SDK model that the user made: only the rules that hold however its package was set up. */
 export function dialectOfPackage(provider: string): Dialect {
   const [, name = provider.replace(/\..*/, ""), rules] =
     PACKAGES.find(([pattern]) => pattern.test(provider)) ?? [];

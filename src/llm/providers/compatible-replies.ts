@@ -1,8 +1,9 @@
 // The OpenAI-compatible package renames or drops reasoning fields, and merges or drops streamed calls whose
 // index is missing or repeated. So both are taken from the JSON that it has parsed.
+import { isRecord } from "../../internal.js";
 import type { LanguageModel } from "../from-model.js";
-import type { Metadata, Part } from "../messages.js";
-import { ReportedFailure, type Pieces } from "./provider.js";
+import { parsedIfJson, type Metadata, type Part } from "../messages.js";
+import { ReportedFailure, type RawReply } from "./provider.js";
 
 interface RawCall {
   index?: number | null;
@@ -42,14 +43,15 @@ interface Call {
 class RawFields {
   readonly reasoning: Omit<RawMessage, "tool_calls" | "refusal"> = {};
   readonly calls: Call[] = [];
-  ending: string | undefined = undefined;
+  finishReason: string | undefined = undefined;
   refusal = "";
 
   add(body: unknown, isWhole: boolean): void {
     // MiniMax tells of a failure in a chunk that the package reads as empty.
     if ((body as RawBody).base_resp?.status_code) throw new ReportedFailure(body);
     const choice = (body as RawBody).choices?.[0];
-    if (choice?.finish_reason) this.ending = choice.finish_reason;
+    // Some servers write "" for no reason, which the package lets replace a real one.
+    if (choice?.finish_reason) this.finishReason = choice.finish_reason;
     const message = isWhole ? choice?.message : choice?.delta;
     if (!message) return;
     this.refusal += message.refusal ?? "";
@@ -83,6 +85,7 @@ class RawFields {
     return call;
   }
 
+  /** The call that a delta adds to, unless it starts a new one. */
   private continuedBy({ index, id, function: { name, arguments: more } }: RawCall): Call | undefined {
     const placed = this.calls.filter((call) => typeof index !== "number" || call.index === index);
     const call = placed.findLast((each) => each.id === id) ?? placed.at(-1);
@@ -90,18 +93,13 @@ class RawFields {
     // Neither a name nor a new id alone starts a call: some servers put one in every delta.
     const hasNewId = Boolean(id && call.id && id !== call.id);
     if (hasNewId && name && call.arguments === "") return undefined;
-    return (hasNewId || more?.trimStart().startsWith("{")) && isJson(call.arguments) ? undefined : call;
+    return (hasNewId || more?.trimStart().startsWith("{")) && isComplete(call.arguments) ? undefined : call;
   }
 }
 
-function isJson(text: string): boolean {
-  if (!text.trimEnd().endsWith("}")) return false;
-  try {
-    JSON.parse(text);
-    return true;
-  } catch {
-    return false;
-  }
+/** Whether arguments are a whole object. The first test saves parsing them anew for each delta. */
+function isComplete(text: string): boolean {
+  return text.trimEnd().endsWith("}") && isRecord(parsedIfJson(text));
 }
 
 /** The package's hook for reading a response. What it builds comes back as the reply's metadata. */
@@ -109,48 +107,33 @@ export const metadataExtractor = {
   extractMetadata({ parsedBody }: { parsedBody: unknown }) {
     const fields = new RawFields();
     fields.add(parsedBody, true);
-    return Promise.resolve(asMetadata(fields));
+    return Promise.resolve({ raw: { fields } } as never);
   },
   createStreamExtractor() {
     const fields = new RawFields();
-    return {
-      processChunk: (chunk: unknown) => fields.add(chunk, false),
-      buildMetadata: () => asMetadata(fields),
-    };
+    const buildMetadata = () => ({ raw: { fields } }) as never;
+    return { processChunk: (chunk: unknown) => fields.add(chunk, false), buildMetadata };
   },
 };
 
-function asMetadata(fields: RawFields): Record<string, Record<string, never>> {
-  return { raw: { fields } as object as Record<string, never> };
-}
-
-/** The package copies `openaiCompatible` metadata onto the message or call as it sends it back. */
-export function mendReply(read: Part[], metadata: Metadata | undefined): Pieces {
-  const { calls, reasoning, refusal } = metadata?.raw?.fields as RawFields;
-  const parts = read.filter((part) => part.type === "text");
+export function rawReply(given: Metadata | undefined): RawReply {
+  const { calls: sent, reasoning, refusal, finishReason } = given?.raw?.fields as RawFields;
+  const calls: Part[] = [];
   let name = "";
-  for (const { id, arguments: text, extra, ...named } of calls) {
+  for (const { id, arguments: text, extra, ...named } of sent) {
     if (named.name === "" && text === "") continue;
     name = named.name || name;
-    const call = { id, name, arguments: text };
+    // The package copies `openaiCompatible` metadata onto the call or message as it sends it back.
     const extras = extra ? { metadata: { openaiCompatible: { extra_content: extra } } } : undefined;
-    parts.push({ type: "tool-call", call, ...extras });
+    calls.push({ type: "tool-call", call: { id, name, arguments: text }, ...extras });
   }
-  return {
-    parts,
-    refusal,
-    ...(Object.keys(reasoning).length > 0 && { metadata: { openaiCompatible: reasoning } }),
-  };
-}
-
-/** Some servers write `""` for no finish reason. The package takes that for one, and lets it replace a real one. */
-export function rawEnding(metadata: Metadata | undefined): string | undefined {
-  return (metadata?.raw?.fields as RawFields).ending;
+  const metadata = Object.keys(reasoning).length > 0 ? { openaiCompatible: reasoning } : undefined;
+  return { calls, refusal, metadata, finishReason };
 }
 
 /**
  * The package refuses a whole reply in which a call's arguments are left out, null or an object. Such a reply
- * is mended and read a second time, so that all others cost nothing more.
+ * is repaired and read a second time, so that all others cost nothing more.
  */
 export function withLenientArguments(
   modelOver: (send: typeof fetch) => LanguageModel,

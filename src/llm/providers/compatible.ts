@@ -1,7 +1,6 @@
 // Servers that copy OpenAI's Chat Completions API, such as llama-server, vLLM and gateways.
 import { loadPeer } from "../../support/peer.js";
-import type { LanguageModel } from "../from-model.js";
-import { mendReply, metadataExtractor, rawEnding, withLenientArguments } from "./compatible-replies.js";
+import { metadataExtractor, rawReply, withLenientArguments } from "./compatible-replies.js";
 import { rethrow, type Protocol, type Provider } from "./provider.js";
 
 /** llama.cpp turns a bound into that many rules of a grammar, and gives up when they are too many. */
@@ -9,16 +8,13 @@ const LARGEST_BOUND = 200;
 
 export const compatible: Protocol = {
   async open(model, connection) {
-    const sdk = await loadPeer(
-      () => import("@ai-sdk/openai-compatible").catch(rethrow),
-      "@ai-sdk/openai-compatible@2",
-    );
+    const load = () => import("@ai-sdk/openai-compatible").catch(rethrow);
+    const sdk = await loadPeer(load, "@ai-sdk/openai-compatible@2");
     const features = { includeUsage: true, supportsStructuredOutputs: true, metadataExtractor };
     const over = (send: typeof fetch) =>
       sdk.createOpenAICompatible({ name: "compatible", ...connection, ...features, fetch: send });
-    const modelOver = (send: typeof fetch): LanguageModel => over(send)(model);
-    const embedding = over(connection.fetch).embeddingModel(model);
-    return { language: withLenientArguments(modelOver, connection.fetch), embedding };
+    const language = withLenientArguments((send) => over(send)(model), connection.fetch);
+    return { language, embedding: over(connection.fetch).embeddingModel(model) };
   },
   // Many compatible servers refuse a schema, while nearly all take the plain mode.
   jsonMode: () => "plain",
@@ -28,13 +24,12 @@ export const compatible: Protocol = {
   // Only an image can go by URL. For a text file, the package would send the address as the text.
   takesFile: (mediaType, isUrl) => !isUrl || mediaType.startsWith("image/"),
   hasThinkTags: true,
-  mend: mendReply,
-  rawEnding,
+  rawReply,
 };
 
 export const mistral: Protocol = { ...compatible, name: "mistral_ai", callId: /^[a-z\d]{9}$/i };
 
-export const COMPATIBLE_ENDINGS: Provider["endings"] = {
+export const FINISH_REASONS: Provider["finishReasons"] = {
   error: "error",
   abort: "error",
   network_error: "error",

@@ -5,23 +5,22 @@ import { environment, flagOf, type ModelUrl } from "../url.js";
 /** Which certificates a model accepts. */
 export interface Trust {
   verifies: boolean;
-  caFile: string | undefined;
-  caPath: string | undefined;
+  /** The parameters `ca_file` and `ca_path`, where given. */
+  ownCas: [setting: string, path: string][];
   /** Files that add to Node's own CAs. */
   systemFiles: string[];
 }
 
 /** Node's `fetch` gives up by itself after this long without a byte. */
 const FETCH_TIMEOUT_MS = 300_000;
-const USUAL_TRUST: Trust = { verifies: true, caFile: undefined, caPath: undefined, systemFiles: [] };
+const USUAL_TRUST: Trust = { verifies: true, ownCas: [], systemFiles: [] };
 
 export function trustOf(url: ModelUrl): Trust {
   const { SSL_CERT_FILE, NODE_EXTRA_CA_CERTS } = environment();
   const [verify = true, insecure = false] = [flagOf(url, "verify"), flagOf(url, "insecure")];
   return {
     verifies: verify && !insecure,
-    caFile: url.searchParams.get("ca_file") || undefined,
-    caPath: url.searchParams.get("ca_path") || undefined,
+    ownCas: [...url.searchParams].filter(([name, path]) => /^ca_(file|path)$/.test(name) && path !== ""),
     // Naming any CA makes Node forget the extra ones, so they are named again.
     systemFiles: SSL_CERT_FILE ? [SSL_CERT_FILE, ...(NODE_EXTRA_CA_CERTS ? [NODE_EXTRA_CA_CERTS] : [])] : [],
   };
@@ -29,17 +28,13 @@ export function trustOf(url: ModelUrl): Trust {
 
 type Undici = typeof import("undici");
 
-/** By the global dispatcher and settings, so that a model made for each request leaves no connections behind. */
+/** Copies of each global dispatcher by TLS settings. Models share them, so that none leaves connections behind. */
 const copies = new WeakMap<Dispatcher, Map<string, Dispatcher | undefined>>();
 
-/** The undici dispatcher for a server that `fetch`'s own cannot serve. It goes the way of the global one. */
-export async function dispatcherFor(
-  base: URL,
-  timeoutMs: number,
-  trust = USUAL_TRUST,
-): Promise<object | undefined> {
+/** An undici dispatcher, if a long timeout or TLS settings need one. It keeps any proxy of the global dispatcher. */
+export async function dispatcherFor(base: URL, timeoutMs: number, trust = USUAL_TRUST) {
   const isSecure = base.protocol === "https:";
-  const isOwnTrust = isSecure && (!trust.verifies || (trust.caFile ?? trust.caPath) !== undefined);
+  const isOwnTrust = isSecure && (!trust.verifies || trust.ownCas.length > 0);
   const hasTls = isOwnTrust || (isSecure && trust.systemFiles.length > 0);
   if (!hasTls && timeoutMs <= FETCH_TIMEOUT_MS) return undefined;
   if ((globalThis as { navigator?: { userAgent?: string } }).navigator?.userAgent === "Cloudflare-Workers") {
@@ -68,7 +63,7 @@ export async function dispatcherFor(
     const unlimited = { ...request, headersTimeout: 0, bodyTimeout: 0 };
     return (hasTls ? withTrust(global) : global).dispatch(unlimited, handler);
   };
-  return { dispatch };
+  return { dispatch } as object;
 }
 
 /**
@@ -99,11 +94,9 @@ function copyOf(global: Dispatcher, tls: object, undici: Undici): Dispatcher | u
 }
 
 /** The URL's CAs are the only ones trusted. The environment's add to the usual ones. */
-async function authoritiesOf({ caFile, caPath, systemFiles }: Trust): Promise<string | undefined> {
-  const named = [];
-  if (caFile !== undefined) named.push(await certificatesIn("ca_file", [caFile]));
-  if (caPath !== undefined) named.push(await certificatesIn("ca_path", [caPath]));
-  if (named.length > 0) return named.join("\n");
+async function authoritiesOf({ ownCas, systemFiles }: Trust): Promise<string | undefined> {
+  const own = await Promise.all(ownCas.map(([setting, path]) => certificatesIn(setting, [path])));
+  if (own.length > 0) return own.join("\n");
   if (systemFiles.length === 0) return undefined;
   const { rootCertificates } = process.getBuiltinModule("node:tls");
   return [...rootCertificates, await certificatesIn("SSL_CERT_FILE", systemFiles)].join("\n");

@@ -19,7 +19,7 @@ function needsJsonSchema(value: unknown): boolean {
   return Boolean(isBeyond) || Object.values(value).some(needsJsonSchema);
 }
 
-/** Sends such tools in the API's field for JSON Schema, which the package leaves empty. */
+/** Sends tools that need it in the API's field for JSON Schema, which the package leaves empty. */
 function withWholeSchemas(modelOver: (send: Send) => LanguageModel, send: Send): LanguageModel {
   const model = modelOver(send);
   const call = (method: "doGenerate" | "doStream") => (options: CallOptions) => {
@@ -38,14 +38,7 @@ function withWholeSchemas(modelOver: (send: Send) => LanguageModel, send: Send):
     };
     return modelOver(sendWhole)[method]({ ...options, tools } as never);
   };
-  const { specificationVersion, provider, modelId } = model;
-  return {
-    specificationVersion,
-    provider,
-    modelId,
-    doGenerate: call("doGenerate"),
-    doStream: call("doStream"),
-  };
+  return Object.assign(modelOver(send), { doGenerate: call("doGenerate"), doStream: call("doStream") });
 }
 
 /** The URL's parameters for embeddings belong in each request of a batch. */
@@ -53,10 +46,8 @@ function intercept(send: Send): Send {
   return (address, init) => {
     if (!address.endsWith(":batchEmbedContents")) return send(address, init);
     const { requests, ...params } = JSON.parse(init.body) as { requests: Params[] };
-    return send(address, {
-      ...init,
-      body: JSON.stringify({ requests: requests.map((each) => ({ ...each, ...params })) }),
-    });
+    const body = JSON.stringify({ requests: requests.map((each) => ({ ...each, ...params })) });
+    return send(address, { ...init, body });
   };
 }
 
@@ -89,7 +80,7 @@ export const gemini: Provider = {
   base: "https://generativelanguage.googleapis.com/v1beta",
   keyVariable: "GEMINI_API_KEY",
   protocol,
-  endings: {
+  finishReasons: {
     OTHER: "error",
     MALFORMED_RESPONSE: "error",
     UNEXPECTED_TOOL_CALL: "error",
@@ -99,7 +90,7 @@ export const gemini: Provider = {
     IMAGE_PROHIBITED_CONTENT: "content-filter",
     IMAGE_RECITATION: "content-filter",
   },
-  judge({ message, error }) {
+  classify({ message, error }) {
     if (/input token count.* exceeds the maximum/i.test(message)) return { kind: "context-overflow" };
     const details = Array.isArray(error.details) ? error.details.filter(isRecord) : [];
     // A day's quota comes with a delay of seconds too, and with the same message as a minute's.

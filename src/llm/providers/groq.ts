@@ -12,8 +12,8 @@ export const groq: Provider = {
     lacksEmbeddings: true,
     takesFile: (mediaType, isUrl) => /^image\//.test(mediaType) || (!isUrl && /^text\//.test(mediaType)),
   },
-  judge({ code = "" }) {
-    if (BAD_GENERATIONS.includes(code)) return { kind: "passing" };
+  classify({ code = "" }) {
+    if (BAD_GENERATIONS.includes(code)) return { kind: "transient" };
     return code === "blocked_api_access" ? { kind: "quota" } : undefined;
   },
 };

@@ -1,26 +1,28 @@
 import { isRecord, UsageError } from "../../internal.js";
 import type { Backend } from "../backend.js";
-import { DEFAULT_MAX_WAIT_MS, DEFAULT_TIMEOUT_MS } from "../client.js";
 import type { FromUrlOptions } from "../from-url.js";
-import { SdkBackend } from "../sdk-backend.js";
+import type { ModelSettings } from "../options.js";
+import { sdkBackend } from "../sdk-backend.js";
 import { environment, type ModelUrl } from "../url.js";
 import { dispatcherFor, trustOf } from "./dispatcher.js";
 import { LOOPBACK, type Models, type Params, type Protocol, type Provider, type Send } from "./provider.js";
 
-/** A provider's own tools, such as web search, join the program's. So does what a reply is to include. */
+/** The lists in a body that a URL's parameter adds to and does not replace, such as a provider's web search to `tools`. */
 const JOINED = ["tools", "include"];
 
 /** The backend for a built-in provider's URL. */
-export function hostedBackend(provider: Provider, url: ModelUrl, options: FromUrlOptions): Backend {
+export function hostedBackend(
+  provider: Provider,
+  url: ModelUrl,
+  options: ModelSettings<FromUrlOptions>,
+): Backend {
   const { model } = url;
-  if (model === "") {
+  if (model === "")
     throw new UsageError(
       `The URL names no model. With no host it has three slashes: ${url.protocol}///<model>.`,
     );
-  }
-  if (url.searchParams.has("api") && provider.protocolAt === undefined) {
-    throw new UsageError(`Only an llm+openai URL takes the parameter api.`);
-  }
+  if (url.searchParams.has("api") && provider.protocolAt === undefined)
+    throw new UsageError("Only an llm+openai URL takes the parameter api.");
   const base = addressOf(provider, url);
   const protocol = provider.protocolAt?.(base.hostname, url) ?? provider.protocol;
   const given = base.pathname.replace(/\/$/, "");
@@ -32,9 +34,9 @@ export function hostedBackend(provider: Provider, url: ModelUrl, options: FromUr
   const params = placed(url.params, protocol.place);
   const key = new Key(url, base.origin === new URL(provider.base).origin ? provider.keyVariable : undefined);
 
-  const open = async (): Promise<Models> => {
+  const load = async (): Promise<Models> => {
     const apiKey = key.required();
-    const dispatcher = await dispatcherFor(base, options.timeoutMs ?? DEFAULT_TIMEOUT_MS, trust);
+    const dispatcher = await dispatcherFor(base, options.timeoutMs, trust);
     // A redirect would carry a key in a custom header to another host.
     // Node's fetch copies each request's body unless the mode is "error", which Cloudflare Workers refuse.
     const isNode = (globalThis as { process?: { versions?: { undici?: string } } }).process?.versions?.undici;
@@ -46,18 +48,8 @@ export function hostedBackend(provider: Provider, url: ModelUrl, options: FromUr
     const baseURL = base.href.replace(/\/$/, "");
     return protocol.open(model, { baseURL, apiKey, fetch: withUrlParams as typeof fetch });
   };
-  // The models are kept, and not their promise: in Cloudflare Workers one request cannot await another's.
-  let models: Models | undefined;
-  const { maxWaitMs = DEFAULT_MAX_WAIT_MS } = options;
-  return new SdkBackend({
-    provider: url.provider,
-    model,
-    dialect: protocol,
-    params,
-    language: async () => (models ??= await open()).language,
-    embedding: async () => (protocol.lacksEmbeddings ? undefined : (models ??= await open()).embedding),
-    circumstances: () => ({ maxWaitMs, secrets: [key.value], keyAdvice: key.advice }),
-  });
+  const { maxWaitMs } = options;
+  return sdkBackend({ provider: url.provider, model, dialect: protocol, params, load, maxWaitMs, key });
 }
 
 /** Where a model's key comes from. A variable that is not set yet is read again at the first call. */
@@ -67,9 +59,7 @@ class Key {
 
   constructor(url: ModelUrl, defaultVariable: string | undefined) {
     const { searchParams } = url;
-    this.variable = searchParams.get("api_key")
-      ? undefined
-      : searchParams.get("api_key_env") || defaultVariable;
+    if (!searchParams.get("api_key")) this.variable = searchParams.get("api_key_env") || defaultVariable;
     if (this.variable !== undefined && !/^[a-z_]\w{0,63}$/i.test(this.variable)) {
       throw new UsageError("api_key_env takes the name of an environment variable. For a key, use api_key.");
     }

@@ -1,8 +1,8 @@
-import { parsedIfJson } from "../url.js";
+import { parsedIfJson } from "../messages.js";
 import { compatible } from "./compatible.js";
 import { ReportedFailure, type Provider, type Send } from "./provider.js";
 
-const PASSING = ["1000", "1001", "1002", "1013", "1024", "1033", "1039", "1041", "2045"];
+const TRANSIENT = ["1000", "1001", "1002", "1013", "1024", "1033", "1039", "1041", "2045"];
 const QUOTA = ["1008", "2056", "2067"];
 
 /** A failure comes as JSON with the status 200, even in place of a stream, where the package would find nothing. */
@@ -32,9 +32,9 @@ export const minimax: Provider = {
         : !isUrl && mediaType.startsWith("text/"),
     intercept,
   },
-  judge({ code = "", message, error }) {
+  classify({ code = "", message, error }) {
     if (/context window exceeds limit/i.test(message)) return { kind: "context-overflow" };
     if (error.status_msg === undefined || code === "0") return undefined;
-    return { kind: QUOTA.includes(code) ? "quota" : PASSING.includes(code) ? "passing" : "lasting" };
+    return { kind: QUOTA.includes(code) ? "quota" : TRANSIENT.includes(code) ? "transient" : "permanent" };
   },
 };

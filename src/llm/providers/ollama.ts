@@ -1,5 +1,5 @@
 // Ollama's compatible API silently drops what does not fit a model's context. Only its own API can be told not to.
-import { parsedIfJson } from "../url.js";
+import { parsedIfJson } from "../messages.js";
 import { compatible } from "./compatible.js";
 import type { Params, Provider, Send } from "./provider.js";
 
@@ -34,18 +34,17 @@ function intercept(send: Send): Send {
     // Cloud models refuse a long prompt by themselves, and would charge for the trial.
     if (CLOUD.test(new URL(address).hostname) || /[:-]cloud$/.test(String(model))) return send(address, init);
     // A trial for one token. The server keeps the prompt that it has read for the request that follows.
-    const options = { num_predict: 1 };
-    const trial = await sendUncut("chat", {
+    const body = {
       model,
       messages: messages.map(toNative),
       tools,
-      options,
+      options: { num_predict: 1 },
       stream: false,
-    });
+    };
+    const trial = await sendUncut("chat", body);
     const text = await trial.text();
-    return !trial.ok && OVERFLOW.test(text)
-      ? new Response(text, { status: trial.status })
-      : send(address, init);
+    if (!trial.ok && OVERFLOW.test(text)) return new Response(text, { status: trial.status });
+    return send(address, init);
   };
 }
 
@@ -70,5 +69,5 @@ export const ollama: Provider = {
     intercept,
   },
   plainPort: ({ hostname, port }) => (CLOUD.test(hostname) || port === "443" ? undefined : PORT),
-  judge: ({ message }) => (OVERFLOW.test(message) ? { kind: "context-overflow" } : undefined),
+  classify: ({ message }) => (OVERFLOW.test(message) ? { kind: "context-overflow" } : undefined),
 };

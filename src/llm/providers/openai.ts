@@ -1,7 +1,7 @@
 import { isRecord, UsageError } from "../../internal.js";
 import { loadPeer } from "../../support/peer.js";
 import type { ModelUrl } from "../url.js";
-import { compatible, COMPATIBLE_ENDINGS, mistral, OVERFLOW } from "./compatible.js";
+import { compatible, FINISH_REASONS, mistral, OVERFLOW } from "./compatible.js";
 import { groq } from "./groq.js";
 import { minimax } from "./minimax.js";
 import { refusesRarePatterns, rethrow, type Protocol, type Provider } from "./provider.js";
@@ -111,14 +111,14 @@ export const openai: Provider = {
   keyVariable: "OPENAI_API_KEY",
   protocol: responses,
   protocolAt,
-  endings: { ...COMPATIBLE_ENDINGS, max_messages: "length", steered: "error" },
-  judge({ code = "", message, error }) {
+  finishReasons: { ...FINISH_REASONS, max_messages: "length", steered: "error" },
+  classify({ code = "", message, error }) {
     if (code === "context_length_exceeded" || OVERFLOW.test(message)) return { kind: "context-overflow" };
     if ([code, error.type].includes("insufficient_quota") || code.startsWith("billing_"))
       return { kind: "quota" };
     // The package gives a response that failed the status 400, whatever its code.
     const isFailedResponse =
       error.type === undefined && ["server_error", "rate_limit_exceeded"].includes(String(error.code));
-    return isFailedResponse ? { kind: "passing" } : undefined;
+    return isFailedResponse ? { kind: "transient" } : undefined;
   },
 };

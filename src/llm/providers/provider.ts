@@ -8,14 +8,17 @@ import type { ModelUrl } from "../url.js";
 export type Params = Record<string, unknown>;
 export type Send = (address: string, init: Omit<RequestInit, "body"> & { body: string }) => Promise<Response>;
 
-/** The pieces of a reply, and what goes back with the message as a whole. */
-export interface Pieces {
-  parts: Part[];
+/** A reply as the server sent it, where the provider package changes or drops some of that. */
+export interface RawReply {
+  /** These replace the package's parts, all but its text. */
+  calls: Part[];
+  /** What goes back to the server with the message. */
   metadata?: Metadata;
-  refusal?: string;
+  refusal: string;
+  finishReason: string | undefined;
 }
 
-/** How requests are written for a receiver, and how its replies are read. */
+/** How requests are written for a server, and how its replies are read. */
 export interface Dialect {
   /** The provider's name in OpenTelemetry's GenAI conventions, where it has another here. */
   name?: string;
@@ -35,12 +38,11 @@ export interface Dialect {
   toolFiles?: RegExp;
   /** A tool's result can hold images and PDFs. */
   hasFilesInResults?: boolean;
+  lacksEmbeddings?: boolean;
   /** Its text may start with reasoning in `<think>` tags. */
   hasThinkTags?: boolean;
-  /** Mends what the provider package made of a reply. */
-  mend?: (parts: Part[], metadata: Metadata | undefined) => Pieces;
-  /** The server's own word for why a reply ended, where the provider package cannot be relied on for it. */
-  rawEnding?: (metadata: Metadata | undefined) => string | undefined;
+  /** Finds the reply as it was sent in the metadata of the package's result. */
+  rawReply?: (metadata: Metadata | undefined) => RawReply;
   /** The words of a refusal in a body or an event, where the package would give them as the answer. */
   refusalIn?: (sent: object) => string | undefined;
 }
@@ -53,14 +55,13 @@ export interface Connection {
 }
 
 export interface Models {
-  language: LanguageModel;
+  language?: LanguageModel;
   embedding?: EmbeddingModel;
 }
 
 /** A wire format, and the package that speaks it. */
 export interface Protocol extends Dialect {
   open(model: string, connection: Connection): Promise<Models>;
-  lacksEmbeddings?: boolean;
   /** The base path, where it is not the provider's. */
   path?: string;
   /** For each URL parameter that the body has elsewhere, the fields that it becomes. */
@@ -70,15 +71,15 @@ export interface Protocol extends Dialect {
 }
 
 /** The error that a server sent. */
-export interface Report {
+export interface ServerError {
   code: string | undefined;
   message: string;
   error: Params;
 }
 
 /** What a failure means, where its status does not tell. */
-export interface Verdict {
-  kind?: "passing" | "lasting" | "quota" | "context-overflow";
+export interface Classification {
+  kind?: "transient" | "permanent" | "quota" | "context-overflow";
   retryAfterMs?: number;
 }
 
@@ -92,8 +93,8 @@ export interface Provider {
   /** The default port, if the URL's host serves plain HTTP. */
   plainPort?: (url: ModelUrl) => string | undefined;
   /** Its words for why a reply ended, where the packages do not know them or misread them. */
-  endings?: Record<string, "stop" | "length" | "context-full" | "content-filter" | "paused" | "error">;
-  judge?: (report: Report) => Verdict | undefined;
+  finishReasons?: Record<string, "stop" | "length" | "context-full" | "content-filter" | "paused" | "error">;
+  classify?: (error: ServerError) => Classification | undefined;
 }
 
 export const LOOPBACK = /^((.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1\])$/i;

@@ -4,10 +4,10 @@ const OPEN = "<think>";
 const CLOSE = "</think>";
 
 /**
- * Where the answer starts, or 0 if there are no thoughts. An answer may mention the closing tag, so alone that
- * counts only at the end of a line or, before JSON, outside quotes.
+ * Where the answer starts, or 0 if there is no reasoning. An answer may mention the closing tag, so one with no
+ * opening tag counts only at the end of a line or, if the answer is JSON, outside quotes.
  */
-export function endOfThoughts(text: string, isJson = false): number {
+export function endOfReasoning(text: string, isJson = false): number {
   const isOpened = text.trimStart().startsWith(OPEN);
   const at = text.indexOf(CLOSE);
   if (at < 0) return isOpened ? text.length : 0;
@@ -18,8 +18,8 @@ export function endOfThoughts(text: string, isJson = false): number {
   return isOpened || closes ? text.length - after.trimStart().length : 0;
 }
 
-/** Holds back the thoughts at the start of a stream. */
-export class ThoughtFilter {
+/** Holds back the reasoning at the start of a stream. */
+export class ReasoningFilter {
   private state: "start" | "thinking" | "gap" | "answer" = "start";
   private held = "";
 

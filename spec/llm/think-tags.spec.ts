@@ -1,7 +1,8 @@
 import { describe, expect, it } from "@jest/globals";
-import { fromModel } from "flow-nodes/llm";
+import { AgentNode, fromModel } from "flow-nodes/llm";
 import { z } from "zod";
-import { says, serve, streamsText } from "./support.js";
+import { emitsOf } from "./scripted.js";
+import { collect, says, serve, streamsText } from "./support.js";
 
 const prompt = "Go";
 
@@ -28,6 +29,14 @@ describe("reasoning in think tags", () => {
     const { model } = await serve(says("Hm.\n</think>\n\nYes"), says("<think>Hm, no", "length"));
     expect((await model.chat({ prompt })).text).toBe("Yes");
     await expect(model.chat({ prompt })).rejects.toThrow(/gave no answer/);
+  });
+
+  it("that has no opening tag fails a stream, and is taken back by an agent", async () => {
+    const { model } = await serve(streamsText("Hm.\n", "</think>\n\n", "Yes"));
+    await expect(collect(model.stream({ prompt }))).rejects.toThrow(/reasoning parser/);
+    expect((await model.run({ prompt, onChunk: () => undefined })).text).toBe("Yes");
+    const emits = await emitsOf(new AgentNode({ model }).stream({}, { input: prompt }));
+    expect(emits.slice(-2)).toEqual([{ type: "retry" }, { type: "text", text: "Yes" }]);
   });
 
   it.each([

@@ -1,0 +1,109 @@
+import type { Context } from "../../internal.js";
+import type { Reader } from "../client.js";
+import { PermanentModelError } from "../errors.js";
+import { ShownText } from "./shown-text.js";
+import type { LoopState } from "./state.js";
+
+/** What an `AgentNode` emits. After `"retry"`, the text of the reply in progress starts again. */
+export type AgentEvent =
+  | { type: "text"; text: string }
+  | { type: "retry" }
+  | { type: "tool-call"; id: string; tool: string; input: unknown }
+  | { type: "tool-result"; id: string; tool: string; output: unknown; isError?: true };
+
+/** Is told what a tool loop does. */
+export interface LoopListener extends Reader {
+  /** Before the loop's run starts. A durable run may then put a stored state in the place of this one. */
+  onStart?(state: LoopState): void;
+  /** Before each request, and at the end. The state may have come from a store or an earlier attempt. */
+  catchUp(state: LoopState, hasEnded: boolean): unknown;
+  /** A request has ended with this text. It differs from the chunks if those turn out to have held reasoning. */
+  onText(text: string): void;
+  /** The reply is now part of the state. If it is invalid as `output`, the next reply replaces it. */
+  onReply(state: LoopState, isInvalid: boolean): void;
+  emit?(event: AgentEvent): void;
+}
+
+/** Gives `onChunk` the text of every reply, also of those that an earlier attempt or process got. */
+export class ChunkListener implements LoopListener {
+  /** The length of the chunks of the reply in progress. */
+  private length = 0;
+
+  constructor(
+    private readonly give: (text: string) => unknown,
+    /** How many of the messages it has dealt with. */
+    private seen: number,
+    /** The caller gets no result but the chunks, so they have to be the answer. */
+    private readonly isOnlyResult: boolean,
+  ) {}
+
+  async catchUp({ messages }: LoopState): Promise<void> {
+    for (const { role, content } of messages.slice(this.seen))
+      if (role === "assistant" && content !== "") await this.give(content);
+    this.seen = messages.length;
+    this.length = 0;
+  }
+
+  onChunk(text: string): unknown {
+    this.length += text.length;
+    return this.give(text);
+  }
+
+  onText(text: string): void {
+    if (!this.isOnlyResult || text.length === this.length) return;
+    throw new PermanentModelError(
+      "The stream began with the model's reasoning, which had no opening <think>. Turn on the server's reasoning parser, or use chat() or run().",
+    );
+  }
+
+  onReply({ messages }: LoopState): void {
+    this.seen = messages.length;
+  }
+}
+
+/** Emits a loop's text and tool calls from a node. One serves all attempts of that node. */
+export class EmittingListener implements LoopListener {
+  private readonly shown = new ShownText(
+    (text) => this.emit({ type: "text", text }),
+    () => this.emit({ type: "retry" }),
+  );
+  /** The id of the state that this process began with. It is dropped once a tool ends, as no reply is open then. */
+  private stateId: string | undefined;
+
+  constructor(private readonly ctx: Context<unknown>) {}
+
+  onStart({ id }: LoopState): void {
+    this.stateId = id;
+  }
+
+  catchUp({ id }: LoopState, hasEnded: boolean): void {
+    if (hasEnded) return;
+    // The state is a stored one, and the process that stored it may have emitted a part of this reply.
+    if (this.stateId !== undefined && this.stateId !== id) this.emit({ type: "retry" });
+    this.stateId = id;
+    this.shown.position = 0;
+  }
+
+  mark(): () => void {
+    const { position } = this.shown;
+    return () => (this.shown.position = position);
+  }
+
+  onChunk(text: string): void {
+    this.shown.add(text);
+  }
+
+  onText(text: string): void {
+    this.shown.position = 0;
+    this.shown.add(text);
+  }
+
+  onReply(_state: LoopState, isInvalid: boolean): void {
+    if (!isInvalid) this.shown.next();
+  }
+
+  emit(event: AgentEvent): void {
+    if (event.type === "tool-result") this.stateId = undefined;
+    this.ctx.emit(event);
+  }
+}
