@@ -1,6 +1,7 @@
 import { createOpenAI } from "@ai-sdk/openai";
 import { describe, expect, it } from "@jest/globals";
 import { fromModel, fromUrl } from "flow-nodes/llm";
+import { nodeThat } from "./scripted.js";
 import { fails, KEY, sends, sentBy, serve, type Wire } from "./support.js";
 
 const texts = Array.from({ length: 101 }, (_, n) => String(n));
@@ -9,6 +10,13 @@ const asData = ({ input }: Wire) => ({ data: vectorsOf(input).map((embedding) =>
 const fromContent = ({ content }: Wire) => ({ values: [Number(content.parts[0].text)] });
 
 describe("embed", () => {
+  it("shows in the run's events as embeddings", async () => {
+    const { model } = await serve(sends(200, asData({ input: ["1"] })));
+    const events: Wire[] = [];
+    await nodeThat((parent) => model.embed(["1"], { parent })).run({}, { onEvent: (e) => events.push(e) });
+    expect(events.find(({ type }) => type === "model:call").operation).toBe("embeddings");
+  });
+
   it.each<[string, (body: Wire) => object]>([
     ["openai://", asData],
     ["openai://gateway.example", asData],

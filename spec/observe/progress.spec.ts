@@ -138,6 +138,16 @@ describe("progress, on a terminal", () => {
     expect(await screen()).toEqual([line("Job0"), line("Job1")]);
   });
 
+  it("draws over nothing that the program writes, also in the middle of a line", async () => {
+    const { stream, screen } = output(true);
+    const { write } = stream;
+    const texts = ["One\n", "Tw", "o\nThree\n"];
+    const exec = (text: string) => (stream.write(text), spin(110));
+    make(BatchNode, "Talk", { prep: () => texts, exec }).run({}, { onEvent: progress({ stream }) });
+    expect(await screen()).toEqual(["One", "Two", "Three", expect.stringMatching(/^Talk: 3\/3/)]);
+    expect(stream.write).toBe(write);
+  });
+
   it("moves during a synchronous batch", () => {
     const { stream, text } = output(true);
     make(BatchNode, "Crunch", { prep: () => range(3), exec: () => spin(110) }).run(

@@ -58,7 +58,7 @@ export async function readStream(
   context: RequestContext,
   target: Target,
 ): Promise<Reply> {
-  const { dialect, label } = target;
+  const { dialect } = target;
   const reader = stream.getReader();
   const content: Content[] = [];
   const open: OpenBlocks = { text: new Map(), reasoning: new Map() };

@@ -1,5 +1,4 @@
-import cliProgress from "cli-progress";
-import { stderr } from "./stderr.js";
+type Stream = NodeJS.WriteStream;
 
 /** What a bar shows: its name, the share that is done if that is known, and the figures. */
 export interface Reading {
@@ -8,70 +7,80 @@ export interface Reading {
   figures: string;
 }
 
+export const REDRAW_MS = 100;
 const MOST_BARS = 8;
 const WIDEST_BAR = 24;
 const NARROWEST_BAR = 6;
 
-/** The bars on one terminal. All listeners share them, or they would draw over each other. */
+/** The bars at the foot of one terminal. All listeners share them, or they would draw over each other. */
 export class Bars {
-  private static readonly byStream = new WeakMap<NodeJS.WritableStream, Bars>();
-  private readonly shown = new Map<object, cliProgress.SingleBar>();
-  private readonly display: cliProgress.MultiBar;
+  private static readonly byStream = new WeakMap<Stream, Bars>();
+  private readonly shown = new Map<object, () => Reading>();
+  private rowsDrawn = 0;
+  /** The program's output stands in the middle of a line, which the bars must not draw over. */
+  private isMidLine = false;
+  /** The stream's own `write`, which `printAbove` does not see. */
+  private readonly write: (text: string) => unknown;
+  private cleanUps: (() => void)[] = [];
 
-  private constructor(private readonly stream: NodeJS.WritableStream) {
-    // `linewrap` makes it cut long lines itself, and not switch a terminal mode that Ctrl-C would leave on.
-    this.display = new cliProgress.MultiBar({
-      stream,
-      format,
-      linewrap: true,
-      forceRedraw: true,
-      clearOnComplete: true,
-    });
+  private constructor(private readonly stream: Stream) {
+    this.write = stream.write.bind(stream);
   }
 
-  static on(stream: NodeJS.WritableStream): Bars {
+  static on(stream: Stream): Bars {
     const bars = Bars.byStream.get(stream) ?? new Bars(stream);
     Bars.byStream.set(stream, bars);
     return bars;
   }
 
-  /** Draws now, since a synchronous batch never lets the timer fire that redraws otherwise. */
+  /** Draws now, since a synchronous batch never lets the timer fire. */
   show(key: object, read: () => Reading): void {
-    if (!this.shown.has(key)) {
-      if (this.shown.size === MOST_BARS) return;
-      this.shown.set(key, this.display.create(1, 0, { read }));
-      if (this.stream === process.stderr) stderr.printAboveBars = (line) => this.print(line);
-    }
-    this.display.update();
+    if (this.shown.size === 0) this.start();
+    if (this.shown.size < MOST_BARS) this.shown.set(key, read);
+    this.draw();
   }
 
   hide(key: object): void {
-    const bar = this.shown.get(key);
-    if (bar === undefined) return;
-    this.shown.delete(key);
-    this.display.remove(bar);
-    if (this.shown.size > 0) return;
-    this.display.stop();
-    if (this.stream === process.stderr) stderr.printAboveBars = undefined;
+    if (!this.shown.delete(key)) return;
+    this.draw();
+    if (this.shown.size === 0) for (const cleanUp of this.cleanUps) cleanUp();
   }
 
-  print(line: string): void {
-    if (this.shown.size === 0) this.stream.write(`${line}\n`);
-    else {
-      // Erases to the end of the screen first: a long line wraps onto the next bar's row.
-      this.display.log(`\u001b[J${line}\n`);
-      this.display.update();
-    }
+  private start(): void {
+    const { stream } = this;
+    const timer = setInterval(() => this.draw(), REDRAW_MS).unref();
+    const others = [process.stdout, process.stderr].filter(({ isTTY }) => isTTY);
+    const streams = others.some((each) => each === stream) ? others : [stream];
+    this.isMidLine = false;
+    this.cleanUps = [() => clearInterval(timer), ...streams.map((each) => this.printAbove(each))];
+  }
+
+  /** Has whatever the program writes to the terminal go above the bars. Returns the way to end that. */
+  private printAbove(stream: Stream): () => void {
+    const original = Reflect.get(stream, "write");
+    const write = (stream.write = (...args: unknown[]): boolean => {
+      this.draw([]);
+      const isReady = Reflect.apply(original, stream, args) as boolean;
+      const text = String(args[0]);
+      if (text !== "") this.isMidLine = !text.endsWith("\n");
+      this.draw();
+      return isReady;
+    });
+    return () => void (stream.write === write && (stream.write = original));
+  }
+
+  private draw(bars = this.isMidLine ? [] : [...this.shown.values()]): void {
+    if (this.rowsDrawn + bars.length === 0) return;
+    const erase = this.rowsDrawn > 0 ? `\u001b[${this.rowsDrawn}A\r\u001b[J` : "";
+    const rows = bars.map((read) => `${format(read(), this.stream.columns || 80)}\n`);
+    // Wrapping is off within this one write, so that each bar takes one row.
+    this.write(`${erase}\u001b[?7l${rows.join("")}\u001b[?7h`);
+    this.rowsDrawn = rows.length;
   }
 }
 
-function format(
-  _options: unknown,
-  { maxWidth }: cliProgress.Params,
-  payload: { read: () => Reading },
-): string {
-  const { name, share, figures } = payload.read();
-  const width = Math.min(WIDEST_BAR, maxWidth - name.length - figures.length - 3);
+function format({ name, share, figures }: Reading, columns: number): string {
+  const width = Math.min(WIDEST_BAR, columns - name.length - figures.length - 3);
   if (share === undefined || width < NARROWEST_BAR) return `${name} ${figures}`;
   const full = Math.floor(share * width);
   return `${name} ${"█".repeat(full)}${"░".repeat(width - full)} ${figures}`;

@@ -4,10 +4,7 @@ import { isThenable, messageOf } from "../internal.js";
  * Calls the user's code for each item, even if one call throws, and then throws on. A listener returns what
  * this returns, so that the run hears of a promise that rejects.
  */
-export function callEach<Item>(
-  items: readonly Item[],
-  call: (item: Item) => unknown,
-): Promise<unknown> | undefined {
+export function callEach<Item>(items: Item[], call: (item: Item) => unknown): Promise<unknown> | undefined {
   let errors: unknown[] | undefined;
   let pending: PromiseLike<unknown>[] | undefined;
   for (const item of items) {

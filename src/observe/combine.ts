@@ -10,30 +10,21 @@ import { callEach } from "./call-each.js";
  * await flow.run(shared, { onEvent: combine(trace.record, progress(), isVerbose && log()) });
  */
 export function combine(...listeners: (Listener | undefined | false)[]): Listener {
-  const given: CarryingListener[] = listeners.filter(
-    (listener) => listener !== undefined && listener !== false,
-  );
-  for (const listener of given as unknown[]) {
-    if (typeof listener !== "function") {
+  const given: CarryingListener[] = listeners.filter((each) => each !== undefined && each !== false);
+  for (const each of given as unknown[]) {
+    if (typeof each !== "function")
       throw new UsageError(
-        `combine() takes listeners, such as log() or trace.record, not ${describe(listener)}.`,
+        `combine() takes listeners, such as log() or trace.record, not ${describe(each)}.`,
       );
-    }
   }
   const combined: CarryingListener = (event) => callEach(given, (listener) => listener(event));
-  // Each of these is set only if a listener has it: standing round hooks slows a run.
+  // Each of these is set only if a listener has it, since `aroundHook` slows a run.
   for (const { aroundHook, inject, within } of given.toReversed()) {
-    const { aroundHook: inner, inject: injectRest, within: withinRest } = combined;
-    if (aroundHook) {
-      combined.aroundHook = inner
-        ? (call, ctx, phase) => aroundHook(() => inner(call, ctx, phase), ctx, phase)
-        : aroundHook;
-    }
+    const { aroundHook: inner = (call) => call(), within: inside = (_carrier, call) => call() } = combined;
+    const { inject: injectRest } = combined;
+    if (aroundHook) combined.aroundHook = (call, ...rest) => aroundHook(() => inner(call, ...rest), ...rest);
     if (inject) combined.inject = () => ({ ...inject(), ...injectRest?.() });
-    if (within)
-      combined.within = withinRest
-        ? (carrier, call) => within(carrier, () => withinRest(carrier, call))
-        : within;
+    if (within) combined.within = (carrier, call) => within(carrier, () => inside(carrier, call));
   }
   return combined;
 }

@@ -1,9 +1,8 @@
 import { checkOptions, DEFAULT_ACTION, is, type FlowEvent, type Listener, type Rules } from "../internal.js";
 import { callEach } from "./call-each.js";
 import { clip, counted, formatCount, formatDuration, oneLine } from "./format.js";
-import { formatError } from "./problem.js";
-import { followSpans, type Ending, type EventOf, type Note, type Span } from "./spans.js";
-import { printLine } from "./stderr.js";
+import { formatError } from "./errors.js";
+import { followSpans, type EndEvent, type EventOf, type SpanEvent, type Span } from "./spans.js";
 
 /** A logger with levels, such as `console`, pino or winston. */
 export interface Logger {
@@ -23,9 +22,8 @@ export interface LogOptions {
 type Level = keyof Logger;
 type Line = [level: Level, mark: string, text: string];
 
-interface Logged {
-  run: { id: number; path: string; hasOverlapped: boolean; failures: number };
-}
+/** What the spans of one run share. */
+type Logged = { id: number; path: string; hasOverlapped: boolean; failures: number };
 
 const LEVELS = ["info", "warn", "error"] as const;
 const RULES: Rules = {
@@ -49,10 +47,10 @@ const LONGEST_LABEL = 100;
  */
 export function log(options?: LogOptions): Listener {
   checkOptions("log()", options, RULES);
-  const { logger = printLine, items = false } = options ?? {};
+  const { logger = (line: string) => console.error(line), items = false } = options ?? {};
   let openRuns = 0;
 
-  function print({ run }: Logged, depth: number, [level, mark, text]: Line): unknown {
+  function print(run: Logged, depth: number, [level, mark, text]: Line): unknown {
     run.hasOverlapped ||= openRuns > 1;
     const indent = "  ".repeat(Math.min(depth, DEEPEST_INDENT));
     const line = oneLine(`${run.hasOverlapped ? `#${run.id} ` : ""}${indent}${mark} ${text}`);
@@ -63,20 +61,18 @@ export function log(options?: LogOptions): Listener {
   const due: Parameters<typeof print>[] = [];
   const follow = followSpans<Logged>({
     open(span, event) {
-      const run = span.parent?.data.run ?? {
+      const run = span.parent?.data ?? {
         id: event.runId,
         path: span.path,
         hasOverlapped: false,
         failures: 0,
       };
-      const data = { run };
       if (span.kind === "run") {
         openRuns++;
-        due.push([data, 0, ["info", "▶", `${span.name} (run ${run.id})`]]);
-      } else if (event.type === "node:start" && span.kind !== "item") {
-        due.push([data, span.depth, ["info", "▶", labelOf(span, data)]]);
-      }
-      return data;
+        due.push([run, 0, ["info", "▶", `${span.name} (run ${run.id})`]]);
+      } else if (event.type === "node:start" && span.kind !== "item")
+        due.push([run, span.depth, ["info", "▶", labelOf(span, run)]]);
+      return run;
     },
     note(span, event) {
       if (event.type === "emit") return;
@@ -84,8 +80,8 @@ export function log(options?: LogOptions): Listener {
       due.push([span.data, depth, noteLine(labelOf(event, span.data), event)]);
     },
     close(span, event) {
-      if (span.isCulprit) span.data.run.failures++;
-      if (span.kind === "run" && openRuns-- > 1) span.data.run.hasOverlapped = true;
+      if (span.isRootCause) span.data.failures++;
+      if (span.kind === "run" && openRuns-- > 1) span.data.hasOverlapped = true;
       if (span.kind !== "item" || items || span.status === "failed")
         due.push([span.data, span.depth, endLine(span, event)]);
     },
@@ -97,20 +93,17 @@ export function log(options?: LogOptions): Listener {
 }
 
 /** The path below the run, which stays clear when the lines of parallel branches interleave. */
-function labelOf({ path }: { path: string }, { run }: Logged): string {
+function labelOf({ path }: { path: string }, run: Logged): string {
   const label = path.charAt(run.path.length) === "/" ? path.slice(run.path.length + 1) : path;
   const shown = label.length > LONGEST_LABEL ? `…${label.slice(-LONGEST_LABEL)}` : label;
   return shown.replace(/%(2F|40|5B|25)/g, decodeURIComponent);
 }
 
-function noteLine(label: string, event: Exclude<Note, { type: "emit" }>): Line {
+function noteLine(label: string, event: Exclude<SpanEvent, { type: "emit" }>): Line {
   if (event.type === "node:retry") {
     const when = event.waitMs > 0 ? ` in ${formatDuration(event.waitMs)}` : "";
-    return [
-      "warn",
-      "↻",
-      `${label} attempt ${event.attempt} failed, retry${when}: ${formatError(event.error)}`,
-    ];
+    const text = `${label} attempt ${event.attempt} failed, retry${when}: ${formatError(event.error)}`;
+    return ["warn", "↻", text];
   }
   if (event.type === "node:fallback") {
     const tries = counted(event.attempts, "attempt");
@@ -125,13 +118,13 @@ function noteLine(label: string, event: Exclude<Note, { type: "emit" }>): Line {
   return ["info", "·", call + (tokens ?? "")];
 }
 
-function endLine(span: Span<Logged>, event: Ending | undefined): Line {
+function endLine(span: Span<Logged>, event: EndEvent | undefined): Line {
   const label = span.kind === "run" ? span.name : labelOf(span, span.data);
   const took = formatDuration(span.durationMs);
   const { done = 0, failed = 0 } = span.progress ?? {};
   if (span.status === "failed") {
     const count = failed > 0 ? `, ${counted(failed, "item")} failed and ${formatCount(done)} done` : "";
-    const reason = span.isCulprit || span.kind === "run" ? `: ${formatError(span.error)}` : "";
+    const reason = span.isRootCause || span.kind === "run" ? `: ${formatError(span.error)}` : "";
     const text = `${label} failed after ${took}${count}${reason}`;
     return span.isCaught
       ? ["warn", "↯", text + arrowTo((event as EventOf<"node:error">).next)]
@@ -142,7 +135,7 @@ function endLine(span: Span<Logged>, event: Ending | undefined): Line {
   if (span.kind === "batch" || done > 0) facts.push(counted(done, "item"));
   if (event !== undefined && "attempts" in event && event.attempts > 1)
     facts.push(`${event.attempts} attempts`);
-  const { failures } = span.data.run;
+  const { failures } = span.data;
   if (span.kind === "run" && failures > 0)
     return ["warn", "↯", [...facts, counted(failures, "handled failure")].join(", ")];
   const text = facts.join(", ") + (event?.type === "node:end" ? routeOf(event) : "");

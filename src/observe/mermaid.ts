@@ -1,6 +1,6 @@
 import { checkOptions, type Rules, type Wirable } from "../internal.js";
 import { outlineOf, type Link, type Outline } from "./outline.js";
-import type { Site } from "./site.js";
+import type { NodeRecord } from "./node-record.js";
 
 /** Options of {@link toMermaid}. */
 export interface MermaidOptions {
@@ -12,8 +12,9 @@ export const MERMAID_RULES: Rules = {
   direction: [(value) => value === "TD" || value === "LR", '"TD" or "LR"'],
 };
 const ARROWS: Record<Link["kind"], string> = { plain: "-->", "fan-out": "==>", loop: "-.->", error: "-.-x" };
+const MARKS = { end: '((("end")))', anywhere: '{{"any node"}}' };
 /** Fills that dark text can be read on, in Mermaid's light and dark themes alike. */
-const FILLS: Record<Site["state"], string> = {
+const FILLS: Record<NodeRecord["state"], string> = {
   succeeded: "#d3f0e0",
   recovered: "#fde8c0",
   failed: "#fbd5d8",
@@ -35,18 +36,16 @@ export function toMermaid(flow: Wirable, options?: MermaidOptions): string {
   return drawMermaid(flow, options?.direction, undefined);
 }
 
-/** With the site of a run, each node that ran gets a colour and, unless it succeeded, a word. */
-export function drawMermaid(flow: Wirable, direction = "TD", run: Site | undefined): string {
+/** With the record of a run, each node that ran gets a colour and, unless it succeeded, a word. */
+export function drawMermaid(flow: Wirable, direction = "TD", run: NodeRecord | undefined): string {
   const lines = [`flowchart ${direction}`];
   const styles: string[] = [];
   // Ids are made up, since a name can be a keyword or be used in several flows.
-  const ids = new Map<Outline, string>();
-  let marks = 0;
+  let [count, marks] = [0, 0];
 
-  function drawNode(node: Outline, site: Site | undefined, indent: string): void {
-    const id = `n${ids.size}`;
-    ids.set(node, id);
-    const state = site?.state;
+  function drawNode(node: Outline, record: NodeRecord | undefined, indent: string): string {
+    const id = `n${count++}`;
+    const state = record?.state;
     const notes = [
       node.isRecursive && "recursive",
       node.isBatch && node.nodes.length > 0 && "each item",
@@ -58,25 +57,19 @@ export function drawMermaid(flow: Wirable, direction = "TD", run: Site | undefin
       lines.push(`${indent}${id}${node.isWait ? `([${text}])` : node.isBatch ? `[[${text}]]` : `[${text}]`}`);
     else {
       lines.push(`${indent}subgraph ${id} [${text}]`);
-      drawInside(node, site, `${indent}  `);
+      drawInside(node, record, `${indent}  `);
       lines.push(`${indent}end`);
     }
+    return id;
   }
 
-  function drawInside({ nodes, links }: Outline, site: Site | undefined, indent: string): void {
-    for (const node of nodes) drawNode(node, site?.children?.get(node.name), indent);
+  function drawInside({ nodes, links }: Outline, record: NodeRecord | undefined, indent: string): void {
+    const ids = nodes.map((node) => drawNode(node, record?.children?.get(node.name), indent));
     // Where an edge leads back to the start, nothing else shows which node that is.
-    const start = nodes[0] as Outline;
-    if (links.some(({ to }) => to === start))
-      lines.push(`${indent}m${marks++}(("start")) --> ${ids.get(start) as string}`);
+    if (links.some(({ to }) => to === 0)) lines.push(`${indent}m${marks++}(("start")) --> ${ids[0]}`);
     for (const { from, to, label, kind } of links) {
-      const target =
-        typeof to === "object"
-          ? (ids.get(to) as string)
-          : `m${marks++}${to === "end" ? '((("end")))' : '{{"any node"}}'}`;
-      lines.push(
-        `${indent}${ids.get(from) as string} ${ARROWS[kind]}${label ? `|${quote(label)}|` : ""} ${target}`,
-      );
+      const target = typeof to === "number" ? ids[to] : `m${marks++}${MARKS[to]}`;
+      lines.push(`${indent}${ids[from]} ${ARROWS[kind]}${label ? `|${quote(label)}|` : ""} ${target}`);
     }
   }
 

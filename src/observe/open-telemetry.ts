@@ -2,8 +2,15 @@ import type * as Api from "@opentelemetry/api";
 import { checkOptions, is, objectWith, type Listener, type Rules } from "../internal.js";
 import type { CarryingListener } from "../support/carrier.js";
 import { loadPeer } from "../support/peer.js";
-import { problemOf, stackOf } from "./problem.js";
-import { followSpans, type Ending, type EventOf, type Note, type Observer, type Span } from "./spans.js";
+import { nameAndMessage, stackOf } from "./errors.js";
+import {
+  followSpans,
+  type EndEvent,
+  type EventOf,
+  type SpanEvent,
+  type Observer,
+  type Span,
+} from "./spans.js";
 
 /** Options of {@link openTelemetry}. */
 export interface OpenTelemetryOptions {
@@ -17,7 +24,8 @@ export interface OpenTelemetryOptions {
 interface Exported {
   /** Missing for an item until its hook or its end tells when it started. */
   target: Api.Span | undefined;
-  waiting: Note[] | undefined;
+  /** The events that came before there was a `target`. */
+  waiting?: SpanEvent[];
 }
 
 const RULES: Rules = { tracer: objectWith("startSpan", "an OpenTelemetry Tracer"), items: is.boolean };
@@ -57,13 +65,13 @@ class Exporter implements Observer<Exported> {
   open(span: Span<Exported>, event: { runId: number }): Exported {
     const target = span.kind === "item" ? undefined : this.start(span);
     if (span.kind === "run") target?.setAttribute("flow_nodes.run.id", event.runId);
-    return { target, waiting: undefined };
+    return { target };
   }
 
   readonly around = (span: Span<Exported>, call: () => unknown): unknown =>
     this.api.context.with(this.within(this.targetOf(span)), call);
 
-  note(span: Span<Exported>, event: Note): void {
+  note(span: Span<Exported>, event: SpanEvent): void {
     if (event.type === "emit") return;
     const { data } = span;
     if (data.target === undefined && this.hasItems && (data.waiting?.length ?? 0) < MOST_WAITING)
@@ -71,10 +79,10 @@ class Exporter implements Observer<Exported> {
     else this.write(this.targetOf(span), event);
   }
 
-  close(span: Span<Exported>, event: Ending | undefined): void {
+  close(span: Span<Exported>, event: EndEvent | undefined): void {
     const target = this.targetOf(span);
     if (span.kind === "item" && !this.hasItems) {
-      if (span.status === "failed" && span.isCulprit) this.record(target, span.error, span.end as number);
+      if (span.status === "failed" && span.isRootCause) this.record(target, span.error, span.end as number);
       return;
     }
     target.setAttribute("flow_nodes.status", span.status);
@@ -88,7 +96,7 @@ class Exporter implements Observer<Exported> {
       const { done, failed } = span.progress;
       target.setAttributes({ "flow_nodes.items.done": done, "flow_nodes.items.failed": failed });
     }
-    if (span.status === "failed") this.fail(target, span.error, span.isCulprit, span.end as number);
+    if (span.status === "failed") this.fail(target, span.error, span.isRootCause, span.end as number);
     target.end(hrTime(span.end as number));
   }
 
@@ -105,21 +113,18 @@ class Exporter implements Observer<Exported> {
   private start({ kind, name, path, parent, start }: Span<Exported>): Api.Span {
     const attributes = { "flow_nodes.kind": kind, "flow_nodes.node": name, "flow_nodes.path": path };
     const context = parent === undefined ? this.api.context.active() : this.within(this.targetOf(parent));
-    return this.tracer.startSpan(
-      kind === "item" ? `${name} item` : name,
-      { attributes, startTime: hrTime(start) },
-      context,
-    );
+    const title = kind === "item" ? `${name} item` : name;
+    return this.tracer.startSpan(title, { attributes, startTime: hrTime(start) }, context);
   }
 
   private within(parent: Api.Span): Api.Context {
     return this.api.trace.setSpan(this.api.context.active(), parent);
   }
 
-  private write(target: Api.Span, event: Note): void {
+  private write(target: Api.Span, event: SpanEvent): void {
     if (event.type === "model:call" || event.type === "tool:call") this.writeCall(target, event);
     else if (event.type !== "emit") {
-      const { name, message } = problemOf(event.error);
+      const { name, message } = nameAndMessage(event.error);
       const isRetry = event.type === "node:retry";
       const attributes = {
         "exception.type": name,
@@ -133,41 +138,35 @@ class Exporter implements Observer<Exported> {
 
   private writeCall(parent: Api.Span, event: EventOf<"model:call" | "tool:call">): void {
     const { CLIENT, INTERNAL } = this.api.SpanKind;
-    const [name, kind, attributes] =
-      event.type === "tool:call"
-        ? [
-            `execute_tool ${event.tool}`,
-            INTERNAL,
-            { "gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": event.tool },
-          ]
-        : [`${event.operation ?? "chat"} ${event.model}`, CLIENT, modelAttributes(event)];
+    const isTool = event.type === "tool:call";
+    const operation = isTool ? "execute_tool" : (event.operation ?? "chat");
+    const details = isTool ? { "gen_ai.tool.name": event.tool } : modelAttributes(event);
+    const attributes = { "gen_ai.operation.name": operation, ...details };
+    const [name, kind] = [`${operation} ${isTool ? event.tool : event.model}`, isTool ? INTERNAL : CLIENT];
     const startTime = hrTime(event.time - event.durationMs);
     const call = this.tracer.startSpan(name, { kind, attributes, startTime }, this.within(parent));
     if (event.error !== undefined) this.fail(call, event.error, true, event.time);
     call.end(hrTime(event.time));
   }
 
-  private fail(target: Api.Span, error: unknown, isCulprit: boolean, time: number): void {
-    const { name, message } = problemOf(error);
+  private fail(target: Api.Span, error: unknown, isRootCause: boolean, time: number): void {
+    const { name, message } = nameAndMessage(error);
     target.setStatus({ code: this.api.SpanStatusCode.ERROR, message });
     target.setAttribute("error.type", name);
-    if (isCulprit) this.record(target, error, time);
+    if (isRootCause) this.record(target, error, time);
   }
 
   private record(target: Api.Span, error: unknown, time: number): void {
-    target.recordException({ ...problemOf(error), stack: stackOf(error) }, hrTime(time));
+    target.recordException({ ...nameAndMessage(error), stack: stackOf(error) }, hrTime(time));
   }
 }
 
-function modelAttributes({ operation, provider, model, usage }: EventOf<"model:call">): Api.Attributes {
+function modelAttributes({ provider, model, usage }: EventOf<"model:call">): Api.Attributes {
   return {
-    "gen_ai.operation.name": operation ?? "chat",
     "gen_ai.provider.name": provider,
     "gen_ai.request.model": model,
-    ...(usage && {
-      "gen_ai.usage.input_tokens": usage.inputTokens,
-      "gen_ai.usage.output_tokens": usage.outputTokens,
-    }),
+    "gen_ai.usage.input_tokens": usage?.inputTokens,
+    "gen_ai.usage.output_tokens": usage?.outputTokens,
   };
 }
 

@@ -1,31 +1,28 @@
-import {
-  DEFAULT_ACTION,
-  Definition,
-  definitionOf,
-  ON_ERROR,
-  planOf,
-  type Vertex,
-  type Wirable,
-} from "../internal.js";
+import { DEFAULT_ACTION, Definition, definitionOf, ON_ERROR, planOf } from "../internal.js";
+import type { Vertex, Wirable } from "../internal.js";
+import type { NodeRecord } from "./node-record.js";
 
 /** A node or flow as it is drawn. */
 export interface Outline {
   name: string;
-  isBatch: boolean;
-  isWait: boolean;
+  isBatch?: boolean;
+  isWait?: boolean;
   /** A flow that is drawn further out already, since it contains itself. */
-  isRecursive: boolean;
+  isRecursive?: boolean;
   /** A flow's nodes, its start first. */
   nodes: Outline[];
   links: Link[];
+  /** In a report: what the run did here, if it came here. */
+  record?: NodeRecord;
 }
 
-/** An edge. It may also lead to the end of its branch, or to any node that is chosen at run time. */
+/** An edge between positions in `nodes`. It may also end its branch, or lead to a node that is chosen at run time. */
 export interface Link {
-  from: Outline;
-  to: Outline | "end" | "anywhere";
-  label: string | undefined;
+  from: number;
+  to: number | "end" | "anywhere";
+  label?: string;
   kind: "plain" | "fan-out" | "loop" | "error";
+  isTaken?: boolean;
 }
 
 export function outlineOf(flow: Wirable): Outline {
@@ -39,7 +36,7 @@ export function outlineOf(flow: Wirable): Outline {
 }
 
 export function leaf(name: string): Outline {
-  return { name, isBatch: false, isWait: false, isRecursive: false, nodes: [], links: [] };
+  return { name, nodes: [], links: [] };
 }
 
 function expand(definition: Definition, name: string, around: readonly Definition[]): Outline {
@@ -48,35 +45,22 @@ function expand(definition: Definition, name: string, around: readonly Definitio
   if (around.includes(definition)) return { ...outline, isRecursive: true };
   const { vertices } = planOf(definition);
   const nodes = vertices.map((vertex) => expand(vertex.definition, vertex.name, [...around, definition]));
-  return { ...outline, nodes, links: vertices.flatMap((vertex) => linksFrom(vertex, nodes)) };
+  return { ...outline, nodes, links: vertices.flatMap(linksFrom) };
 }
 
-function linksFrom(vertex: Vertex, nodes: readonly Outline[]): Link[] {
-  const from = nodes[vertex.index] as Outline;
-  const routes = vertex.definition.routes;
-  const links = routes
-    .filter(({ isGuess }) => !isGuess)
-    .flatMap(({ action }): Link[] => {
-      if (action === ON_ERROR) {
-        const targets = vertex.onError?.map(({ target }) => nodes[target.index] as Outline) ?? [];
-        return (targets.length > 0 ? targets : (["end"] as const)).map((to) => ({
-          from,
-          to,
-          label: "error",
-          kind: "error",
-        }));
-      }
-      const edges = (action === DEFAULT_ACTION ? vertex.next : vertex.labelled?.get(action)) ?? [];
-      const label = action === DEFAULT_ACTION ? undefined : action;
-      if (edges.length === 0) return [{ from, to: "end", label, kind: "plain" }];
-      return edges.map(({ target }) => ({
-        from,
-        to: nodes[target.index] as Outline,
-        label: label === target.name ? undefined : label,
-        kind: target.rank <= vertex.rank ? "loop" : edges.length > 1 ? "fan-out" : "plain",
-      }));
-    });
-  if (routes.some(({ isGuess }) => isGuess))
-    links.push({ from, to: "anywhere", label: undefined, kind: "loop" });
-  return links;
+function linksFrom({ index: from, rank, definition: { routes }, next, labelled, onError }: Vertex): Link[] {
+  const links = routes.flatMap(({ action, isGuess }): Link[] => {
+    if (isGuess) return [];
+    const isError = action === ON_ERROR;
+    const edges = isError ? onError : action === DEFAULT_ACTION ? next : labelled?.get(action);
+    const label = isError ? "error" : action === DEFAULT_ACTION ? undefined : action;
+    if (!edges?.length) return [{ from, to: "end", label, kind: isError ? "error" : "plain" }];
+    return edges.map(({ target }) => ({
+      from,
+      to: target.index,
+      label: !isError && label === target.name ? undefined : label,
+      kind: isError ? "error" : target.rank <= rank ? "loop" : edges.length > 1 ? "fan-out" : "plain",
+    }));
+  });
+  return routes.some(({ isGuess }) => isGuess) ? [...links, { from, to: "anywhere", kind: "loop" }] : links;
 }

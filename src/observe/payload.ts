@@ -1,7 +1,7 @@
 import { inspect } from "node:util";
 import { builtInName, isPlainObject, isThenable, messageOf, type Execution } from "../internal.js";
 import { clip } from "./format.js";
-import { formatError } from "./problem.js";
+import { formatError } from "./errors.js";
 
 /** What went into a node or item and what came out, as text, by title. */
 export type Payloads = Partial<Record<string, string>>;

@@ -1,5 +1,5 @@
 import { checkOptions, is, objectWith, timestamp, type Listener, type Rules } from "../internal.js";
-import { Bars, type Reading } from "./bars.js";
+import { Bars, REDRAW_MS, type Reading } from "./bars.js";
 import { clipName, counted, formatCount, formatDuration } from "./format.js";
 import { followSpans, type Progress, type Span } from "./spans.js";
 
@@ -22,7 +22,6 @@ interface Counts {
 }
 
 const RULES: Rules = { stream: objectWith("write", "a writable stream"), intervalMs: is.wait };
-const REDRAW_MS = 100;
 /** A batch inside another's item gets a bar only if it lasts. */
 const INNER_BAR_DELAY_MS = 1000;
 const LONGEST_NAME = 24;
@@ -37,12 +36,11 @@ const LONGEST_NAME = 24;
 export function progress(options?: ProgressOptions): Listener {
   checkOptions("progress()", options, RULES);
   const { stream = process.stderr, intervalMs = 5000 } = options ?? {};
-  const bars = stream.isTTY ? Bars.on(stream as NodeJS.WritableStream) : undefined;
+  const bars = stream.isTTY ? Bars.on(stream as NodeJS.WriteStream) : undefined;
 
   function print(batch: Span<Counts>, time: number): void {
     const { name, figures } = read(batch, time);
-    if (bars === undefined) stream.write(`${name}: ${figures}\n`);
-    else bars.print(`${name}: ${figures}`);
+    stream.write(`${name}: ${figures}\n`);
   }
 
   function showIfDue(batch: Span<Counts>, time: number): void {

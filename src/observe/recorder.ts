@@ -1,10 +1,11 @@
 import { DEFAULT_ACTION, ON_ERROR } from "../internal.js";
+import { addUsage } from "../support/usage.js";
 import { clip } from "./format.js";
 import { capture, formatPayload, LONGEST_PAYLOAD, type Payloads } from "./payload.js";
-import { mishapOf, type Mishap } from "./problem.js";
-import { Remarks } from "./remarks.js";
-import { Site } from "./site.js";
-import type { Ending, Note, Observer, Opening, Span } from "./spans.js";
+import { errorInfoOf, type ErrorInfo } from "./errors.js";
+import { SpanEvents } from "./span-events.js";
+import { NodeRecord } from "./node-record.js";
+import type { EndEvent, SpanEvent, Observer, StartEvent, Span } from "./spans.js";
 
 /** A time in which no process ran a durable run. It takes no room on the timeline. */
 export interface Gap {
@@ -12,7 +13,7 @@ export interface Gap {
   ms: number;
   /** How the call before it ended. */
   reason: "paused" | "failed" | "interrupted";
-  mishap: Mishap | undefined;
+  error: ErrorInfo | undefined;
 }
 
 /** What is known of a run that was read from a store. */
@@ -21,19 +22,19 @@ export interface Stored {
   wakeAt: Date | undefined;
   gaps: Gap[];
   /** Steps and items that failed or were cancelled, by path, until a later call starts them again. */
-  unfinished: Map<string, Span<Recorded>>;
+  unfinished: Map<string, Span<SpanRecord>>;
 }
 
 /** What a trace adds to a span. */
-export class Recorded {
-  remarks: Remarks | undefined = undefined;
+export class SpanRecord {
+  events: SpanEvents | undefined = undefined;
   payloads: Payloads | undefined = undefined;
-  mishap: Mishap | undefined = undefined;
+  error: ErrorInfo | undefined = undefined;
   action: string | undefined = undefined;
   next: readonly string[] | undefined = undefined;
   /** A later call of its durable run has started it again. */
   isSuperseded = false;
-  /** What this batch adds to its site's count of that name. */
+  /** For a batch: its part of `record.itemsLeft`. */
   itemsLeft = 0;
   /** The length of the run's gaps before its start, and before its end. */
   readonly idleAtStart: number;
@@ -41,7 +42,7 @@ export class Recorded {
 
   constructor(
     readonly run: RunRecord,
-    readonly site: Site,
+    readonly record: NodeRecord,
   ) {
     this.idleAtStart = run.idleMs;
   }
@@ -53,26 +54,26 @@ export class Recorded {
 
 /** All that is known of one run. */
 export class RunRecord {
-  readonly site: Site;
+  readonly record: NodeRecord;
   /** Those that have ended and were kept. */
-  spans: Span<Recorded>[] = [];
-  /** The room that they take: one for each span, remark and 1,000 characters of payload. */
+  spans: Span<SpanRecord>[] = [];
+  /** The room that they take: one for each span, event and 1,000 characters of payload. */
   size = 0;
   leftOut = 0;
   /** The time of the latest event. */
   now: number;
   /** These are kept even when the trace is full. */
-  slowestNode: Span<Recorded> | undefined = undefined;
-  slowestItem: Span<Recorded> | undefined = undefined;
+  slowestNode: Span<SpanRecord> | undefined = undefined;
+  slowestItem: Span<SpanRecord> | undefined = undefined;
   stored: Stored | undefined = undefined;
   /** The length of all its gaps. */
   idleMs = 0;
 
   constructor(
     readonly id: number,
-    readonly root: Span<Recorded>,
+    readonly root: Span<SpanRecord>,
   ) {
-    this.site = new Site(root.name);
+    this.record = new NodeRecord(root.name);
     this.now = root.start;
   }
 
@@ -88,22 +89,21 @@ export interface Limits {
 }
 
 // A full trace still keeps this many spans of each node, so that a huge batch cannot crowd out what follows.
-const EXTRA_SPANS = 10;
-const EXTRA_TROUBLES = 100;
+const EXTRA_SPANS = { failed: 100, fellBack: 100, other: 10 };
 const CHARACTERS_PER_SPAN = 1000;
 
 /** Counts everything, and keeps as many spans and runs as its limits allow. */
-export class Recorder implements Observer<Recorded> {
+export class Recorder implements Observer<SpanRecord> {
   readonly running = new Set<RunRecord>();
   /** The latest runs to have ended, the oldest first. */
   readonly ended: RunRecord[] = [];
   /** The counts of all runs that have ended. */
-  readonly past = new Site("");
+  readonly past = new NodeRecord("");
   /** How many of `ended` have given up their spans. */
   private emptied = 0;
   private size = 0;
 
-  readonly around: Observer<Recorded>["around"];
+  readonly around: Observer<SpanRecord>["around"];
 
   constructor(readonly limits: Limits) {
     if (!limits.payloads) return;
@@ -116,61 +116,58 @@ export class Recorder implements Observer<Recorded> {
     };
   }
 
-  open(span: Span<Recorded>, event: Opening): Recorded {
+  open(span: Span<SpanRecord>, event: StartEvent): SpanRecord {
     if (span.parent === undefined) {
       const run = new RunRecord(event.runId, span);
       this.running.add(run);
-      run.site.running++;
-      return new Recorded(run, run.site);
+      run.record.running++;
+      return new SpanRecord(run, run.record);
     }
-    const { run, site: outer } = span.parent.data;
+    const { run, record: outer } = span.parent.data;
     run.now = Math.max(run.now, event.time);
-    const site = span.kind === "item" ? outer : outer.child(span.name);
-    site.running++;
-    if (span.kind === "item" || span.kind === "batch") site.isBatch = true;
-    if (span.kind !== "item" && event.type === "node:start") site.runs++;
+    const record = span.kind === "item" ? outer : outer.child(span.name);
+    record.running++;
+    if (span.kind === "item" || span.kind === "batch") record.isBatch = true;
+    if (span.kind !== "item" && event.type === "node:start") record.runs++;
     if (run.stored !== undefined) supersede(run.stored, span.path);
-    return new Recorded(run, site);
+    return new SpanRecord(run, record);
   }
 
-  note(span: Span<Recorded>, event: Note): void {
+  note(span: Span<SpanRecord>, event: SpanEvent): void {
     const { data } = span;
     data.run.now = event.time;
     // A call can outlast its node, as a stream does that the next node reads.
-    const site = span.name === event.node ? data.site : data.site.child(event.node);
-    if (event.type === "node:retry") site.retries++;
-    else if (event.type === "node:fallback") site.fallbacks++;
-    else if (event.type === "tool:call") site.toolCalls++;
+    const record = span.name === event.node ? data.record : data.record.child(event.node);
+    if (event.type === "node:retry") record.retries++;
+    else if (event.type === "node:fallback") record.fallbacks++;
+    else if (event.type === "tool:call") record.toolCalls++;
     else if (event.type === "model:call") {
-      site.modelCalls++;
-      if (event.usage !== undefined) site.addUsage(event.usage);
+      record.modelCalls++;
+      if (event.usage !== undefined) record.usage = addUsage(record.usage, event.usage);
     } else if (!this.limits.payloads) return;
-    (data.remarks ??= new Remarks()).add(event);
+    (data.events ??= new SpanEvents()).add(event);
   }
 
-  close(span: Span<Recorded>, event: Ending | undefined): void {
+  close(span: Span<SpanRecord>, event: EndEvent | undefined): void {
     const { data, status, kind } = span;
-    const { run, site } = data;
+    const { run, record } = data;
     run.now = span.end as number;
     data.idleAtEnd = run.idleMs;
-    site.running--;
-    if (span.isCulprit) site.failures++;
-    if (status === "failed") data.mishap = mishapOf(span.error);
+    record.running--;
+    if (span.isRootCause) record.failures++;
+    if (status === "failed") data.error = errorInfoOf(span.error);
     span.error = undefined;
     if (kind === "item") {
       if (event !== undefined) countItem(span);
     } else {
-      site.durationMs += span.durationMs;
-      site.idleMs += data.idleMs;
-      if (span.isCaught) site.caught++;
-      else if (status !== "succeeded") site[status]++;
+      record.durationMs += span.durationMs;
+      record.idleMs += data.idleMs;
+      if (span.isCaught) record.caught++;
+      else if (status !== "succeeded") record[status]++;
     }
     if (event?.type === "node:end") this.route(data, event.action, event.next);
-    else if (event?.type === "node:error") site.addRoute(ON_ERROR, (data.next = event.next));
-    if (kind === "run") {
-      this.endRun(run);
-      return;
-    }
+    else if (event?.type === "node:error") record.addRoute(ON_ERROR, (data.next = event.next));
+    if (kind === "run") return this.endRun(run);
 
     if (status !== "succeeded" && !span.isCaught) run.stored?.unfinished.set(span.path, span);
     const rank = kind === "item" ? "slowestItem" : "slowestNode";
@@ -178,32 +175,27 @@ export class Recorder implements Observer<Recorded> {
     this.keep(span);
   }
 
-  private route(data: Recorded, action: string | undefined, next: string[]): void {
+  private route(data: SpanRecord, action: string | undefined, next: string[]): void {
     data.next = next;
-    data.site.addRoute(action ?? DEFAULT_ACTION, next);
+    data.record.addRoute(action ?? DEFAULT_ACTION, next);
     // Where no edge follows, the string may be the flow's result.
     if (action !== undefined && (next.length > 0 || this.limits.payloads))
       data.action = clip(action, LONGEST_PAYLOAD);
   }
 
-  private keep(span: Span<Recorded>): void {
-    const { run, site, remarks, payloads } = span.data;
+  private keep(span: Span<SpanRecord>): void {
+    const { run, record, events, payloads } = span.data;
     while (this.size >= this.limits.maxSpans && this.emptied < this.ended.length) this.emptyOldest();
-    const hasRoom =
-      this.size < this.limits.maxSpans ||
-      (span.status === "failed"
-        ? site.extraFailures++ < EXTRA_TROUBLES
-        : span.hasFallenBack
-          ? site.extraFallbacks++ < EXTRA_TROUBLES
-          : site.extraSpans++ < EXTRA_SPANS);
-    if (!hasRoom) {
-      run.leftOut++;
-      return;
+    if (this.size >= this.limits.maxSpans) {
+      const how = span.status === "failed" ? "failed" : span.hasFallenBack ? "fellBack" : "other";
+      const overflow = (record.overflow ??= { failed: 0, fellBack: 0, other: 0 });
+      if (overflow[how]++ >= EXTRA_SPANS[how]) return void run.leftOut++;
     }
-    let size = 1 + (remarks?.count ?? 0);
+    let size = 1;
+    if (events) size += events.attempts.length + events.calls.length + events.emits.length;
     if (this.limits.payloads) {
-      const texts = [...Object.values(payloads ?? {}), ...(remarks?.outputs ?? []).map(({ text }) => text)];
-      for (const text of texts) size += Math.floor((text?.length ?? 0) / CHARACTERS_PER_SPAN);
+      for (const text of [...Object.values(payloads ?? {}), ...(events?.emits ?? []).map(({ text }) => text)])
+        size += Math.floor((text?.length ?? 0) / CHARACTERS_PER_SPAN);
     }
     run.spans.push(span);
     run.size += size;
@@ -220,7 +212,7 @@ export class Recorder implements Observer<Recorded> {
 
   private endRun(run: RunRecord): void {
     this.running.delete(run);
-    this.past.merge(run.site);
+    this.past.merge(run.record);
     if (this.ended.push(run) <= this.limits.maxRuns) return;
     if (this.emptied === 0) this.emptyOldest();
     this.ended.shift();
@@ -228,23 +220,23 @@ export class Recorder implements Observer<Recorded> {
   }
 }
 
-function countItem({ parent, status, hasFallenBack, data: { site } }: Span<Recorded>): void {
-  const { progress, data: batch } = parent as Span<Recorded>;
+function countItem({ parent, status, hasFallenBack, data: { record } }: Span<SpanRecord>): void {
+  const { progress, data: batch } = parent as Span<SpanRecord>;
   const left = progress?.total === undefined ? 0 : progress.total - progress.done - progress.failed;
-  site.items++;
-  if (status === "failed" || hasFallenBack) site.itemsFailed++;
-  site.itemsLeft += left - batch.itemsLeft;
+  record.items++;
+  if (status === "failed" || hasFallenBack) record.itemsFailed++;
+  record.itemsLeft += left - batch.itemsLeft;
   batch.itemsLeft = left;
 }
 
-/** A later call starts a step or item again, so how it was left is no longer how it stands. */
+/** A later call of a durable run starts a step or item again, so its earlier failure no longer counts. */
 function supersede({ unfinished }: Stored, path: string): void {
   const earlier = unfinished.get(path);
   if (earlier === undefined) return;
   unfinished.delete(path);
   const { kind, status, data } = earlier;
   data.isSuperseded = true;
-  data.site.itemsLeft -= data.itemsLeft;
-  if (kind !== "item") data.site[status as "failed" | "cancelled"]--;
-  else if (status === "failed") data.site.items--;
+  data.record.itemsLeft -= data.itemsLeft;
+  if (kind !== "item") data.record[status as "failed" | "cancelled"]--;
+  else if (status === "failed") data.record.items--;
 }

@@ -1,22 +1,21 @@
 import { executionOf, messageOf, type Execution, type FlowEvent, type Listener } from "../internal.js";
-import { isNodeError, problemOf } from "./problem.js";
+import { isNodeError, nameAndMessage } from "./errors.js";
 
 export type EventOf<Type extends FlowEvent["type"]> = Extract<FlowEvent, { type: Type }>;
 /** Something that happens within a span. */
-export type Note = EventOf<"node:retry" | "node:fallback" | "emit" | "model:call" | "tool:call">;
+export type SpanEvent = EventOf<"node:retry" | "node:fallback" | "emit" | "model:call" | "tool:call">;
 /** What ends a span that was not cut short. */
-export type Ending = EventOf<"run:end" | "node:end" | "node:error" | "item:end" | "item:error">;
+export type EndEvent = EventOf<"run:end" | "node:end" | "node:error" | "item:end" | "item:error">;
 /** What opens a span. An item has no start event, so the call of its hook can be the first sign of it. */
-export type Opening = FlowEvent | { type: "hook"; node: string; runId: number; time: number };
+export type StartEvent = FlowEvent | { type: "hook"; node: string; runId: number; time: number };
+
+export type SpanKind = "run" | "flow" | "batch" | "node" | "item";
 
 /** Where a run, node or item stands. */
 export type Status = "running" | "succeeded" | "failed" | "cancelled" | "paused";
 
 /** How far a batch has come. */
-export type Progress = Pick<
-  EventOf<"item:end">,
-  "done" | "failed" | "resumed" | "resumedFallbacks" | "total"
->;
+export type Progress = Omit<EventOf<"item:end">, keyof FlowEvent | "index" | "attempts" | "durationMs">;
 
 /** A run, one execution of a node, or one item of a batch. `data` is the observer's own. */
 export class Span<Data> {
@@ -27,24 +26,21 @@ export class Span<Data> {
   error: unknown = undefined;
   hasFallenBack = false;
   /** Whether it failed, or fell back, for a reason of its own and not for the failure of something inside it. */
-  isCulprit = false;
+  isRootCause = false;
   /** Its failure went along an error edge. */
   isCaught = false;
-  /** The message of the latest failure inside it. A stored event's error is a copy, so identity would not do. */
+  /** The message of the latest failure inside it. Messages are compared, since stored errors are copies. */
   innerFailure: string | undefined = undefined;
   /** A durable run stopped while it was open, so its next `node:start` goes on with it. */
   isSuspended = false;
   /** For a batch: the counts at the latest end of an item. */
   progress: Progress | undefined = undefined;
-  /** For a batch: a bit for each item that has succeeded, so that a stream which outlasts one does not open it anew. */
+  /** For a batch: a bit for each item that has succeeded, so that a late event from one does not open it anew. */
   private doneItems: number[] | undefined = undefined;
-  // The open children are a linked list, which costs far less than a set to join and leave.
-  lastChild: Span<Data> | undefined = undefined;
-  private before: Span<Data> | undefined = undefined;
-  private after: Span<Data> | undefined = undefined;
+  openChildren: Set<Span<Data>> | undefined = undefined;
 
   constructor(
-    readonly kind: "run" | "flow" | "batch" | "node" | "item",
+    readonly kind: SpanKind,
     readonly name: string,
     readonly path: string,
     readonly parent: Span<Data> | undefined,
@@ -59,10 +55,10 @@ export class Span<Data> {
   }
 
   /** Notes that it has failed, or falls back, with `error`. */
-  blame(error: unknown): void {
+  noteFailure(error: unknown): void {
     // A batch with a failed item fails for that, though under `failFast: false` with an error of its own.
     const isOfItems = this.kind !== "item" && (this.progress?.failed ?? 0) > 0 && isNodeError(error);
-    this.isCulprit ||= !isOfItems && messageOf(error) !== this.innerFailure;
+    this.isRootCause ||= !isOfItems && messageOf(error) !== this.innerFailure;
   }
 
   markDone(index: number): void {
@@ -74,38 +70,21 @@ export class Span<Data> {
     return ((this.doneItems?.[index >> 5] ?? 0) & (1 << index)) !== 0;
   }
 
-  adopt(child: Span<Data>): void {
-    child.before = this.lastChild;
-    if (this.lastChild !== undefined) this.lastChild.after = child;
-    this.lastChild = child;
-  }
-
-  /** Tells whether the child was listed. */
-  release(child: Span<Data>): boolean {
-    const { before, after } = child;
-    if (after === undefined && this.lastChild !== child) return false;
-    if (before !== undefined) before.after = after;
-    if (after === undefined) this.lastChild = before;
-    else after.before = before;
-    child.before = child.after = undefined;
-    return true;
-  }
-
-  /** The open spans inside this one, each before its own. Nesting can be deeper than the call stack. */
+  /** The open spans inside this one, parents first. It does not recurse, since nesting can be deeper than the call stack. */
   openInside(): Span<Data>[] {
     const found: Span<Data>[] = [this];
-    for (const { lastChild } of found)
-      for (let child = lastChild; child; child = child.before) found.push(child);
+    for (const { openChildren = [] } of found)
+      for (const child of [...openChildren].reverse()) found.push(child);
     return found.slice(1);
   }
 }
 
 /** Is told of spans: a parent opens before its children, and closes after them. */
 export interface Observer<Data> {
-  open(span: Span<Data>, event: Opening): Data;
+  open(span: Span<Data>, event: StartEvent): Data;
   /** `span` is where it happened or, if that has ended, the nearest open span around it. */
-  note(span: Span<Data>, event: Note): void;
-  close(span: Span<Data>, event: Ending | undefined): void;
+  note(span: Span<Data>, event: SpanEvent): void;
+  close(span: Span<Data>, event: EndEvent | undefined): void;
   /** Makes each call of a hook. Leave it out where it is not needed, since it slows every step. */
   around?: (span: Span<Data>, call: () => unknown, execution: Execution) => unknown;
 }
@@ -140,19 +119,14 @@ export function followSpans<Data>(observer: Observer<Data>): Listener {
 
 const ITEM_NUMBER = /\[(\d+)\]$/;
 
-/** The `[7]` that ends an item's path. */
-export function itemLabel(path: string): string {
-  return path.slice(path.lastIndexOf("["));
-}
-
 function isWithin(path: string, outer: string): boolean {
   return path === outer || (path.startsWith(outer) && "/[".includes(path.charAt(outer.length)));
 }
 
 /** An attempt's timeout cancels the runs that it started, and a pass's failure cancels the rest of the pass. */
-function endsInnerWork({ kind, parent }: Span<unknown>, event: Note): boolean {
+function endsInnerWork({ kind, parent }: Span<unknown>, event: SpanEvent): boolean {
   if (event.type !== "node:retry" && event.type !== "node:fallback") return false;
-  return (kind === "item" && parent?.kind !== "batch") || problemOf(event.error).name === "TimeoutError";
+  return (kind === "item" && parent?.kind !== "batch") || nameAndMessage(event.error).name === "TimeoutError";
 }
 
 class OpenSpans<Data> {
@@ -204,7 +178,7 @@ class OpenSpans<Data> {
         const span = this.spanAt(path, root, event);
         if (event.type === "node:fallback") {
           span.hasFallenBack = true;
-          span.blame(event.error);
+          span.noteFailure(event.error);
         }
         if (endsInnerWork(span, event)) this.cutShort(span, "cancelled", event.time);
         this.observer.note(span, event);
@@ -223,7 +197,7 @@ class OpenSpans<Data> {
   }
 
   /** The open span at `path`, or else the nearest around it. An item opens when it is first asked for. */
-  private spanAt(path: string | undefined, root: Span<Data>, event: Opening): Span<Data> {
+  private spanAt(path: string | undefined, root: Span<Data>, event: StartEvent): Span<Data> {
     if (path === undefined) return root;
     const span = this.byPath.get(path);
     if (span !== undefined || path.length <= root.path.length) return span ?? root;
@@ -234,19 +208,14 @@ class OpenSpans<Data> {
     return isNewItem ? this.open("item", path, outer, event) : outer;
   }
 
-  private open(
-    kind: Span<Data>["kind"],
-    path: string,
-    parent: Span<Data> | undefined,
-    event: Opening,
-  ): Span<Data> {
+  private open(kind: SpanKind, path: string, parent: Span<Data> | undefined, event: StartEvent): Span<Data> {
     const isCall = event.type === "model:call" || event.type === "tool:call";
     const name = kind === "item" && parent !== undefined ? parent.name : event.node;
     const span = new Span(kind, name, path, parent, event.time - (isCall ? event.durationMs : 0));
     if (parent === undefined) this.roots.push(span);
     else {
       this.byPath.set(path, span);
-      parent.adopt(span);
+      (parent.openChildren ??= new Set()).add(span);
     }
     span.data = this.observer.open(span, event);
     return span;
@@ -257,7 +226,7 @@ class OpenSpans<Data> {
     const { done, failed, resumed, resumedFallbacks, total } = event;
     batch.progress = { done, failed, resumed, resumedFallbacks, total };
     if (event.type === "item:end") batch.markDone(event.index);
-    let item = batch.lastChild && this.byPath.get(event.path);
+    let item = batch.openChildren?.size ? this.byPath.get(event.path) : undefined;
     if (item !== undefined) item.start = Math.min(item.start, start);
     else {
       // Most items are first heard of when they end, and need never be listed as open.
@@ -267,27 +236,27 @@ class OpenSpans<Data> {
     this.end(item, event.type === "item:end" ? "succeeded" : "failed", event);
   }
 
-  private end(span: Span<Data>, status: Status, event: Ending): void {
+  private end(span: Span<Data>, status: Status, event: EndEvent): void {
     if (status === "failed" && "error" in event) {
       span.error = event.error;
-      span.blame(event.error);
+      span.noteFailure(event.error);
       span.isCaught = event.type === "node:error" && event.next.length > 0;
       if (span.parent !== undefined && !span.isCaught) span.parent.innerFailure = messageOf(event.error);
     }
     this.close(span, status, event.time, event);
   }
 
-  /** What is cut short has no event of its own. */
+  /** Closes the spans inside `span`. The engine sends no event for work that it cancels. */
   private cutShort(span: Span<Data>, status: Status, time: number): void {
     for (const child of span.openInside().reverse()) this.close(child, status, time, undefined);
   }
 
-  private close(span: Span<Data>, status: Status, time: number, event: Ending | undefined): void {
-    if (span.lastChild !== undefined) this.cutShort(span, status === "paused" ? status : "cancelled", time);
+  private close(span: Span<Data>, status: Status, time: number, event: EndEvent | undefined): void {
+    if (span.openChildren?.size) this.cutShort(span, status === "paused" ? status : "cancelled", time);
     span.end = time;
     span.status = status;
-    span.innerFailure = undefined;
-    if (span.parent?.release(span)) this.byPath.delete(span.path);
+    span.innerFailure = span.openChildren = undefined;
+    if (span.parent?.openChildren?.delete(span)) this.byPath.delete(span.path);
     this.observer.close(span, event);
   }
 }

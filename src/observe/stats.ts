@@ -1,7 +1,7 @@
 import { inspect } from "node:util";
 import { summarize, type NodeStats, type Stats } from "../support/stats.js";
 import { formatCount, formatDuration, oneLine } from "./format.js";
-import { Site, type Counts } from "./site.js";
+import { NodeRecord, type Counts } from "./node-record.js";
 
 /** A workflow's stats with further counts, in all and for each node. It prints as a table. */
 export interface TraceStats extends Stats, Counts {
@@ -22,11 +22,12 @@ const COLUMNS: Record<string, (counts: Counts) => number> = {
 };
 const ALWAYS_SHOWN = ["retries", "failures"];
 
-export function statsOf(root: Site, totalMs: number): TraceStats {
-  const total = new Site("");
-  for (const site of [root, ...root.descendants()]) total.addCounts(site);
+export function statsOf(root: NodeRecord, totalMs: number): TraceStats {
+  const total = new NodeRecord("");
+  for (const record of [root, ...root.descendants()]) total.addCounts(record);
   const tallies = keyed(root).map(
-    ([key, site]) => [key, { runs: site.runs, durationMs: site.durationMs, ...site.counts() }] as const,
+    ([key, record]) =>
+      [key, { runs: record.runs, durationMs: record.durationMs, ...record.counts() }] as const,
   );
   const toString = (): string => [formatTable(tableOf(stats)), ...footnotesOf(stats)].join("\n");
   const stats: TraceStats = { ...summarize(tallies, totalMs), ...total.counts(), toString };
@@ -37,19 +38,19 @@ export function statsOf(root: Site, totalMs: number): TraceStats {
 }
 
 /** A node goes by its name. If another flow has a node of that name too, it goes by `Flow/name`. */
-function keyed(root: Site): [key: string, site: Site][] {
-  const sites = [...root.descendants()];
+function keyed(root: NodeRecord): [key: string, record: NodeRecord][] {
+  const records = [...root.descendants()];
   const uses = new Map<string, number>();
-  for (const { name } of sites) uses.set(name, (uses.get(name) ?? 0) + 1);
-  const placeOf = ({ name, parent }: Site): string =>
+  for (const { name } of records) uses.set(name, (uses.get(name) ?? 0) + 1);
+  const placeOf = ({ name, parent }: NodeRecord): string =>
     parent === root || !parent ? name : `${placeOf(parent)}/${name}`;
   const taken = new Set<string>();
-  return sites.map((site) => {
-    let key = uses.get(site.name) === 1 ? site.name : placeOf(site);
+  return records.map((record) => {
+    let key = uses.get(record.name) === 1 ? record.name : placeOf(record);
     // A name may hold a slash itself.
     while (taken.has(key)) key += "'";
     taken.add(key);
-    return [key, site];
+    return [key, record];
   });
 }
 

@@ -1,6 +1,6 @@
 import { UsageError, type FlowEvent } from "../internal.js";
 import { formatPayload } from "./payload.js";
-import { mishapOf } from "./problem.js";
+import { errorInfoOf } from "./errors.js";
 import type { Recorder, RunRecord, Stored } from "./recorder.js";
 import { followSpans, type EventOf } from "./spans.js";
 
@@ -22,11 +22,11 @@ export async function recordStored(
   events: Iterable<FlowEvent> | AsyncIterable<FlowEvent>,
   state: RunState | undefined,
 ): Promise<void> {
-  const record = followSpans(recorder);
+  const listener = followSpans(recorder);
   const stored: Stored = { id: state?.id, wakeAt: state?.wakeAt, gaps: [], unfinished: new Map() };
   let run: RunRecord | undefined;
   /** The end of the latest call. It is held back, since another call may follow. */
-  let ending: EventOf<"run:end"> | undefined;
+  let lastEnd: EventOf<"run:end"> | undefined;
 
   for await (const event of events) {
     if (run === undefined) {
@@ -35,24 +35,25 @@ export async function recordStored(
           `loadTrace() takes a run's events from its first, as runs.follow(id) gives them: that is a "run:start".`,
         );
       }
-      record(event);
+      listener(event);
       [run] = recorder.running;
       (run as RunRecord).stored = stored;
     } else if (event.type === "run:start") {
       const ms = event.time - run.idleMs - run.now;
-      const reason = ending === undefined ? "interrupted" : ending.status === "failed" ? "failed" : "paused";
-      const mishap = reason === "failed" ? mishapOf(ending?.error) : undefined;
-      stored.gaps.push({ time: run.now, ms, reason, mishap });
+      const reason =
+        lastEnd === undefined ? "interrupted" : lastEnd.status === "failed" ? "failed" : "paused";
+      const error = reason === "failed" ? errorInfoOf(lastEnd?.error) : undefined;
+      stored.gaps.push({ time: run.now, ms, reason, error });
       run.idleMs += ms;
-      ending = undefined;
+      lastEnd = undefined;
       for (const span of run.root.openInside()) span.isSuspended = true;
     } else {
       // A fork adds an end of no length, at its own time and not at the call's.
       if (event.type !== "run:end" || event.durationMs !== 0)
         run.now = Math.max(run.now, event.time - run.idleMs);
       const shifted = { ...event, runId: run.id, time: run.now };
-      if (shifted.type === "run:end") ending = shifted;
-      else record(shifted);
+      if (shifted.type === "run:end") lastEnd = shifted;
+      else listener(shifted);
     }
   }
   if (run === undefined) throw new UsageError("loadTrace() was given no events. Has the run started?");
@@ -65,8 +66,8 @@ export async function recordStored(
     }
   }
   // A run can be cancelled without any call that would tell of it.
-  const status = state?.status === "cancelled" ? "cancelled" : ending?.status;
+  const status = state?.status === "cancelled" ? "cancelled" : lastEnd?.status;
   const { name: node, path } = run.root;
   if (status !== undefined)
-    record({ ...ending, type: "run:end", node, path, runId: run.id, time: run.now, status } as FlowEvent);
+    listener({ ...lastEnd, type: "run:end", node, path, runId: run.id, time: run.now, status } as FlowEvent);
 }

@@ -3,7 +3,7 @@ import type { FlowEvent, Listener, Rules, Wirable } from "../internal.js";
 import { drawMermaid, MERMAID_RULES, type MermaidOptions } from "./mermaid.js";
 import { Recorder, type RunRecord } from "./recorder.js";
 import { renderReport, REPORT_RULES, type ReportOptions } from "./report/page.js";
-import { Site } from "./site.js";
+import { NodeRecord } from "./node-record.js";
 import { followSpans, type Status } from "./spans.js";
 import { statsOf, type TraceStats } from "./stats.js";
 import { recordStored, type RunState } from "./stored.js";
@@ -87,10 +87,8 @@ export async function loadTrace(
   options?: LoadTraceOptions,
 ): Promise<Omit<Trace, "record">> {
   checkOptions("loadTrace()", options, LOAD_RULES);
-  if (
-    typeof events !== "object" ||
-    !(Symbol.asyncIterator in Object(events) || Symbol.iterator in Object(events))
-  )
+  const isIterable = Symbol.asyncIterator in Object(events) || Symbol.iterator in Object(events);
+  if (typeof events !== "object" || !isIterable)
     throw new UsageError(
       `loadTrace() takes a run's events, such as runs.follow(id), not ${describe(events)}.`,
     );
@@ -124,19 +122,15 @@ function traceOf(recorder: Recorder): Trace {
   return {
     record: followSpans(recorder),
     runs: () =>
-      find(undefined).map(({ id, root, durationMs }) => ({
-        runId: id,
-        name: root.name,
-        status: root.status,
-        startedAt: root.start,
-        durationMs,
-      })),
+      find(undefined).map(({ id: runId, root: { name, status, start: startedAt }, durationMs }) => {
+        return { runId, name, status, startedAt, durationMs };
+      }),
     stats(runId) {
-      const total = new Site("");
+      const total = new NodeRecord("");
       if (runId === undefined) total.merge(recorder.past);
       let totalMs = total.durationMs;
       for (const run of runId === undefined ? recorder.running : find(runId)) {
-        total.merge(run.site);
+        total.merge(run.record);
         totalMs += run.durationMs;
       }
       return statsOf(total, totalMs);
@@ -149,7 +143,7 @@ function traceOf(recorder: Recorder): Trace {
       checkOptions("diagram()", options, DIAGRAM_RULES);
       const { flow, direction, runId } = (options as Partial<DiagramOptions> | undefined) ?? {};
       if (flow === undefined) throw new UsageError("diagram() needs the flow that ran: diagram({ flow }).");
-      return drawMermaid(flow, direction, latest(runId).site);
+      return drawMermaid(flow, direction, latest(runId).record);
     },
   };
 }

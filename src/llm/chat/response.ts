@@ -151,7 +151,8 @@ class ChatWriter {
   private retract(reply: Reply): void {
     if (!this.options.resetStep) {
       this.send({ type: "text-delta", id: reply.id, delta: WITHDRAWN });
-      return this.endText(reply, { flowNodes: { discarded: true } });
+      this.endText(reply, { flowNodes: { discarded: true } });
+      return;
     }
     const others = this.stepChunks.filter(({ id }) => id !== reply.id);
     reply.id = undefined;

@@ -1,13 +1,11 @@
 import { clipName, counted, formatCount, formatDuration } from "../format.js";
-import type { Site } from "../site.js";
-import { MOST_PARTS, type Course, type CourseLink } from "./course.js";
-import { pathOf } from "./curves.js";
-import { layOut, type Box, type Connection, type Line, type Size } from "./layout.js";
+import type { NodeRecord } from "../node-record.js";
+import type { Link, Outline } from "../outline.js";
+import { layOut, type Point, type Size } from "./layout.js";
 import { markup, type Markup } from "./markup.js";
+import { MOST_PARTS } from "./overlay.js";
 
-interface Drawing extends Size {
-  content: Markup;
-}
+type Drawing = Size & { content: Markup };
 
 const LONGEST_LABEL = 32;
 const NODE_HEIGHT = 46;
@@ -16,70 +14,51 @@ const TITLE_HEIGHT = 26;
 const END_SIZE = 12;
 
 /** The graph as SVG, or nothing if it is too large. A nested flow that does not fit is drawn closed. */
-export function drawGraph(course: Course, numberOf: (site: Site) => number): Markup | undefined {
+export function drawGraph(outline: Outline, numberOf: (record: NodeRecord) => number): Markup | undefined {
   let room = MOST_PARTS;
-  const reserve = ({ nodes, links }: Course): boolean => {
+  const reserve = ({ nodes, links }: Outline): boolean => {
     if (nodes.length + links.length > room) return false;
     room -= nodes.length + links.length;
     return true;
   };
 
-  function drawNode(node: Course): Drawing {
-    const { site, isBatch, isWait } = node;
+  function drawNode(node: Outline): Drawing {
+    const { record, isBatch, isWait = false } = node;
     const inside = node.nodes.length > 0 && reserve(node) ? drawInside(node) : undefined;
     const name = labelOf(node.name);
-    const caption = captionOf(site, isWait);
-    const width = Math.ceil(
-      2 * PADDING +
-        (inside
-          ? Math.max(inside.width, widthOf(name, 8) + widthOf(caption, 6.4) + 8)
-          : Math.max(widthOf(name, 8), widthOf(caption, 6.2))),
-    );
+    const caption = captionOf(record, isWait);
+    const titleWidth = widthOf(name, 8) + (inside ? widthOf(caption, 6.4) + 8 : 0);
+    const width = Math.ceil(2 * PADDING + Math.max(titleWidth, inside?.width ?? widthOf(caption, 6.2)));
     const height = inside ? inside.height + TITLE_HEIGHT + PADDING + 4 : NODE_HEIGHT;
     const box = (offset: number): Markup =>
       markup`<rect x="${offset}" y="${-offset}" width="${width}" height="${height}" rx="${isWait ? NODE_HEIGHT / 2 : 8}"/>`;
     const text = inside
       ? markup`<text x="${PADDING}" y="19">${name}<tspan class="caption" dx="8">${caption}</tspan></text>`
       : markup`<g text-anchor="middle"><text x="${width / 2}" y="20">${name}</text><text class="caption" x="${width / 2}" y="36">${caption}</text></g>`;
-    const button = site && markup`data-site="${numberOf(site)}" tabindex="0" role="button"`;
-    const content = markup`<g class="node ${inside && "frame"} ${site?.state ?? "unvisited"}" ${button}><title>${node.name}</title>${isBatch && box(4)}${box(0)}${text}</g>${inside && moved(inside.content, (width - inside.width) / 2, TITLE_HEIGHT + 4)}`;
+    const button = record && markup`data-node="${numberOf(record)}" tabindex="0" role="button"`;
+    const content = markup`<g class="node ${inside && "frame"} ${record?.state ?? "unvisited"}" ${button}><title>${node.name}</title>${isBatch && box(4)}${box(0)}${text}</g>${inside && moved(inside.content, (width - inside.width) / 2, TITLE_HEIGHT + 4)}`;
     return { width, height, content };
   }
 
   // Each flow is laid out alone and then placed as one box, since dagre cannot end an edge at a cluster.
-  function drawInside({ nodes, links }: Course): Drawing {
+  function drawInside({ nodes, links }: Outline): Drawing {
     const drawings = nodes.map(drawNode);
-    const connections = links.map((link): Connection => {
-      const { from, to = drawings.push(drawEnd(link)) - 1, label } = link;
+    const connections = links.map(({ from, to, label, isTaken }) => {
       // An edge from a node to itself is drawn down to its label, so it needs one.
       const text = label ?? (from === to ? " " : undefined);
-      return {
-        from,
-        to,
-        label: text === undefined ? undefined : { width: widthOf(labelOf(text), 6.2), height: 14 },
-      };
+      const size = text === undefined ? undefined : { width: widthOf(labelOf(text), 6.2), height: 14 };
+      return { from, to: typeof to === "number" ? to : drawings.push(drawEnd(isTaken)) - 1, label: size };
     });
-    const { width, height, top, boxes, lines } = layOut(drawings, connections);
-    const columns = new Map<number, number>();
-    for (const { x, width = 0 } of [...boxes, ...lines]) {
-      if (x !== undefined) columns.set(x, Math.max(width, columns.get(x) ?? 0));
-    }
-    const edges = connections.map(({ from, to }, id) => {
-      const line = lines[id] as Line;
-      return drawLink(
-        links[id] as CourseLink,
-        line,
-        pathOf(boxes[from] as Box, boxes[to] as Box, line, columns),
-      );
-    });
+    const { width, height, top, boxes, curves } = layOut(drawings, connections);
+    const edges = curves.map((curve, id) => drawLink(links[id] as Link, curve));
     const placed = boxes.map((box, id) =>
       moved((drawings[id] as Drawing).content, box.x - box.width / 2, box.y - box.height / 2),
     );
     return { width, height, content: moved(markup`${edges}${placed}`, 0, -top) };
   }
 
-  if (!reserve(course)) return undefined;
-  const { width, height, content } = drawInside(course);
+  if (!reserve(outline)) return undefined;
+  const { width, height, content } = drawInside(outline);
   const [across, down] = [width + 2 * PADDING, height + 2 * PADDING];
   const arrows = ["taken", "untaken"].map(
     (id) =>
@@ -88,16 +67,16 @@ export function drawGraph(course: Course, numberOf: (site: Site) => number): Mar
   return markup`<svg viewBox="${-PADDING} ${-PADDING} ${across} ${down}" style="max-width:${across}px;min-width:${across * 0.7}px"><defs>${arrows}</defs>${content}</svg>`;
 }
 
-function drawEnd({ isTaken }: CourseLink): Drawing {
+function drawEnd(isTaken = false): Drawing {
   const radius = END_SIZE / 2;
   const content = markup`<circle class="end ${isTaken && "taken"}" cx="${radius}" cy="${radius}" r="${radius}"/>`;
   return { width: END_SIZE, height: END_SIZE, content };
 }
 
-function drawLink({ label, isError, isTaken }: CourseLink, { x = 0, y = 0 }: Line, path: string): Markup {
+function drawLink({ label, kind, isTaken }: Link, { x, y, path }: Point & { path: string }): Markup {
   const text =
     label !== undefined && markup`<text x="${x}" y="${y + 4}" text-anchor="middle">${labelOf(label)}</text>`;
-  return markup`<g class="link ${isError && "on-error"} ${isTaken ? "taken" : "untaken"}"><path d="${path}"/>${text}</g>`;
+  return markup`<g class="link ${kind === "error" && "on-error"} ${isTaken ? "taken" : "untaken"}"><path d="${path}"/>${text}</g>`;
 }
 
 function moved(content: Markup, x: number, y: number): Markup {
@@ -111,29 +90,24 @@ function labelOf(text: string): string {
 /** An estimate, since no font is at hand. Capitals are wider, and East Asian characters and emoji twice as wide. */
 function widthOf(text: string, perCharacter: number): number {
   const count = (pattern: RegExp): number => text.match(pattern)?.length ?? 0;
-  return (
-    perCharacter *
-    (text.length + 0.3 * count(/\p{Lu}/gu) + 0.5 * count(/[MWmw]/g) + count(/[\u2e80-\ud7ff]/g))
-  );
+  const extra = 0.3 * count(/\p{Lu}/gu) + 0.5 * count(/[MWmw]/g) + count(/[\u2e80-\ud7ff]/g);
+  return perCharacter * (text.length + extra);
 }
 
-function captionOf(site: Site | undefined, isWait: boolean): string {
-  if (site === undefined) return "not run";
-  const { runs, items, itemsLeft, state, durationMs, idleMs } = site;
-  const failures = Math.max(site.failures, site.itemsFailed);
+function captionOf(record: NodeRecord | undefined, isWait: boolean): string {
+  if (record === undefined) return "not run";
+  const { runs, items, itemsLeft, state, durationMs, idleMs } = record;
+  const failures = Math.max(record.failures, record.itemsFailed);
   const isCounted = failures > 0 && (runs > 1 || items > 0);
-  const handled = !isCounted && "failed, handled";
-  const word = { succeeded: false, recovered: handled, failed: !isCounted && "failed", cancelled: state };
-  const standing = isWait ? "waiting" : state;
-  return [
+  const isOpen = state === "running" || state === "paused";
+  const word = { succeeded: false, recovered: "failed, handled", failed: state, cancelled: state };
+  const time =
+    isWait && idleMs > 0 ? `waited ${formatDuration(durationMs + idleMs)}` : formatDuration(durationMs);
+  const parts = [
     runs > 1 && `${formatCount(runs)}×`,
     items > 0 && (itemsLeft > 0 ? `${formatCount(items)} of ` : "") + counted(items + itemsLeft, "item"),
     isCounted && `${formatCount(failures)} failed`,
-    state === "running" || state === "paused" ? standing : word[state],
-    state !== "running" &&
-      state !== "paused" &&
-      (isWait && idleMs > 0 ? `waited ${formatDuration(durationMs + idleMs)}` : formatDuration(durationMs)),
-  ]
-    .filter(Boolean)
-    .join(" · ");
+    ...(isOpen ? [isWait ? "waiting" : state] : [(!isCounted || state === "cancelled") && word[state], time]),
+  ];
+  return parts.filter(Boolean).join(" · ");
 }

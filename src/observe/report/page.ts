@@ -3,10 +3,10 @@ import { clipName, counted, formatCount, formatDuration, formatTime } from "../f
 import { leaf, outlineOf } from "../outline.js";
 import { formatState, LONGEST_PAYLOAD } from "../payload.js";
 import type { RunRecord } from "../recorder.js";
-import type { Site } from "../site.js";
+import type { NodeRecord } from "../node-record.js";
 import type { Status } from "../spans.js";
 import { footnotesOf, statsOf, tableOf, type Cell, type TraceStats } from "../stats.js";
-import { courseOf, MOST_PARTS } from "./course.js";
+import { overlay, MOST_PARTS } from "./overlay.js";
 import { drawGraph } from "./graph.js";
 import { Markup, markup, scriptData } from "./markup.js";
 import { rowsOf, type Row } from "./rows.js";
@@ -40,11 +40,13 @@ export function renderReport(
   { flow, title = run.root.name, state }: ReportOptions,
   hasPayloads: boolean,
 ): string {
-  const numbers = new Map([run.site, ...run.site.descendants()].map((site, number) => [site, number]));
-  const numberOf = (site: Site): number => numbers.get(site) as number;
+  const numbers = new Map(
+    [run.record, ...run.record.descendants()].map((record, number) => [record, number]),
+  );
+  const numberOf = (record: NodeRecord): number => numbers.get(record) as number;
   const { rows, leftOut } = rowsOf(run, numberOf);
-  const stats = statsOf(run.site, run.durationMs);
-  const graph = drawGraph(courseOf(flow === undefined ? leaf(title) : outlineOf(flow), run.site), numberOf);
+  const stats = statsOf(run.record, run.durationMs);
+  const graph = drawGraph(overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.record), numberOf);
   const cut = `Values are cut at ${formatCount(LONGEST_PAYLOAD)} characters.`;
 
   return markup`<!doctype html>
@@ -109,15 +111,8 @@ function figuresOf(stats: TraceStats, { stored, idleMs }: RunRecord): Markup[] {
   const { totalMs, nodes, items, retries, failures, modelCalls, usage } = stats;
   const steps = Object.values(nodes).reduce((sum, { runs }) => sum + runs, 0);
   const resumes = stored?.gaps.length ?? 0;
-  const counts = {
-    resumes,
-    steps,
-    items,
-    retries,
-    failures,
-    "model calls": modelCalls,
-    tokens: usage.totalTokens,
-  };
+  const { totalTokens: tokens } = usage;
+  const counts = { resumes, steps, items, retries, failures, "model calls": modelCalls, tokens };
   const shown = Object.entries(counts).filter(([name, count]) => count > 0 || name === "failures");
   const times: Record<string, number> =
     resumes > 0 ? { "at work": totalMs, "between calls": Math.max(0, idleMs) } : { time: totalMs };
@@ -129,8 +124,8 @@ function figuresOf(stats: TraceStats, { stored, idleMs }: RunRecord): Markup[] {
 
 /** Buttons for where the run stands, and for its slowest node and item. */
 function shortcutsOf(rows: Row[]): Markup {
-  const isOpen = ({ status, site }: Row): boolean =>
-    site !== undefined && (status === "paused" || status === "running");
+  const isOpen = ({ status, graphNode }: Row): boolean =>
+    graphNode !== undefined && (status === "paused" || status === "running");
   const around = new Set(rows.filter(isOpen).map(({ parent }) => parent));
   const places = [...rows.entries()].filter(([id, row]) => id > 0 && isOpen(row) && !around.has(id));
   const button = (id: number, title: string, text: string): Markup =>
@@ -139,36 +134,28 @@ function shortcutsOf(rows: Row[]): Markup {
     const outer = rows[parent];
     return clipName(kind !== "item" && outer?.kind === "item" ? `${outer.label} / ${label}` : label, 40);
   };
-  return markup`${[
-    places
-      .slice(0, MOST_PLACES)
-      .map(([id, row]) => button(id, row.status === "paused" ? "Paused at" : "Running", labelOf(row))),
-    places.length > MOST_PLACES && markup`<p>and ${formatCount(places.length - MOST_PLACES)} more</p>`,
-    rows.map(
-      (row, id) =>
-        row.isSlowest &&
-        button(
-          id,
-          `Slowest ${row.kind === "item" ? "item" : "node"}`,
-          `${labelOf(row)}, ${formatDuration(row.ms)}`,
-        ),
-    ),
-  ]}`;
+  const open = places
+    .slice(0, MOST_PLACES)
+    .map(([id, row]) => button(id, row.status === "paused" ? "Paused at" : "Running", labelOf(row)));
+  const more =
+    places.length > MOST_PLACES && markup`<p>and ${formatCount(places.length - MOST_PLACES)} more</p>`;
+  const slowest = rows.map((row, id) => {
+    const title = row.kind === "item" ? "Slowest item" : "Slowest node";
+    return row.isSlowest && button(id, title, `${labelOf(row)}, ${formatDuration(row.ms)}`);
+  });
+  return markup`${open}${more}${slowest}`;
 }
 
 function statsTable(stats: TraceStats): Markup {
   const nodes = Object.entries(stats.nodes);
   const notes = footnotesOf(stats);
   if (nodes.length > MOST_TABLE_ROWS) {
-    notes.push(
-      `${MOST_TABLE_ROWS} of ${formatCount(nodes.length)} nodes: those that failed, then the slowest.`,
-    );
+    const count = `${MOST_TABLE_ROWS} of ${formatCount(nodes.length)}`;
+    notes.push(`${count} nodes: those that failed, then the slowest.`);
     nodes.sort(([, a], [, b]) => b.failures - a.failures || b.durationMs - a.durationMs);
   }
-  const [heading = [], ...rows] = tableOf({
-    ...stats,
-    nodes: Object.fromEntries(nodes.slice(0, MOST_TABLE_ROWS)),
-  });
+  const listed = Object.fromEntries(nodes.slice(0, MOST_TABLE_ROWS));
+  const [heading = [], ...rows] = tableOf({ ...stats, nodes: listed });
   const titles = heading.map(([title]) => markup`<th><button>${title}</button></th>`);
   const cellOf = ([text, value]: Cell): Markup =>
     markup`<td${value !== undefined && markup` data-value="${value}"`}>${text}</td>`;

@@ -1,28 +1,28 @@
 import { clip, counted, formatCount, formatDuration, formatTime } from "../format.js";
 import { formatPayload, type Payloads } from "../payload.js";
-import type { Mishap } from "../problem.js";
-import type { Gap, Recorded, RunRecord } from "../recorder.js";
-import { MOST_REMARKS, type Call, type Output } from "../remarks.js";
-import type { Site } from "../site.js";
-import { itemLabel, type Span, type Status } from "../spans.js";
+import type { ErrorInfo } from "../errors.js";
+import type { Gap, SpanRecord, RunRecord } from "../recorder.js";
+import { MOST_EVENTS, type Call, type Emit } from "../span-events.js";
+import type { NodeRecord } from "../node-record.js";
+import type { Span, SpanKind, Status } from "../spans.js";
 
 /** One line of the timeline, as the page's script reads it. Times are milliseconds into the run. */
 export interface Row {
   label: string;
-  kind: Span<unknown>["kind"] | "attempt" | "model" | "tool" | "emit" | "gap";
+  kind: SpanKind | "attempt" | "model" | "tool" | "emit" | "gap";
   status: Status | "recovered";
   start: number;
   ms: number;
   /** The position of the row that it is inside, or -1. */
   parent: number;
   /** The number of its node in the graph. */
-  site?: number;
+  graphNode?: number;
   /** A few words after its label. */
   note?: string;
-  /** Whether an error began here that no later call has mended. */
-  isCulprit?: boolean;
+  /** Whether an error began here that no later call of the run has got past. */
+  isRootCause?: boolean;
   facts?: Record<string, string | undefined>;
-  error?: Mishap;
+  error?: ErrorInfo;
   payloads?: Payloads;
   isSlowest?: boolean;
 }
@@ -30,10 +30,13 @@ export interface Row {
 const LONGEST_FACT = 500;
 
 type Unplaced = Omit<Row, "parent">;
-type Entry = Span<Recorded> | Unplaced;
+type Entry = Span<SpanRecord> | Unplaced;
 
 /** The rows of a run, each followed by those inside it. Also says how many spans have no row. */
-export function rowsOf(run: RunRecord, numberOf: (site: Site) => number): { rows: Row[]; leftOut: number } {
+export function rowsOf(
+  run: RunRecord,
+  numberOf: (record: NodeRecord) => number,
+): { rows: Row[]; leftOut: number } {
   const { children, count, open } = treeOf(run);
   const rows: Row[] = [];
   const leftOut = run.leftOut - (count - open - run.spans.length);
@@ -45,12 +48,12 @@ export function rowsOf(run: RunRecord, numberOf: (site: Site) => number): { rows
     const position =
       rows.push({ ...row, start: round(row.start - run.root.start), ms: round(row.ms), parent }) - 1;
     if (!("data" in entry)) continue;
-    const { calls = [], outputs = [] } = entry.data.remarks ?? {};
+    const { calls = [], emits = [] } = entry.data.events ?? {};
     const inside: Entry[] = [
       ...(entry === run.root ? (run.stored?.gaps ?? []) : []).map(gapRow),
       ...attemptRows(entry, entry.end ?? run.now),
       ...calls.map(callRow),
-      ...outputs.map(outputRow),
+      ...emits.map(emitRow),
       ...(children.get(entry) ?? []),
     ];
     for (const child of inside.sort((a, b) => a.start - b.start).reverse()) pending.push([child, position]);
@@ -59,72 +62,60 @@ export function rowsOf(run: RunRecord, numberOf: (site: Site) => number): { rows
 }
 
 /** The kept and the open spans by parent, with any that were left out but lie around one of those. */
-function treeOf({ root, spans, slowestNode, slowestItem }: RunRecord): {
-  children: Map<Entry, Span<Recorded>[]>;
-  count: number;
-  open: number;
-} {
+function treeOf({ root, spans, slowestNode, slowestItem }: RunRecord) {
   const open = root.openInside();
-  const all = new Set([
-    ...spans,
-    ...open,
-    ...[slowestNode, slowestItem].filter((span) => span !== undefined),
-  ]);
-  const children = new Map<Entry, Span<Recorded>[]>();
+  const all = new Set([...spans, ...open, slowestNode, slowestItem].filter((span) => span !== undefined));
+  const children = new Map<Entry, Span<SpanRecord>[]>();
   for (const span of all) {
-    const parent = span.parent as Span<Recorded>;
+    const parent = span.parent as Span<SpanRecord>;
     if (parent !== root) all.add(parent);
-    const siblings = children.get(parent);
-    if (siblings === undefined) children.set(parent, [span]);
-    else siblings.push(span);
+    if (!children.has(parent)) children.set(parent, []);
+    children.get(parent)?.push(span);
   }
   return { children, count: all.size, open: open.length };
 }
 
-function spanRow(span: Span<Recorded>, run: RunRecord, numberOf: (site: Site) => number): Unplaced {
+function spanRow(span: Span<SpanRecord>, run: RunRecord, numberOf: (record: NodeRecord) => number): Unplaced {
   const { kind, name, path, status, start, progress, data } = span;
-  const suffix = kind === "item" ? itemLabel(path) : (/@\d+$/.exec(path)?.[0] ?? "");
+  const suffix = (kind === "item" ? /\[\d+\]$/ : /@\d+$/).exec(path)?.[0] ?? "";
   const end = span.end ?? run.now;
-  const last = data.remarks?.lastAttempt;
+  const last = data.events?.lastAttempt;
   const isWork = kind === "node" || (kind === "item" && span.parent?.kind === "batch");
-  const leftOut = Object.entries(data.remarks?.leftOut ?? {})
+  const leftOut = Object.entries(data.events?.leftOut ?? {})
     .filter(([, count]) => count > 0)
-    .map(([sort, count]) => `${formatCount(count)} ${sort === "outputs" ? "emits" : sort}`);
+    .map(([list, count]) => `${formatCount(count)} ${list}`);
   const idle = data.idleMs > 0 ? formatDuration(data.idleMs) : undefined;
   const items = progress && progress.done + progress.failed;
+  const left = data.itemsLeft > 0 ? `, ${formatCount(data.itemsLeft)} not ended` : "";
+  const attempts = (last?.attempt ?? 0) + Number(nextStart(span, end) !== undefined);
   return {
     label: name + suffix,
     kind,
     status: span.isCaught || (status === "succeeded" && span.hasFallenBack) ? "recovered" : status,
     start,
     ms: end - start,
-    site: numberOf(data.site),
+    graphNode: numberOf(data.record),
     note: items ? counted(items, "item") : kind === "node" && idle ? `waited ${idle}` : undefined,
-    isCulprit: (span.isCulprit && status === "failed" && !data.isSuperseded) || undefined,
+    isRootCause: (span.isRootCause && status === "failed" && !data.isSuperseded) || undefined,
     isSlowest: span === run.slowestNode || span === run.slowestItem || undefined,
     facts: {
       Date: run.stored && formatTime(start + data.idleAtStart),
       "Between calls": idle,
-      Attempts: isWork
-        ? formatCount((last?.attempt ?? 0) + Number(nextStart(span, end) !== undefined))
-        : undefined,
-      Items:
-        progress &&
-        `${formatCount(progress.done)} done, ${formatCount(progress.failed)} failed` +
-          (data.itemsLeft > 0 ? `, ${formatCount(data.itemsLeft)} not ended` : ""),
+      Attempts: isWork ? formatCount(attempts) : undefined,
+      Items: progress && `${formatCount(progress.done)} done, ${formatCount(progress.failed)} failed${left}`,
       Action: data.action,
       Next: clip(data.next?.join(", ") ?? "", LONGEST_FACT) || undefined,
       Later: data.isSuperseded ? "started again" : undefined,
-      "Left out": leftOut.length > 0 ? `${leftOut.join(", ")}: ${MOST_REMARKS} of each are kept` : undefined,
+      "Left out": leftOut.length > 0 ? `${leftOut.join(", ")}: ${MOST_EVENTS} of each are kept` : undefined,
     },
-    error: data.mishap ?? (span.hasFallenBack ? last?.mishap : undefined),
+    error: data.error ?? (span.hasFallenBack ? last?.error : undefined),
     payloads: data.payloads,
   };
 }
 
 /** When the attempt after the last failed one began, if there was one. It has no event of its own. */
-function nextStart({ start, status, data }: Span<Recorded>, end: number): number | undefined {
-  const last = data.remarks?.lastAttempt;
+function nextStart({ start, status, data }: Span<SpanRecord>, end: number): number | undefined {
+  const last = data.events?.lastAttempt;
   if (last === undefined) return start;
   if (last.waitMs === undefined) return undefined;
   const due = last.time + last.waitMs;
@@ -132,31 +123,28 @@ function nextStart({ start, status, data }: Span<Recorded>, end: number): number
   return due < end || status === "succeeded" || status === "failed" ? Math.min(due, end) : undefined;
 }
 
-function attemptRows(span: Span<Recorded>, end: number): Unplaced[] {
-  const { attempts = [], lastAttempt: last } = span.data.remarks ?? {};
+function attemptRows(span: Span<SpanRecord>, end: number): Unplaced[] {
+  const { attempts = [], lastAttempt: last } = span.data.events ?? {};
   if (last === undefined || (attempts.length === 1 && last.waitMs === undefined)) return [];
-  const rowOf = (number: number, start: number, end: number) =>
-    ({
-      label: `attempt ${number}`,
-      kind: "attempt",
-      start: Math.min(start, end),
-      ms: Math.max(0, end - start),
-    }) as const;
-  const rows = attempts.map(({ time, attempt, waitMs, mishap }, position): Unplaced => {
+  const rowOf = (number: number, from: number, to: number) => {
+    const start = Math.min(from, to);
+    return { label: `attempt ${number}`, kind: "attempt", start, ms: to - start } as const;
+  };
+  const rows = attempts.map(({ time, attempt, waitMs, error }, position): Unplaced => {
     const before = attempts[position - 1];
     const start = before === undefined ? span.start : before.time + (before.waitMs ?? 0);
     const facts = { Then: waitMs === undefined ? "fallback" : `retry after ${formatDuration(waitMs)}` };
-    return { ...rowOf(attempt, start, time), status: "failed", facts, error: mishap };
+    return { ...rowOf(attempt, start, time), status: "failed", facts, error };
   });
   const start = nextStart(span, end);
   if (start === undefined) return rows;
-  return [...rows, { ...rowOf(last.attempt + 1, start, end), status: span.status, error: span.data.mishap }];
+  return [...rows, { ...rowOf(last.attempt + 1, start, end), status: span.status, error: span.data.error }];
 }
 
 function callRow(call: Call): Unplaced {
-  const { time, durationMs: ms, mishap: error } = call;
+  const { time, durationMs: ms, error } = call;
   const row = { status: error ? "failed" : "succeeded", start: time - ms, ms, error } as const;
-  if ("tool" in call) return { ...row, label: call.tool, kind: "tool", note: "tool" };
+  if (call.type === "tool:call") return { ...row, label: call.tool, kind: "tool", note: "tool" };
   const { provider, model, usage } = call;
   const facts = {
     Provider: provider,
@@ -167,7 +155,7 @@ function callRow(call: Call): Unplaced {
   return { ...row, label: model, kind: "model", note: "model", facts };
 }
 
-function outputRow({ start, time, text, pieces }: Output): Unplaced {
+function emitRow({ start, time, text, pieces }: Emit): Unplaced {
   const row = { kind: "emit", status: "succeeded", start, ms: time - start } as const;
   const payloads = { Emitted: formatPayload(text) };
   return pieces > 1
@@ -175,7 +163,7 @@ function outputRow({ start, time, text, pieces }: Output): Unplaced {
     : { ...row, label: "emit", payloads };
 }
 
-function gapRow({ time, ms, reason, mishap }: Gap): Unplaced {
+function gapRow({ time, ms, reason, error }: Gap): Unplaced {
   // The clocks of two machines can differ by more than the gap.
   const length = formatDuration(Math.max(0, ms));
   const facts = {
@@ -183,16 +171,7 @@ function gapRow({ time, ms, reason, mishap }: Gap): Unplaced {
     "Resumed after": length,
   };
   const note = `${reason}, ${length} earlier`;
-  return {
-    label: "resumed",
-    kind: "gap",
-    status: "succeeded",
-    start: time,
-    ms: 0,
-    note,
-    facts,
-    error: mishap,
-  };
+  return { label: "resumed", kind: "gap", status: "succeeded", start: time, ms: 0, note, facts, error };
 }
 
 function round(ms: number): number {

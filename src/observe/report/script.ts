@@ -134,9 +134,9 @@ function fold(row, isOpen) {
 function select(row) {
   selected = row;
   timeline.setAttribute("aria-activedescendant", "row" + row.id);
-  const site = lineage(row).findLast((each) => each.site !== undefined).site;
-  for (const node of document.querySelectorAll("[data-site]")) {
-    node.classList.toggle("selected", Number(node.dataset.site) === site);
+  const graphNode = lineage(row).findLast((each) => each.graphNode !== undefined).graphNode;
+  for (const node of document.querySelectorAll("[data-node]")) {
+    node.classList.toggle("selected", Number(node.dataset.node) === graphNode);
   }
   const facts = {
     Path: lineage(row).filter((each, at, line) => line[at + 1]?.kind !== "item").map((each) => each.label).join(" / "),
@@ -175,9 +175,9 @@ function reveal(row) {
 /** The row that best tells what happened: where it failed, where it stands, where it fell back, or else the first. */
 function mostTelling(candidates) {
   return (
-    candidates.findLast((row) => row.isCulprit && row.status === "failed") ??
-    candidates.findLast((row) => row.site !== undefined && (row.status === "paused" || row.status === "running")) ??
-    candidates.find((row) => row.isCulprit) ??
+    candidates.findLast((row) => row.isRootCause && row.status === "failed") ??
+    candidates.findLast((row) => row.graphNode !== undefined && (row.status === "paused" || row.status === "running")) ??
+    candidates.find((row) => row.isRootCause) ??
     candidates.find((row) => row.status === "recovered") ??
     candidates.find((row) => row.status === "failed") ??
     candidates[0]
@@ -204,8 +204,8 @@ function sortBy(heading) {
 
 for (const heading of document.querySelectorAll("th")) heading.onclick = () => sortBy(heading);
 for (const button of document.querySelectorAll("[data-row]")) button.onclick = () => goTo(rows[button.dataset.row]);
-for (const node of document.querySelectorAll("[data-site]")) {
-  node.onclick = () => goTo(mostTelling(rows.filter(({ site }) => site === Number(node.dataset.site))));
+for (const node of document.querySelectorAll("[data-node]")) {
+  node.onclick = () => goTo(mostTelling(rows.filter(({ graphNode }) => graphNode === Number(node.dataset.node))));
   node.onkeydown = ({ key }) => {
     if (key === "Enter") node.onclick();
   };

@@ -31,7 +31,7 @@ dl, dd, p { margin: 0; }
 dt, th, summary, header p, nav span, nav p, .cut, .notice, .time, #axis { color: var(--dim); }
 pre { margin: 10px 0; padding: 8px 10px; border-radius: 6px; background: var(--page); font-size: 12px; white-space: pre-wrap; overflow-wrap: anywhere; }
 pre.error { background: var(--wash); color: var(--tone); }
-summary, button, .row, [data-site] { cursor: pointer; }
+summary, button, .row, [data-node] { cursor: pointer; }
 .notice { padding: 4px 14px; }
 .badge { padding: 2px 9px; border-radius: 10px; background: var(--wash); color: var(--tone); font-weight: 600; vertical-align: middle; }
 header, header dl { display: flex; flex-wrap: wrap; justify-content: space-between; align-items: center; gap: 8px 28px; }

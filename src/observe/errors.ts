@@ -1,14 +1,8 @@
 import { describe, messageOf } from "../internal.js";
 import { clip } from "./format.js";
 
-/** What may be shown of something thrown. Its other fields often hold a whole request. */
-export interface Problem {
-  name: string;
-  message: string;
-}
-
 /** An error as text. The error itself is not held, since it can lead to a whole request or batch. */
-export interface Mishap {
+export interface ErrorInfo {
   summary: string;
   /** Its `cause`, that one's `cause`, and so on. */
   causes: string[];
@@ -29,7 +23,8 @@ function originalOf(error: unknown): Thrown {
   return (isNodeError(error) ? (error as Thrown)?.cause : error) as Thrown;
 }
 
-export function problemOf(error: unknown): Problem {
+/** All that may be shown of something thrown. Its other fields often hold a whole request. */
+export function nameAndMessage(error: unknown): { name: string; message: string } {
   const thrown = originalOf(error);
   const isData = typeof thrown === "object" && typeof thrown?.message !== "string";
   return {
@@ -40,7 +35,7 @@ export function problemOf(error: unknown): Problem {
 
 /** Its name and message, and its `code` where the message does not give that. */
 export function formatError(error: unknown): string {
-  const { name, message } = problemOf(error);
+  const { name, message } = nameAndMessage(error);
   const code = originalOf(error)?.code;
   return `${name}: ${message}${typeof code === "string" && !message.includes(code) ? ` (${clip(code, 100)})` : ""}`;
 }
@@ -50,7 +45,7 @@ export function stackOf(error: unknown): string | undefined {
   return typeof stack === "string" ? clip(stack, 2 * LONGEST_MESSAGE) : undefined;
 }
 
-export function mishapOf(error: unknown): Mishap {
+export function errorInfoOf(error: unknown): ErrorInfo {
   // A set's loop reaches what is added during it, and never an error twice.
   const chain = new Set([originalOf(error)]);
   for (const link of chain) {

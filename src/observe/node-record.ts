@@ -1,4 +1,5 @@
 import type { ON_ERROR, Usage } from "../internal.js";
+import { addUsage } from "../support/usage.js";
 import type { Status } from "./spans.js";
 
 /** What a trace counts, for one node or in all. */
@@ -15,30 +16,22 @@ export interface Counts {
   usage: Usage;
 }
 
-/** An action and the nodes that it led to. Without any, the action may be a result: match it, never show it. */
+/** An action and the nodes that it led to. If there are none, the action may be the run's result, so it is never shown. */
 export interface Route {
   action: string | typeof ON_ERROR;
   next: readonly string[];
-  earlier: Route | undefined;
 }
 
 /** A recursive flow's deeper levels are counted together at this one. */
 const DEEPEST = 32;
-const LONGEST_ENDING = 100;
-const MOST_ENDINGS = 20;
+const LONGEST_LAST_ACTION = 100;
+const MOST_LAST_ACTIONS = 20;
 const MOST_ROUTES = 400;
 
-const USAGE_KEYS = [
-  "inputTokens",
-  "outputTokens",
-  "totalTokens",
-  "cachedInputTokens",
-  "reasoningTokens",
-] as const;
-const NO_USAGE: Usage = { inputTokens: 0, outputTokens: 0, totalTokens: 0 };
+const NO_USAGE = addUsage();
 
-/** A node's place among the nested flows, with exact counts over all of its laps and items. */
-export class Site implements Counts {
+/** Exact counts for one node, over all of its laps and items. Records nest as the flows do. */
+export class NodeRecord implements Counts {
   runs = 0;
   durationMs = 0;
   items = 0;
@@ -62,37 +55,35 @@ export class Site implements Counts {
   /** How long its executions were open while no process ran their durable run. */
   idleMs = 0;
   isBatch = false;
-  /** How many of its spans came when the trace was full: ordinary ones, and those in trouble. */
-  extraSpans = 0;
-  extraFallbacks = 0;
-  extraFailures = 0;
-  children: Map<string, Site> | undefined = undefined;
-  /** The different ways in which it went on, the latest first. */
-  routes: Route | undefined = undefined;
+  /** How many of its spans came when the trace was full, by how they ended. */
+  overflow: Record<"failed" | "fellBack" | "other", number> | undefined = undefined;
+  children: Map<string, NodeRecord> | undefined = undefined;
+  /** The different ways in which it went on. */
+  routes: readonly Route[] = [];
   private readonly depth: number;
 
   constructor(
     readonly name: string,
-    readonly parent?: Site,
+    readonly parent?: NodeRecord,
   ) {
     this.depth = parent === undefined ? 0 : parent.depth + 1;
   }
 
-  /** The most telling way in which one of its executions stands. */
+  /** How it stands as a whole. One execution that is still going or has failed outweighs the rest. */
   get state(): Status | "recovered" {
     const status = (["running", "failed", "paused", "cancelled"] as const).find((each) => this[each] > 0);
     return status ?? (this.failures + this.fallbacks + this.caught > 0 ? "recovered" : "succeeded");
   }
 
-  child(name: string): Site {
-    if (this.depth === DEEPEST) return (this.parent as Site).child(name);
-    let child = (this.children ??= new Map<string, Site>()).get(name);
-    if (child === undefined) this.children.set(name, (child = new Site(name, this)));
+  child(name: string): NodeRecord {
+    if (this.depth === DEEPEST) return (this.parent as NodeRecord).child(name);
+    let child = (this.children ??= new Map<string, NodeRecord>()).get(name);
+    if (child === undefined) this.children.set(name, (child = new NodeRecord(name, this)));
     return child;
   }
 
-  /** The sites inside this one, each before its own. */
-  *descendants(): Generator<Site> {
+  /** The records inside this one, parents first. */
+  *descendants(): Generator<NodeRecord> {
     for (const child of this.children?.values() ?? []) {
       yield child;
       yield* child.descendants();
@@ -100,21 +91,12 @@ export class Site implements Counts {
   }
 
   addRoute(action: Route["action"], next: readonly string[]): void {
-    let known = 0;
-    for (let route = this.routes; route !== undefined; route = route.earlier, known++) {
-      if (route.action === action && route.next.length === next.length) return;
-    }
-    // A last node can return a different long result each time.
-    const isPlausible =
-      next.length > 0 ||
-      typeof action !== "string" ||
-      (action.length <= LONGEST_ENDING && known < MOST_ENDINGS);
-    if (isPlausible && known < MOST_ROUTES) this.routes = { action, next, earlier: this.routes };
-  }
-
-  addUsage(usage: Usage): void {
-    const sum = (this.usage = { ...this.usage });
-    for (const key of USAGE_KEYS) if (usage[key] !== undefined) sum[key] = (sum[key] ?? 0) + usage[key];
+    const { routes } = this;
+    if (routes.some((route) => route.action === action && route.next.length === next.length)) return;
+    // A last node can return a different long result each time, which must not fill the memory.
+    const mayBeResult = next.length === 0 && typeof action === "string";
+    if (mayBeResult && (action.length > LONGEST_LAST_ACTION || routes.length >= MOST_LAST_ACTIONS)) return;
+    if (routes.length < MOST_ROUTES) this.routes = [...routes, { action, next }];
   }
 
   addCounts(other: Counts): void {
@@ -124,16 +106,15 @@ export class Site implements Counts {
     this.fallbacks += other.fallbacks;
     this.modelCalls += other.modelCalls;
     this.toolCalls += other.toolCalls;
-    if (other.usage !== NO_USAGE) this.addUsage(other.usage);
+    if (other.usage !== NO_USAGE) this.usage = addUsage(this.usage, other.usage);
   }
 
   /** Adds the counts of `other` and of all within it. */
-  merge(other: Site): void {
+  merge(other: NodeRecord): void {
     this.runs += other.runs;
     this.durationMs += other.durationMs;
     this.addCounts(other);
-    if (other.children === undefined) return;
-    for (const child of other.children.values()) this.child(child.name).merge(child);
+    for (const child of other.children?.values() ?? []) this.child(child.name).merge(child);
   }
 
   counts(): Counts {

@@ -1,0 +1,58 @@
+import { errorInfoOf, type ErrorInfo } from "./errors.js";
+import { clip } from "./format.js";
+import { formatPayload, LONGEST_PAYLOAD } from "./payload.js";
+import type { EventOf, SpanEvent } from "./spans.js";
+
+/** An attempt that failed. Without `waitMs`, the fallback came next. */
+type Attempt = { time: number; attempt: number; waitMs?: number; error: ErrorInfo };
+export type Call = EventOf<"model:call" | "tool:call"> & { error: ErrorInfo | undefined };
+/** One emitted value, with 0 `pieces`, or pieces of text that were emitted one after the other. */
+export type Emit = { start: number; time: number; text: string; pieces: number };
+
+/** Attempts, calls and emits each have this limit, so that none can crowd out another. */
+export const MOST_EVENTS = 200;
+
+/** What a trace keeps of the events within one span. */
+export class SpanEvents {
+  readonly attempts: Attempt[] = [];
+  readonly calls: Call[] = [];
+  readonly emits: Emit[] = [];
+  readonly leftOut = { attempts: 0, calls: 0, emits: 0 };
+  /** Kept apart from the list, which may be full. */
+  lastAttempt: Attempt | undefined = undefined;
+
+  add(event: SpanEvent): void {
+    if (event.type === "emit") this.addEmit(event);
+    else if (event.type === "node:retry" || event.type === "node:fallback") {
+      const [attempt, waitMs] =
+        event.type === "node:retry" ? [event.attempt, event.waitMs] : [event.attempts];
+      this.lastAttempt = { time: event.time, attempt, waitMs, error: errorInfoOf(event.error) };
+      if (this.hasRoom("attempts")) this.attempts.push(this.lastAttempt);
+    } else if (this.hasRoom("calls"))
+      this.calls.push({ ...event, error: event.error === undefined ? undefined : errorInfoOf(event.error) });
+  }
+
+  private addEmit({ time, data }: EventOf<"emit">): void {
+    const { type, text } = Object(data) as { type?: unknown; text?: unknown };
+    const piece = type === "text" ? text : data;
+    const last = this.emits.at(-1);
+    const isText = typeof piece === "string";
+    // A new attempt starts a new text.
+    if (isText && last?.pieces && last.time > (this.lastAttempt?.time ?? 0) && this.leftOut.emits === 0) {
+      if (last.text.length <= LONGEST_PAYLOAD) last.text += clip(piece, LONGEST_PAYLOAD);
+      last.time = time;
+      last.pieces++;
+    } else if (this.hasRoom("emits"))
+      this.emits.push({
+        start: time,
+        time,
+        text: formatPayload(isText ? piece : data),
+        pieces: Number(isText),
+      });
+  }
+
+  private hasRoom(list: keyof SpanEvents["leftOut"]): boolean {
+    if (this[list].length === MOST_EVENTS) this.leftOut[list]++;
+    return this.leftOut[list] === 0;
+  }
+}
