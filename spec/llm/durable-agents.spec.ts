@@ -201,6 +201,27 @@ describe("a durable agent", () => {
     expect([new Set(first).size, keys]).toEqual([3, [...first, ...first, ...first]]);
   });
 
+  it("gives each fork its own key for a call that was pending, and keeps it when the call is repeated", async () => {
+    const keys: string[] = [];
+    const stop = new AbortController();
+    const pay = defineTool({
+      name: "pay",
+      needsApproval: true,
+      execute: (_input, { idempotencyKey }) => keys.push(idempotencyKey) === 1 && stop.abort(),
+    });
+    const node = new Support({ model: scripted(calling(["pay"])).model, tools: [pay] });
+    const store = memoryStore();
+    const runs = durable(node, { store });
+    const { questions } = await runs.start("r", {});
+    await runs.fork("r", "fork");
+    await runs.fork("fork", "second");
+    await expect(runs.answer("fork", questions[0]?.id ?? "", true, { signal: stop.signal })).rejects.toThrow(
+      /abort/,
+    );
+    for (const id of ["fork", "second", "r"]) await finish(node, store, id);
+    expect([keys.length, new Set(keys).size, keys[1]]).toEqual([4, 3, keys[0]]);
+  });
+
   it("asks anew when a node is retried after its loop has ended", async () => {
     const { model } = scripted((n) => `Reply ${n}`);
     const work = async (parent: Context) => {

@@ -102,6 +102,15 @@ describe("log", () => {
     ]);
   });
 
+  it("tells an edge to the end from a result, and from a failure that nothing handles", async () => {
+    const { lines, onEvent } = capture();
+    const [start, bad] = [asyncNode("Start"), asyncNode("Bad", { exec: () => raise("no") })];
+    start.next([bad, asyncNode("Last", { post: () => "SECRET" })]);
+    bad.onError().end();
+    await makeFlow(AsyncFlow, start).run({}, { onEvent });
+    expect(lines).toEqual(expect.arrayContaining(["  ↯ Bad failed after T: Error: no", "  ✔ Last T"]));
+  });
+
   it("tells of the branch that an error edge cancels", async () => {
     const { lines, onEvent } = capture();
     await caughtFlow().run({}, { onEvent });

@@ -89,7 +89,7 @@ describe("a bundler", () => {
 
   it("leaves out the modules of an entry that a program does not use", async () => {
     const program = 'export { toMermaid } from "flow-nodes/observe";';
-    expect(await bundle(program, { platform: "node", minify: false })).not.toContain("cli-progress");
+    expect(await bundle(program, { platform: "node", minify: false })).not.toContain("Zoom to selection");
   });
 
   it.each(["workflow", "dag"])("bundles flow-nodes/%s for a browser", async (entry) => {

@@ -52,6 +52,10 @@ export class Recorder implements Journal {
     parts.transaction.begin();
   }
 
+  get forkId(): string | undefined {
+    return this.parts.run.image.root.text("forkId");
+  }
+
   begin(execution: Step | Item): boolean {
     if (execution.extras.record !== undefined) return false;
     if (execution === execution.run.root) return this.beginRun(execution);

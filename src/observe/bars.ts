@@ -66,7 +66,9 @@ export class Bars {
       this.draw();
       return isReady;
     });
-    return () => void (stream.write === write && (stream.write = original));
+    return () => {
+      if (stream.write === write) stream.write = original;
+    };
   }
 
   private draw(bars = this.isMidLine ? [] : [...this.shown.values()]): void {

@@ -142,10 +142,9 @@ function endLine(span: Span<Logged>, event: EndEvent | undefined): Line {
   return ["info", span.hasFallenBack ? "↯" : "✔", text];
 }
 
-function routeOf({ action = DEFAULT_ACTION, next }: EventOf<"node:end">): string {
-  const targets = next.join(", ");
-  // Where no edge follows, the string may be the flow's result. Only a short word is taken for an action.
-  const isAction = next.length > 0 ? action !== targets : /^[\p{L}_-]{1,20}$/u.test(action);
+function routeOf({ action = DEFAULT_ACTION, next, isEnd }: EventOf<"node:end">): string {
+  // Where no edge is wired, the string may be the flow's result.
+  const isAction = next.length > 0 ? action !== next.join(", ") : isEnd;
   const chosen = isAction && action !== DEFAULT_ACTION ? ` "${action}"` : "";
   return chosen + arrowTo(next);
 }

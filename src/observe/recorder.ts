@@ -167,7 +167,10 @@ export class Recorder implements Observer<SpanRecord> {
     }
     if (event?.type === "node:end") this.route(data, event.action, event.next);
     else if (event?.type === "node:error") record.addRoute(ON_ERROR, (data.next = event.next));
-    if (kind === "run") return this.endRun(run);
+    if (kind === "run") {
+      this.endRun(run);
+      return;
+    }
 
     if (status !== "succeeded" && !span.isCaught) run.stored?.unfinished.set(span.path, span);
     const rank = kind === "item" ? "slowestItem" : "slowestNode";
@@ -189,7 +192,10 @@ export class Recorder implements Observer<SpanRecord> {
     if (this.size >= this.limits.maxSpans) {
       const how = span.status === "failed" ? "failed" : span.hasFallenBack ? "fellBack" : "other";
       const overflow = (record.overflow ??= { failed: 0, fellBack: 0, other: 0 });
-      if (overflow[how]++ >= EXTRA_SPANS[how]) return void run.leftOut++;
+      if (overflow[how]++ >= EXTRA_SPANS[how]) {
+        run.leftOut++;
+        return;
+      }
     }
     let size = 1;
     if (events) size += events.attempts.length + events.calls.length + events.emits.length;

@@ -240,7 +240,7 @@ class OpenSpans<Data> {
     if (status === "failed" && "error" in event) {
       span.error = event.error;
       span.noteFailure(event.error);
-      span.isCaught = event.type === "node:error" && event.next.length > 0;
+      span.isCaught = event.type === "node:error" && (event.isEnd ?? event.next.length > 0);
       if (span.parent !== undefined && !span.isCaught) span.parent.innerFailure = messageOf(event.error);
     }
     this.close(span, status, event.time, event);

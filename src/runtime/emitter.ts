@@ -1,5 +1,6 @@
 import type { Phase } from "../common/errors.js";
 import { isThenable, timestamp } from "../common/time.js";
+import { DEFAULT_ACTION } from "../graph/definition.js";
 import type { Edge } from "../graph/plan.js";
 import { actionOf } from "../graph/route.js";
 import type { EventDetails, FlowEvent, ItemDetails, Listener } from "./events.js";
@@ -58,7 +59,7 @@ export class Emitter {
     const { run, vertex, enclosing, path, extras } = step;
     if (isTopFlow(step) || extras.startedAt === 0 || step.scope.isStopped) return;
     const time = timestamp();
-    this.deliver({
+    const event: FlowEvent = {
       type: "node:end",
       node: vertex.name,
       path,
@@ -69,12 +70,15 @@ export class Emitter {
       next: step.edges.map(({ target }) => target.name),
       attempts: step.attempt,
       durationMs: time - extras.startedAt,
-    });
+    };
+    if (vertex.labelled && step.edges.length === 0 && event.action !== DEFAULT_ACTION) event.isEnd = true;
+    this.deliver(event);
   }
 
-  stepFailed(step: Step, error: unknown, edges: readonly Edge[] = []): void {
-    const next = edges.map(({ target }) => target.name);
-    if (!isTopFlow(step)) step.announce("node:error", { error, next, durationMs: elapsedMs(step) });
+  stepFailed(step: Step, error: unknown, edges: readonly Edge[] | undefined): void {
+    const next = edges?.map(({ target }) => target.name) ?? [];
+    const end = edges?.length === 0 ? ({ isEnd: true } as const) : undefined;
+    if (!isTopFlow(step)) step.announce("node:error", { error, next, ...end, durationMs: elapsedMs(step) });
   }
 
   itemEnded(

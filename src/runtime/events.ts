@@ -52,12 +52,18 @@ export interface EventDetails {
     isReturned?: true;
   };
   "node:start": { kind: "node" | "batch" | "flow"; lap: number };
-  /** `next` names the nodes that it leads to. */
-  "node:end": { action: string | undefined; next: string[]; attempts: number; durationMs: number };
+  /** `next` names the nodes that it leads to. `isEnd` marks an action that is wired with `end()`. */
+  "node:end": {
+    action: string | undefined;
+    next: string[];
+    isEnd?: true;
+    attempts: number;
+    durationMs: number;
+  };
   "node:retry": { attempt: number; waitMs: number; error: unknown; index: number | undefined };
   "node:fallback": { attempts: number; error: unknown; index: number | undefined };
-  /** `next` names the nodes that its error edge leads to. */
-  "node:error": { error: unknown; next: string[]; durationMs: number };
+  /** `next` names the nodes that its error edge leads to. `isEnd` marks `onError().end()`. */
+  "node:error": { error: unknown; next: string[]; isEnd?: true; durationMs: number };
   "item:end": ItemDetails;
   "item:error": ItemDetails & { error: unknown };
   emit: { data: unknown };

@@ -21,6 +21,8 @@ export const TIMED_OUT = Symbol("timed out");
 
 /** Records a run, and puts a resumed one back where it stood. */
 export interface Journal {
+  /** A random UUID if the run is a fork, so that its calls can be told from its source's. */
+  readonly forkId?: string;
   /** Before a step or item, and for a run's top step also before the run starts. `true` if it has ended already. */
   begin(execution: Step | Item): boolean;
   /** Before a flow's first step or a batch's first item. Tells whether it has put the steps of a pass in place. */

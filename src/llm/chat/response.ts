@@ -6,7 +6,7 @@ import { ShownText } from "../loop/shown-text.js";
 export interface ChatResponseOptions {
   /** Gives the text that the browser gets when the run or a tool fails. By default it is told nothing of the cause. */
   onError?: (error: unknown) => string;
-  /** The client takes `reset-step` chunks, as `ai` 7.1 does. Text that a retry replaces is then removed from the page. */
+  /** The client takes `reset-step` chunks, as a recent `ai` 7 does. Text that a retry replaces is then removed from the page. */
   resetStep?: boolean;
 }
 
@@ -147,7 +147,7 @@ class ChatWriter {
     return reply;
   }
 
-  /** A client before `ai` 7.1 cannot take text back, so there the text says that it is withdrawn. */
+  /** The client of `ai` 6 cannot take text back, so there the text says that it is withdrawn. */
   private retract(reply: Reply): void {
     if (!this.options.resetStep) {
       this.send({ type: "text-delta", id: reply.id, delta: WITHDRAWN });

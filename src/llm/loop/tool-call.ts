@@ -15,6 +15,12 @@ export interface CallOutcome {
   usage?: Usage;
 }
 
+/** A fork has the recorded keys of its source, so the second half of each is replaced. The result is a UUID too. */
+function keyIn({ run }: Execution, recorded: string): string {
+  const forkId = run.journal?.forkId;
+  return forkId === undefined ? recorded : recorded.slice(0, 18) + forkId.slice(18);
+}
+
 /** Reports a tool's work in the caller's events. */
 async function reported(tool: string, { reporter }: Caller, work: () => Promise<unknown>): Promise<unknown> {
   const startedAt = timestamp();
@@ -45,7 +51,7 @@ export function directCall({ name, execute }: Tool, caller: Caller): (input?: un
       // A durable run records the value of a locked call, and gives it again on resuming.
       key = await hook.lock(() => key, { key: `${call} ${turns.get(call)}` });
     }
-    const idempotencyKey = (slot.value = key);
+    const idempotencyKey = keyIn(hook, (slot.value = key));
     return reported(name, caller, () =>
       caller.guard(({ signal }) => execute(input, { signal, idempotencyKey })),
     );
@@ -58,7 +64,8 @@ export async function runCall(
   { tools, caller }: LoopSetup,
   step: Execution,
 ): Promise<CallOutcome | undefined> {
-  const { call, answer, idempotencyKey } = pending;
+  const { call, answer } = pending;
+  const idempotencyKey = keyIn(step, pending.idempotencyKey);
   const { id: toolCallId, name } = call;
   const result: ToolMessage = { role: "tool", toolCallId, name, content: "" };
   const failed = (content: string): CallOutcome => ({
