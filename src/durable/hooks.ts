@@ -152,7 +152,10 @@ export class Hooks {
       place.execution.throwIfStopped();
       if (place.isWhole) return undefined;
       transaction.commit();
-      if (writes.isAlone(hook) && !transaction.isOpen) return void this.record([hook]);
+      if (writes.isAlone(hook) && !transaction.isOpen) {
+        this.record([hook]);
+        return undefined;
+      }
       if (this.returned.push(hook) === 1) {
         this.recorded = new Promise((resolve) => (this.onRecorded = resolve));
         setImmediate(() => transaction.whenClosed(() => this.flush()));

@@ -1,26 +1,10 @@
-import {
-  planOf,
-  type Arrival,
-  type Branch,
-  type Definition,
-  type Firing,
-  type Pass,
-  type Plan,
-  type Step,
-  type Vertex,
-} from "../internal.js";
+import type { Arrival, Branch, Firing, Pass, Step, Vertex } from "../internal.js";
 import type { Stored } from "./codec/index.js";
 import { LONGEST_PATH, type EventRecord, type Key } from "./format.js";
+import { describeNode, kindOf } from "./graph-changes.js";
 import type { Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import type { Place } from "./place.js";
-import { StoreError } from "./store.js";
-
-const MOST_DIFFERENCES = 5;
-
-export function kindOf({ batch, start }: Definition): string {
-  return (batch ? "batch " : "") + (start ? "flow" : "node");
-}
 
 /**
  * Records where a pass stands, and puts a resumed one back there. Each arrival is a frame of its flow. The
@@ -43,7 +27,7 @@ export class Position {
       const pass = place.outer?.frame;
       const isFirst = arrivals === step.enclosing?.arrivals;
       const [frame, ...others] = isFirst
-        ? [log.open(pass, undefined, ...nodeValues(step, vertex))]
+        ? [log.open(pass, undefined, ...describeNode(planAround(step), vertex))]
         : this.framesOf(step);
       if (frame === undefined || others.includes(undefined)) return;
       place.frame = frame;
@@ -81,7 +65,10 @@ export class Position {
       if (sent.branch) values.push("firings", firingsOf(sent.branch));
       const frames = new Map<string, Frame | undefined>();
       for (const { target } of edges)
-        frames.set(target.name, log.open(pass, undefined, ...nodeValues(step, target), ...values));
+        frames.set(
+          target.name,
+          log.open(pass, undefined, ...describeNode(planAround(step), target), ...values),
+        );
       this.frames.set(sent, frames);
     }
     log.close(place.frame);
@@ -200,98 +187,4 @@ function branchOf(text: string | undefined, vertices: ReadonlyMap<string, Vertex
   return { firing: firings.reduce<Firing | undefined>((outer, firing) => ({ ...firing, outer }), undefined) };
 }
 
-/** Refuses a graph that lacks a node at which the run stands, or a join that holds one of its arrivals. */
-export function checkGraph(runId: string, root: Definition, top: Frame | undefined): void {
-  const differences = new Set<string>();
-  const pending: [Definition, Frame, path: string][] = top ? [[root, top, root.name]] : [];
-  for (const [definition, frame, path] of pending) {
-    const [was, is] = [frame.text("kind") ?? "node", kindOf(definition)];
-    if (was !== is) differences.add(`changed: ${path} was a ${was}, and is a ${is}`);
-    if (was !== is || definition.start === undefined) continue;
-    const plan = planOf(definition);
-    const vertices = new Map(plan.vertices.map((vertex) => [vertex.name, vertex]));
-    for (const pass of definition.batch ? frame.list : [frame]) {
-      const children = pass.list.filter(({ key }) => typeof key === "number");
-      const taken = new Set<Vertex>();
-      for (const child of children) {
-        const [name = "", from] = [child.text("node"), child.text("from")];
-        const vertex = vertices.get(name);
-        if (vertex === undefined) differences.add(`removed: node ${path}/${name}`);
-        else if (child.has("lap")) pending.push([vertex.definition, child, `${path}/${name}`]);
-        else if (child.has("into")) continue;
-        else if (vertex.isJoin ? !predecessorsOf(vertex).has(from) : !vertex.canRepeat && taken.has(vertex))
-          differences.add(`removed: the edge from ${from ?? ""} into the join ${path}/${name}`);
-        if (vertex) taken.add(vertex);
-      }
-      const ahead = new Set([...taken].flatMap(targetsOf));
-      for (const vertex of ahead) for (const target of targetsOf(vertex)) ahead.add(target);
-      for (const child of children) {
-        const vertex = vertices.get(child.text("node") as string);
-        if (vertex === undefined || child.has("into")) continue;
-        const place = `${path}/${vertex.name}`;
-        const isOneOfMany =
-          vertex.canRepeat && taken.size > 1 && !predecessorsOf(vertex).has(child.text("from"));
-        if (child.has("lap") && ahead.has(vertex) && !vertex.canRepeat)
-          differences.add(`added: a way into ${place}, which has started, from an unfinished branch`);
-        else if (
-          !child.has("lap") &&
-          ahead.has(vertex) &&
-          !vertex.isJoin &&
-          (!vertex.canRepeat || isOneOfMany)
-        )
-          differences.add(`removed: the join ${place}, which holds an arrival`);
-        if (
-          !hasOwnName(plan, vertex) &&
-          namesakesOf(plan, vertex).length !== (child.number("namesakes") ?? 1)
-        )
-          differences.add(
-            `changed: the number of nodes that are called ${vertex.definition.name}, so ${place} may be another one. Give the one that it was { name: "${vertex.name}" }`,
-          );
-      }
-    }
-  }
-  if (differences.size === 0) return;
-  const lines = [...differences]
-    .slice(0, MOST_DIFFERENCES)
-    .concat(differences.size > MOST_DIFFERENCES ? `and ${differences.size - MOST_DIFFERENCES} more` : []);
-  throw new StoreError(
-    `Run "${runId}" stands at a place that this graph does not have. Finish it with the graph that it had, or delete it.\n  ${lines.join("\n  ")}`,
-  );
-}
-
-const namesakes = new WeakMap<Plan, Map<string, Vertex[]>>();
-
-/** The nodes that have one name before numbers tell them apart. Those go by wiring order, so a new node can shift them. */
-function namesakesOf(plan: Plan, { definition }: Vertex): Vertex[] {
-  let byName = namesakes.get(plan);
-  if (byName === undefined) {
-    namesakes.set(plan, (byName = new Map<string, Vertex[]>()));
-    for (const vertex of plan.vertices) {
-      const { name } = vertex.definition;
-      if (!byName.get(name)?.push(vertex)) byName.set(name, [vertex]);
-    }
-  }
-  return byName.get(definition.name) as Vertex[];
-}
-
-function hasOwnName(plan: Plan, vertex: Vertex): boolean {
-  return namesakesOf(plan, vertex).every(
-    (other) => (other === vertex) === (other.definition.options.name !== undefined),
-  );
-}
-
-/** The values with which the frame of a node begins. */
-function nodeValues(step: Step, vertex: Vertex): (Key | Stored)[] {
-  const { length } = namesakesOf((step.owner as unknown as Pass).plan, vertex);
-  return length > 1 ? ["node", vertex.name, "namesakes", length] : ["node", vertex.name];
-}
-
-const targetsOf = ({ edges }: Vertex): Vertex[] => edges.map(({ target }) => target);
-
-const predecessors = new WeakMap<Vertex, Set<string | undefined>>();
-
-function predecessorsOf(vertex: Vertex): Set<string | undefined> {
-  if (!predecessors.has(vertex))
-    predecessors.set(vertex, new Set(vertex.incoming.map(({ source }) => source.name)));
-  return predecessors.get(vertex) as Set<string | undefined>;
-}
+const planAround = ({ owner }: Step): Pass["plan"] => (owner as unknown as Pass).plan;

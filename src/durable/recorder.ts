@@ -13,12 +13,13 @@ import {
 import { NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
 import { Calls } from "./calls.js";
+import { checkGraph, kindOf } from "./graph-changes.js";
 import { Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { Instances } from "./instances.js";
 import type { Supplies } from "./names.js";
 import { Place, placeOf } from "./place.js";
-import { checkGraph, kindOf, Position } from "./position.js";
+import { Position } from "./position.js";
 import type { Waits } from "./waits.js";
 
 /** What one call of a run starts from. */

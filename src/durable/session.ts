@@ -21,7 +21,7 @@ import { Log } from "./log.js";
 import { Supplies } from "./names.js";
 import { noteState, recordStart, settleParams } from "./opening.js";
 import type { Place } from "./place.js";
-import { checkGraph } from "./position.js";
+import { checkGraph } from "./graph-changes.js";
 import { Recorder } from "./recorder.js";
 import { CancelledError, type Claim, type RunRow, type RunStatus } from "./store.js";
 import { Transaction } from "./transaction.js";

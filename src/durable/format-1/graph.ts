@@ -1,6 +1,6 @@
 // Format 1 stores a line of text for each node and edge of the run's flow.
 import { DEFAULT_ACTION, DefaultHooks, Definition, planOf, UsageError, type Vertex } from "../../internal.js";
-import { kindOf } from "../position.js";
+import { kindOf } from "../graph-changes.js";
 import { append } from "./facts.js";
 
 type Routes = [action: string, targets: string][];

@@ -13,7 +13,7 @@ import {
   type Vertex,
 } from "../../internal.js";
 import { placeOf } from "../place.js";
-import { checkGraph, kindOf } from "../position.js";
+import { checkGraph, kindOf } from "../graph-changes.js";
 import type { FactOf } from "./facts.js";
 import type { OldGraph } from "./graph.js";
 import { OldJoins } from "./joins.js";
