@@ -140,8 +140,11 @@ export class Fields {
   }
 
   private write(slots: Slots): void {
-    withoutGuards(() => {
-      for (const slot of this.keysOf(slots)) Reflect.set(this.workflow, keyOf(slot), slots[slot]);
-    });
+    for (const slot of this.keysOf(slots)) this.set(keyOf(slot), slots[slot]);
+  }
+
+  private set(key: string | symbol, value: unknown): void {
+    if (this.isGuarded) withoutGuards(() => Reflect.set(this.workflow, key, value));
+    else (this.workflow as unknown as Slots)[key] = value;
   }
 }

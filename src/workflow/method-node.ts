@@ -44,7 +44,8 @@ export class MethodNode extends DefaultHooks {
     };
     let returned: unknown;
     try {
-      returned = (self[this.name] as Methods[string]).call(self, ctx.input, ctx);
+      const method = (pass.members as unknown as Methods)[this.name] as Methods[string];
+      returned = method.call(self, ctx.input, ctx);
     } catch (error) {
       fail(error);
     }

@@ -1,5 +1,4 @@
 import {
-  Existing,
   explainPrivateAccess,
   timestamp,
   UsageError,
@@ -9,7 +8,7 @@ import {
 import { isTopOfRun } from "../support/front-end.js";
 import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
-import { standIn, type Slots } from "./stand-in.js";
+import { hidingPrivate, standIn, type Slots } from "./stand-in.js";
 
 interface NamedTally extends Tally {
   readonly name: string;
@@ -18,22 +17,27 @@ interface NamedTally extends Tally {
 /** One pass of a workflow, in this process: what its methods get as `this`, and how long they take. */
 export class Pass {
   readonly self: Stateful;
+  /** Has the same members as `self`, and is quicker to read. */
+  readonly members: Stateful;
+  /** The instance of the workflow's flow, which has the run's fields. */
+  private readonly slots: Slots;
   private readonly tallies: (NamedTally | undefined)[];
   private readonly startedAt = timestamp();
   private endedAt: number | undefined = undefined;
   private finalState: object | undefined = undefined;
   private methodsRunning = 0;
 
-  /** `scope` stops if the pass fails. `slots` is the instance of the workflow's flow, which has the run's fields. */
+  /** `flow` is its flow's step, until it has ended. `scope` stops if it fails. */
   constructor(
     private readonly passes: Passes,
+    public flow: Execution | undefined,
     private readonly scope: Execution["scope"],
-    private readonly slots: Slots,
     readonly isOnWorkflow: boolean,
   ) {
     const { fields } = passes;
+    const slots = (this.slots = flow?.instance as unknown as Slots);
     this.tallies = new Array<NamedTally>(passes.methodCount);
-    this.self = isOnWorkflow ? fields.lend(slots) : standIn(fields, slots, () => this.stats());
+    this.self = this.members = isOnWorkflow ? fields.lend(slots) : standIn(fields, slots, () => this.stats());
     if (!isOnWorkflow) fields.watch(this.self);
     else if (passes.latest !== undefined) this.self = passes.withoutPrivate ??= hidingPrivate(this.self);
   }
@@ -60,6 +64,7 @@ export class Pass {
     if (this.endedAt !== undefined) return;
     this.endedAt = timestamp();
     this.scope.unwatch(this.end);
+    this.flow = undefined;
     if (!this.isOnWorkflow) this.passes.fields.unwatch(this.self);
     this.settle();
   };
@@ -73,10 +78,7 @@ export class Pass {
   }
 
   get state(): object {
-    return (
-      this.finalState ??
-      (this.isOnWorkflow ? withoutGuards(() => this.self.state) : (this.slots.state as object))
-    );
+    return this.finalState ?? withoutGuards(() => this.members.state);
   }
 
   explain(error: unknown): unknown {
@@ -99,34 +101,12 @@ export class Pass {
   }
 }
 
-/** `#private` fields still hold what an earlier run has left in them. A proxy has none, so using one fails. */
-function hidingPrivate(workflow: Stateful): Stateful {
-  return new Proxy(workflow, {
-    get(target, key, self): unknown {
-      const value: unknown = Reflect.get(target, key, self);
-      return key === "stats" || key === "run" ? (value as () => unknown).bind(target) : value;
-    },
-  });
-}
-
-/** Keeps a pass on its flow's step, out of a durable run's sight. */
-class WithPass extends Existing {
-  readonly #pass: Pass;
-
-  constructor(flow: Execution, pass: Pass) {
-    super(flow);
-    this.#pass = pass;
-  }
-
-  static of(flow: object): Pass | undefined {
-    return #pass in flow ? flow.#pass : undefined;
-  }
-}
-
 /** The passes of one workflow. */
 export class Passes {
   latest: Pass | undefined = undefined;
   withoutPrivate: Stateful | undefined = undefined;
+  /** Those that a later one has overlapped, by their flow's step. */
+  private readonly earlier = new WeakMap<Execution, Pass>();
 
   constructor(
     readonly fields: Fields,
@@ -136,13 +116,15 @@ export class Passes {
 
   /** A pass begins when it is first needed, since a resumed run does not call its flow's `prep` again. */
   of(flow: Execution, scope: Execution["scope"]): Pass {
-    let pass = WithPass.of(flow);
+    const { latest } = this;
+    let pass = latest?.flow === flow ? latest : this.earlier.get(flow);
     if (pass !== undefined) return pass;
     // The workflow itself can be `this` only where nothing overlaps it, is stored, or outlives its time.
     const isAlone = isTopOfRun(flow) && flow.run.journal === undefined && !this.isTimed;
-    pass = new Pass(this, scope, flow.instance as unknown as Slots, isAlone && this.fields.isFree);
-    new WithPass(flow, (this.latest = pass));
-    this.showLatest();
+    pass = new Pass(this, flow, scope, isAlone && this.fields.isFree);
+    if (latest?.flow) this.earlier.set(latest.flow, latest);
+    this.latest = pass;
+    if (!pass.isOnWorkflow) this.showLatest();
     scope.watch(pass.end);
     return pass;
   }

@@ -17,11 +17,18 @@ export function keyOf(slot: Key): Key {
   return typeof slot === "string" && slot.startsWith("$") ? slot.slice(1) : slot;
 }
 
-/** The state behind each view that a timed attempt has of one. */
+/** What is behind a timed attempt's view of the state, or a later run's view of the workflow. */
 const viewed = new WeakMap<object, object>();
 
 export function unwrap(value: unknown): unknown {
   return (typeof value === "object" && value !== null && viewed.get(value)) || value;
+}
+
+/** `#private` fields still hold what an earlier run has left in them. A proxy has none, so using one fails. */
+export function hidingPrivate(workflow: Stateful): Stateful {
+  const view = new Proxy(workflow, {});
+  viewed.set(view, workflow);
+  return view;
 }
 
 /**

@@ -5,13 +5,13 @@ import { builtInName, Copier, FlowError, isPlainObject, isShared, setOwn, UsageE
 export function copyState(state: object, owner: string, copier = new Copier()): object {
   if (isShared(state)) return state;
   // Built key by key, since an object made by spreading is slow to add to.
-  const isBuiltIn = !isPlainObject(state) && builtInName(state) !== undefined;
-  const copy = (
-    isBuiltIn ? copier.copy(state) : Object.create(Object.getPrototypeOf(state) as object)
-  ) as object;
+  const prototype = Object.getPrototypeOf(state) as object;
+  const isLiteral = prototype === Object.prototype;
+  const isBuiltIn = !isLiteral && !isPlainObject(state) && builtInName(state) !== undefined;
+  const copy = (isBuiltIn ? copier.copy(state) : isLiteral ? {} : Object.create(prototype)) as object;
   if (!isBuiltIn) {
     copier.remember(state, copy);
-    for (const key of Object.keys(state)) setOwn(copy, key, copier.copy(Reflect.get(state, key)));
+    for (const key of Object.keys(state)) setOwn(copy, key, copier.copy((state as Record<string, unknown>)[key]));
   }
   const path = copier.hasMetLive ? findUncopied(state, copier) : undefined;
   if (path === undefined) return copy;

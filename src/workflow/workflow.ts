@@ -25,6 +25,7 @@ import {
 import { Fields } from "./fields.js";
 import { graphOf } from "./graph.js";
 import { Passes } from "./pass.js";
+import { unwrap } from "./stand-in.js";
 import { SchemaNode, WorkflowFlow } from "./workflow-flow.js";
 
 /** Options of {@link Workflow}. */
@@ -103,6 +104,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
   /** Gives `input` to the start node, and resolves to the final state. One run at a time on an instance. */
   async run(input?: unknown, options?: InputRunOptions): Promise<State> {
     checkOptions("run()", options, INPUT_RUN_RULES);
+    if (!(#passes in this)) return (unwrap(this) as this).run(input, options);
     if (this.#isRunning) {
       throw new UsageError(
         `"${this.#definition.name}" is already running. For runs that overlap, make an instance for each.`,
@@ -121,7 +123,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
 
   /** Where the time of the latest run went, for each node that it ran. */
   stats(): Stats {
-    return this.#passes.latest?.stats() ?? summarize([], 0);
+    return (unwrap(this) as this).#passes.latest?.stats() ?? summarize([], 0);
   }
 }
 
