@@ -58,6 +58,7 @@ describe("merge()", () => {
   it.each([
     ["data.a", {}, [{ a: 1 }, { a: 2 }]],
     ["data.a", { a: 1 }, [{}, { a: 2 }]],
+    ["data.count", { count: 0 }, [{ count: 1 }, { count: 1 }]],
     ["data.l", { l: [1] }, [{ l: [1, 2] }, { l: [] }]],
     ["data.o.a", { o: {} }, [{ o: { a: 1 } }, { o: { a: 2 } }]],
     ["data.o", {}, [{ o: { a: 1 } }, { o: { b: 2 } }]],

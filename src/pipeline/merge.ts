@@ -23,9 +23,11 @@ const ABSENT = Symbol("absent");
 /** Objects that lie deeper are taken as a whole. */
 const MAX_DEPTH = 100;
 
+const isCount = (value: unknown): boolean => typeof value === "number" || typeof value === "bigint";
+
 function refuse(path: string): never {
   throw new UsageError(
-    `its branches changed ${path} in different ways. Give each a key of its own, or give merge() a mode or a reducer.`,
+    `its branches changed ${path} in different ways, or each changed its number. Give each a key of its own, or give merge() a mode or a reducer.`,
   );
 }
 
@@ -48,7 +50,11 @@ export function combine(branches: State[], main: State, onConflict: OnConflict =
       return [list, ...changed.map((value) => value.slice(list.length))].flat();
     if (depth > 0 && isPlainObject(before) && !entered.has(before) && changed.every(isPlainObject))
       return mergeKeys(path, before, changed, depth - 1);
-    return changed.every((value) => isSameData(value, changed[0])) ? changed[0] : onConflict(path, changed);
+    // Two branches that each add 1 to a count come to the same number too.
+    const isAgreed = changed.every(
+      (value) => isSameData(value, changed[0]) && !(isCount(value) && isCount(before)),
+    );
+    return isAgreed ? changed[0] : onConflict(path, changed);
   }
 
   function mergeKeys(path: string, before: Values, after: Values[], depth: number): Values {
