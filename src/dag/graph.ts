@@ -68,25 +68,36 @@ function checkStep(step: DagStep, position: number): NodeOptions | undefined {
 }
 
 function wireDependents(steps: readonly DagStep[], nodes: Definition[], positions: Graph["positions"]): void {
-  const dependents = new Array<Definition[] | undefined>(nodes.length);
-  let forwardLinks = 0;
+  // Counted first, since a list that has grown holds room for many more.
+  const counts = nodes.map(() => 0);
+  const lastDependent = nodes.map(() => -1);
+  const links: number[] = [];
+  let hasForwardLink = false as boolean;
   steps.forEach(({ id, dependsOn = [] }, position) => {
-    const node = nodes[position] as Definition;
     for (const dependencyId of dependsOn) {
       const dependency = positions.get(dependencyId);
       if (dependency === undefined) {
         throw new UsageError(`Step "${id}" depends on the unknown step ${JSON.stringify(dependencyId)}.`);
       }
-      if (dependency >= position) forwardLinks++;
-      const known = dependents[dependency];
-      if (known === undefined) dependents[dependency] = [node];
-      else if (known.at(-1) !== node) known.push(node);
+      if (lastDependent[dependency] === position) continue;
+      lastDependent[dependency] = position;
+      hasForwardLink ||= dependency >= position;
+      (counts[dependency] as number)++;
+      links.push(position, dependency);
     }
   });
-  // Copied, since a list that has grown holds room for many more.
-  dependents.forEach((targets, position) => nodes[position]?.wire(DEFAULT_ACTION, targets?.slice() ?? []));
+  const dependents = counts.map((count) => new Array<Definition>(count));
+  while (links.length > 0) {
+    const dependency = links.pop() as number;
+    (dependents[dependency] as Definition[])[--(counts[dependency] as number)] = nodes[
+      links.pop() as number
+    ] as Definition;
+  }
+  dependents.forEach((targets, position) => {
+    if (targets.length > 0) nodes[position]?.wire(DEFAULT_ACTION, targets);
+  });
   // Steps that depend only on earlier ones can form no cycle.
-  const cycle = forwardLinks > 0 && orderGraph(nodes, ({ routes }) => routes[0]?.targets ?? []).cycle;
+  const cycle = hasForwardLink && orderGraph(nodes, ({ routes }) => routes[0]?.targets ?? []).cycle;
   if (!cycle) return;
   const path = cycle.reverse().map(({ name }) => name);
   throw new UsageError(
