@@ -298,6 +298,13 @@ describe("state", () => {
     expect(invalid.stats().nodes).toEqual({});
   });
 
+  it("gets a copy of a schema's default in each run", async () => {
+    const defaults = { seen: [] };
+    const schema = { "~standard": { version: 1, vendor: "spec", validate: () => ({ value: defaults }) } };
+    const workflow = new Append({ schema } as never);
+    expect([await workflow.run("a"), await workflow.run("b")]).toEqual([{ seen: ["a"] }, { seen: ["b"] }]);
+  });
+
   it("loses no nested key to a schema, and is not transformed by one", async () => {
     const schema = z.object({
       limits: z.object({ tries: z.number().default(3) }),

@@ -1,10 +1,4 @@
-import {
-  explainPrivateAccess,
-  timestamp,
-  UsageError,
-  withoutGuards,
-  type Execution,
-} from "../internal.js";
+import { explainPrivateAccess, timestamp, UsageError, withoutGuards, type Execution } from "../internal.js";
 import { isTopOfRun } from "../support/front-end.js";
 import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";

@@ -1,5 +1,4 @@
-import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { builtInName, Copier, FlowError, isPlainObject, isShared, setOwn, UsageError } from "../internal.js";
+import { builtInName, cloneData, Copier, isPlainObject, isShared, setOwn, UsageError } from "../internal.js";
 
 /** A deep copy of a literal state. One that is itself an instance of a class keeps its methods. */
 export function copyState(state: object, owner: string, copier = new Copier()): object {
@@ -11,7 +10,8 @@ export function copyState(state: object, owner: string, copier = new Copier()): 
   const copy = (isBuiltIn ? copier.copy(state) : isLiteral ? {} : Object.create(prototype)) as object;
   if (!isBuiltIn) {
     copier.remember(state, copy);
-    for (const key of Object.keys(state)) setOwn(copy, key, copier.copy((state as Record<string, unknown>)[key]));
+    for (const key of Object.keys(state))
+      setOwn(copy, key, copier.copy((state as Record<string, unknown>)[key]));
   }
   const path = copier.hasMetLive ? findUncopied(state, copier) : undefined;
   if (path === undefined) return copy;
@@ -38,24 +38,11 @@ function findUncopied(state: object, copier: Copier): string | undefined {
   return undefined;
 }
 
-/** Gives what the schema makes of `state`, defaults included, or says all that is wrong with it. */
-export async function checkState(schema: StandardSchemaV1, state: object, which: string): Promise<unknown> {
-  const result = await schema["~standard"].validate(state);
-  if (result.issues === undefined) return result.value;
-  const faults = result.issues.map(({ path = [], message }) => {
-    const keys = path.map((part) => String(typeof part === "object" ? part.key : part));
-    return `${["state", ...keys].join(".")}: ${message}`;
-  });
-  throw new FlowError(`the ${which} state does not fit the schema. ${faults.join("; ")}`, {
-    cause: result.issues,
-  });
-}
-
 /** Takes only the defaults from what a schema has made: it may have dropped keys, or made what it would refuse. */
 export function fillIn(state: object, made: unknown): void {
   for (const [key, value] of Object.entries(Object(made) as object)) {
     const own: unknown = Reflect.get(state, key);
-    if (own === undefined) setOwn(state, key, value);
+    if (own === undefined) setOwn(state, key, cloneData(value));
     else if (own !== value && typeof value === "object" && (isPlainObject(own) || Array.isArray(own)))
       fillIn(own, value);
   }

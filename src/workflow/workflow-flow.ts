@@ -1,5 +1,6 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import {
+  checkSchema,
   DEFAULT_ACTION,
   DefaultHooks,
   Disagreement,
@@ -10,7 +11,7 @@ import {
 } from "../internal.js";
 import { handOn, isTopOfRun } from "../support/front-end.js";
 import type { Pass, Passes } from "./pass.js";
-import { checkState, fillIn } from "./state.js";
+import { fillIn } from "./state.js";
 
 type Parts = Pick<WorkflowFlow, "passes" | "schema">;
 
@@ -52,7 +53,9 @@ export class WorkflowFlow extends DefaultHooks<object> {
       returned instanceof Disagreement && vertex.labelled !== undefined
         ? returned
         : handOn(ctx, state, typeof returned === "string" ? returned : DEFAULT_ACTION);
-    return schema === undefined ? finish() : checkState(schema, state, "final").then(finish);
+    return schema === undefined
+      ? finish()
+      : checkSchema(schema, state, "state", "the final state").then(finish);
   }
 }
 
@@ -64,7 +67,7 @@ export class SchemaNode extends DefaultHooks {
 
   override async exec(_params: unknown, ctx: Context<unknown>): Promise<unknown> {
     const { state } = passOf(ctx).self;
-    fillIn(state, await checkState(this.schema, state, "initial"));
+    fillIn(state, await checkSchema(this.schema, state, "state", "the initial state"));
     return ctx.input;
   }
 }
