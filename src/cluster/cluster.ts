@@ -1,19 +1,9 @@
 import * as durable from "../durable/internal.js";
-import type {
-  FollowOptions,
-  ForkOptions,
-  HistoryEntry,
-  ListOptions,
-  PruneOptions,
-  RunOutcome,
-  RunSummary,
-  StoredEvent,
-  StoredRun,
-} from "../durable/internal.js";
+import type { ForkOptions, RunOutcome, StoredRun } from "../durable/internal.js";
 import { checkOptions, describe, is, keepName, UsageError, type Rules } from "../internal.js";
 import { carrierOf } from "../support/carrier.js";
 import { Calls, type Submission } from "./calls.js";
-import { closed } from "./link.js";
+import { asClusterError, closed } from "./errors.js";
 import type { Site } from "./site.js";
 import type { Note } from "./tickets.js";
 import type { CloseOptions, ClusterRun, QueueOptions, WaitOptions, WorkOptions } from "./types.js";
@@ -28,7 +18,7 @@ const QUEUE_RULES: Rules = {
 };
 
 /** This process's part in a cluster, as a client, a worker or both. Made by `connect`. */
-export class Cluster<Name extends string = string> {
+export class Cluster<Name extends string = string> extends durable.Operator {
   static {
     keepName(this, "Cluster");
   }
@@ -40,6 +30,7 @@ export class Cluster<Name extends string = string> {
 
   /** @hidden Its parameter has no more exact type, which would need BullMQ's to be installed. */
   constructor(site: object) {
+    super(site as Site);
     this.calls = new Calls((this.site = site as Site));
   }
 
@@ -48,10 +39,10 @@ export class Cluster<Name extends string = string> {
     if (this.closing) throw closed();
     if (this.worker)
       throw new UsageError("work() has been called already. For more at once, raise its concurrency.");
-    this.worker = new Worker(this.site, this.calls.open, options);
+    this.worker = new Worker(this.site, options);
     return this.worker.started.catch((error: unknown) => {
       this.worker = undefined;
-      throw error;
+      throw asClusterError(error);
     });
   }
 
@@ -119,21 +110,8 @@ export class Cluster<Name extends string = string> {
 
   /** The run as it is stored, or `undefined` if there is none. */
   get<Shared = unknown>(id: string): Promise<ClusterRun<Shared> | undefined> {
-    return this.calls.make(async () => {
-      const run = await durable.getRun(this.site, id);
-      const [row] = run ? await this.site.store.list({ ids: [id] }) : [];
-      return row && ({ ...run, flow: row.flow } as ClusterRun<Shared>);
-    });
-  }
-
-  /** Oldest first. */
-  list(options?: ListOptions): Promise<RunSummary[]> {
-    return this.calls.make(() => durable.listRuns(this.site, options));
-  }
-
-  /** The run's finished and failed steps, in order. */
-  history(id: string): Promise<HistoryEntry[]> {
-    return this.calls.make(() => durable.historyOf(this.site, id));
+    const get = () => durable.getRun(this.site, id, ({ flow }) => ({ flow }));
+    return this.make(get) as Promise<ClusterRun<Shared> | undefined>;
   }
 
   /** Makes a new paused run, as this one stood before a step. */
@@ -142,35 +120,7 @@ export class Cluster<Name extends string = string> {
     newId: string,
     options?: ForkOptions<Shared>,
   ): Promise<StoredRun<Shared>> {
-    return this.calls.make(() => durable.forkRun(this.site, id, newId, options)) as Promise<
-      StoredRun<Shared>
-    >;
-  }
-
-  /** The run's stored events, until it pauses or ends. */
-  async *follow(id: string, options?: FollowOptions): AsyncGenerator<StoredEvent, void> {
-    const [{ signal }, release] = this.calls.stopperFor(options?.signal);
-    try {
-      await this.calls.open();
-      yield* durable.followRun(this.site, id, { ...options, signal });
-    } finally {
-      release();
-    }
-  }
-
-  /** Ends a run for good, and returns whether it had not ended so before. */
-  cancel(id: string): Promise<boolean> {
-    return this.calls.make(() => durable.cancelRun(this.site, id));
-  }
-
-  /** Removes a run, and returns whether there was one. Rejects with a `RunBusyError` while a worker has it. */
-  delete(id: string): Promise<boolean> {
-    return this.calls.make(() => durable.deleteRun(this.site, id));
-  }
-
-  /** Deletes ended runs that were last changed before a time, and gives their number. */
-  prune(options: PruneOptions): Promise<number> {
-    return this.calls.make(() => durable.pruneRuns(this.site, options));
+    return this.make(() => durable.forkRun(this.site, id, newId, options)) as Promise<StoredRun<Shared>>;
   }
 
   /** Takes no more work, finishes what is in progress here, and disconnects. Calls that still wait then reject. */
@@ -179,6 +129,11 @@ export class Cluster<Name extends string = string> {
     const timeoutMs = options?.timeoutMs;
     const timer = timeoutMs === undefined ? undefined : setTimeout(() => this.worker?.handOver(), timeoutMs);
     await (this.closing ??= this.shutDown()).finally(() => clearTimeout(timer));
+  }
+
+  /** @hidden */
+  protected override make<Result>(call: () => Promise<Result>): Promise<Result> {
+    return this.calls.make(call);
   }
 
   private async shutDown(): Promise<void> {

@@ -38,18 +38,9 @@ export function connect<Flows extends Record<string, Wirable> = Record<string, W
   if (schema !== undefined && (!isPostgres || prefix !== undefined))
     throw new UsageError("connect() takes a schema only for PostgreSQL, in the place of prefix.");
   const settings = { prefix: schema ?? prefix, leaseMs, outageMs };
-  const link = new Link(
-    isPostgres ? postgresServer(connection, settings) : redisServer(connection, settings),
-    settings,
-  );
-  const site: Site = {
-    link,
-    store: link.store,
-    notices: new Notices(link),
-    tickets: new Tickets(link),
-    catalog: new Catalog(flows),
-    classes,
-    keepEmits,
-  };
-  return new Cluster(site);
+  const server = (isPostgres ? postgresServer : redisServer)(connection as string, settings);
+  const access = { store: server.store, classes, keepEmits };
+  const link = new Link(server, settings, access);
+  const [notices, tickets, catalog] = [new Notices(link), new Tickets(link), new Catalog(flows)];
+  return new Cluster({ ...access, link, notices, tickets, catalog } satisfies Site);
 }

@@ -27,7 +27,6 @@ export class Runs {
   private readonly flows = new Map<string, { setup: Setup; driver: Driver }>();
   private readonly slots: Semaphore;
   private readonly tasks = new Set<Promise<void>>();
-  private readonly stoppers = new Map<AbortController, string>();
   /** By run and address: the beats since a process last asked for that run's events. */
   private readonly followers = new Map<string, Map<string, number>>();
   /** By run: ends the wait for a worker that it fits. */
@@ -53,7 +52,7 @@ export class Runs {
     notices.on("fits", (id) => this.offers.get(id)?.abort());
     notices.on("misfit", (ticket, from) => this.track(this.consider(ticket, from)));
     notices.on("abort", ([id, reason]) => {
-      for (const [stopper, of] of this.stoppers) if (of === id) stopper.abort(decodeValue(reason, site));
+      for (const { driver } of this.flows.values()) driver.stop(id, decodeValue(reason, site));
     });
   }
 
@@ -95,7 +94,6 @@ export class Runs {
 
   handOver(): void {
     this.handing.abort(new FlowError("This worker is closing, and another will go on with its work."));
-    for (const stopper of this.stoppers.keys()) stopper.abort(this.handing.signal.reason);
   }
 
   private track(task: Promise<void>): void {
@@ -105,8 +103,10 @@ export class Runs {
 
   private async run(ticket: Ticket, passesOver: boolean): Promise<void> {
     const finding = await this.slots.runExclusive(() => this.work(ticket, passesOver));
-    if (finding === "worked" || finding === "idle") await this.passOn(ticket);
-    else if (finding === "foreign" && passesOver) await this.offer(ticket);
+    if (finding === "busy") return;
+    if (finding === "foreign") return passesOver ? this.offer(ticket) : undefined;
+    if (ticket.from !== undefined) void this.site.notices.send(ticket.from, "changed", ticket.id);
+    if (finding !== "completed") await this.passOn(ticket);
   }
 
   private async work({ id, flow }: Ticket, passesOver: boolean): Promise<Finding> {
@@ -114,14 +114,12 @@ export class Runs {
     const driver = this.flows.get(flow)?.driver;
     if (this.draining.signal.aborted) return "idle";
     if (driver === undefined) return "foreign";
-    const stopper = new AbortController();
-    this.stoppers.set(stopper, id);
     const call: WorkerCall = {
       params,
       passesOver,
       remote: this.dispatcher.remoteFor(flow),
       onEvent: this.listenerFor(id),
-      signal: stopper.signal,
+      signal: this.handing.signal,
       drain: this.handing.signal,
       around: (texts, go) => {
         const notes = texts.map((text) => JSON.parse(text) as Note);
@@ -129,13 +127,12 @@ export class Runs {
         return withCarrier(onEvent, notes.findLast(({ carrier }) => carrier)?.carrier, go);
       },
     };
-    return driver.work(id, call).finally(() => this.stoppers.delete(stopper));
+    return driver.work(id, call);
   }
 
   /** Whoever has had a run's claim sees to its next ticket, since others that came meanwhile have found it busy. */
   private async passOn({ id, from }: Ticket): Promise<void> {
-    const { store, tickets, notices } = this.site;
-    if (from !== undefined) void notices.send(from, "changed", id);
+    const { store, tickets } = this.site;
     const [row] = await store.list({ ids: [id] });
     if (row?.flow === undefined) return;
     if (isDue(row)) await tickets.issue({ id, flow: row.flow, from });

@@ -36,8 +36,9 @@ export class Tickets extends JobQueue<Ticket[]> {
     super(link, "runs");
   }
 
-  issue(ticket: Ticket): Promise<void> {
-    return this.burst.add(ticket);
+  /** It never fails: the work is stored, and workers find it without a ticket too. */
+  issue(ticket: Ticket): Promise<unknown> {
+    return this.burst.add(ticket).catch(() => undefined);
   }
 
   /** One job for a run and a time, however many ask. A far time is reached in laps, so that no job outlives its run by much. */

@@ -1,5 +1,6 @@
 import { Supplies, WORK_RULES } from "../durable/internal.js";
-import { checkOptions, messageOf, UsageError, type Rule } from "../internal.js";
+import { checkOptions, messageOf, sleep, UsageError, type Rule } from "../internal.js";
+import { asClusterError } from "./errors.js";
 import { Dispatcher } from "./items/dispatcher.js";
 import { Guests } from "./items/guests.js";
 import { ALL_WORKERS } from "./notices.js";
@@ -12,6 +13,8 @@ import type { WorkOptions } from "./types.js";
 const DEFAULT_CONCURRENCY = 16;
 /** A job is held only while its runs start, so a few at once keep all slots fed. */
 const SLOTS_A_JOB = 16;
+/** How long closing waits for a server that may be away. */
+const LAST_WORDS_MS = 1000;
 const QUIET_MS = 10_000;
 
 const slots: Rule = [(value) => Number.isSafeInteger(value) && Number(value) >= 1, "a whole number from 1"];
@@ -24,7 +27,7 @@ export class Worker {
   private readonly runs: Runs;
   private timer: NodeJS.Timeout | undefined;
 
-  constructor(site: Site, open: () => Promise<unknown>, options: WorkOptions = {}) {
+  constructor(site: Site, options: WorkOptions = {}) {
     checkOptions("work()", options, { ...WORK_RULES, concurrency: slots, itemConcurrency: slots });
     const { link, catalog } = site;
     if (catalog.flows.size === 0)
@@ -34,7 +37,7 @@ export class Worker {
     const onError = (error: unknown): void =>
       void (
         link.isClosed ||
-        Promise.resolve(error)
+        Promise.resolve(asClusterError(error))
           .then(options.onError ?? print)
           .catch(print)
       );
@@ -51,7 +54,7 @@ export class Worker {
     this.guests = new Guests(this.site);
     const dispatcher = new Dispatcher(this.site, this.guests);
     this.runs = new Runs(this.site, concurrency, dispatcher);
-    this.started = this.start(open, dispatcher, concurrency).catch(async (error: unknown) => {
+    this.started = this.start(dispatcher, concurrency).catch(async (error: unknown) => {
       await this.windDown();
       throw error;
     });
@@ -70,14 +73,10 @@ export class Worker {
     this.guests.handOver();
   }
 
-  private async start(
-    open: () => Promise<unknown>,
-    dispatcher: Dispatcher,
-    concurrency: number,
-  ): Promise<void> {
+  private async start(dispatcher: Dispatcher, concurrency: number): Promise<void> {
     const { link, notices, catalog, items, tickets, itemSlots, onError } = this.site;
     const { guests, runs } = this;
-    await open();
+    await link.opened.get();
     await Promise.all([notices.open(), notices.listen(ALL_WORKERS)]);
     if (catalog.hasDistributed) await items.consume(itemSlots, guests.handle, onError);
     await tickets.consume(Math.ceil(concurrency / SLOTS_A_JOB), runs.handle, onError);
@@ -95,12 +94,15 @@ export class Worker {
 
   /** The last runs may still need this worker for their items. */
   private async windDown(): Promise<void> {
-    const { link, tickets, items, rates, notices } = this.site;
+    const { tickets, items, rates, notices } = this.site;
     await Promise.all([this.runs.drain(), tickets.drain()]);
     await items.drain();
     clearInterval(this.timer);
     this.guests.handOver();
-    await link.briefly(Promise.all([rates.close(), notices.sent, items.close()]));
+    const done = new AbortController();
+    const lastWords = Promise.all([rates.close(), notices.sent, items.close()]);
+    await Promise.race([lastWords, sleep(LAST_WORDS_MS, done.signal)]).catch(() => undefined);
+    done.abort();
   }
 }
 

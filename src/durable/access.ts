@@ -55,23 +55,17 @@ export async function readRun(
   return tail && { row: tail.run, run: await loadRun(id, classes, tail, flow) };
 }
 
-/** A run's row. One that this process has only just started is waited for. */
-export async function rowOf(store: Store, id: string): Promise<RunRow | undefined> {
+/** The row of a run that has to be there and, with a `name`, to be that flow's. One that this process has only just started is waited for. */
+export async function existingRow(store: Store, id: string, name?: string): Promise<RunRow> {
   checkId(id);
-  for (;;) {
+  for (; ; await looksAt(store, id)()) {
     const isAtWork = watcherOf(store).calls.has(id);
     const [row] = await store.list({ ids: [id] });
-    if (row !== undefined || !isAtWork) return row;
-    await looksAt(store, id)();
+    if (row === undefined && !isAtWork) throw noSuchRun(id);
+    if (row === undefined) continue;
+    checkOwner(row, name);
+    return row;
   }
-}
-
-/** The row of a run that has to be there and, with a `name`, to be that flow's. */
-export async function existingRow(store: Store, id: string, name?: string): Promise<RunRow> {
-  const row = await rowOf(store, id);
-  if (row === undefined) throw noSuchRun(id);
-  checkOwner(row, name);
-  return row;
 }
 
 export function isUnderWay({ status }: RunRow): boolean {

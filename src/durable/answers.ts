@@ -3,11 +3,11 @@ import { isDue, noSuchRun } from "./access.js";
 import { decodeValue, encodeValue } from "./codec/index.js";
 import type { Loaded } from "./load.js";
 import { replyTo, sendAnswer } from "./messages.js";
-import { getRun, waitForRun } from "./operator.js";
 import { isBusy, type Round, type Rounds, type Use } from "./rounds.js";
 import { RunBusyError } from "./store.js";
-import { outcomeOf, type RunOutcome } from "./view.js";
+import { getRun, outcomeOf, waitForRun, type RunOutcome } from "./view.js";
 import { alreadyAnswered, notOpen, refusalsOf, type Offer } from "./waits.js";
+import { looksAt, type Look } from "./watcher.js";
 
 /** An answer on its way into a run. */
 export class Answer implements Offer {
@@ -112,7 +112,7 @@ async function answerThere(
   { id, questionId, value, options = {} }: Answer,
 ): Promise<RunOutcome> {
   const { setup } = rounds;
-  const limits = { signal: options.signal, timeoutMs: options.timeoutMs };
+  const looks = looksAt(setup.store, id, options);
   const use: Use = async (row, open) =>
     row && isDue(row) ? (await open()).proceed(undefined, options, { repeatsFailed: false }) : undefined;
   const takeOver = async (): Promise<void> => {
@@ -125,8 +125,9 @@ async function answerThere(
       if (!isLeft && !isBusy(error, id) && (isDrained || !round.session?.isSettled)) throw error;
     });
   };
-  await replyTo(setup, await sendAnswer(setup, id, questionId, value()), limits, takeOver);
-  return outcomeOf(await waitForRun(setup, id, limits, takeOver));
+  const look: Look = () => takeOver().then(() => looks());
+  await replyTo(setup, await sendAnswer(setup, id, questionId, value()), look);
+  return outcomeOf(await waitForRun(setup, id, look));
 }
 
 /** Params cannot be given to a session that has begun, so an answer that changes them waits for one of its own. */

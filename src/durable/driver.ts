@@ -19,8 +19,8 @@ export interface WorkerCall extends Pick<RunOptions, "params" | "onEvent" | "sig
   around?: <Result>(notes: string[], go: (changes?: WorkerCall) => Promise<Result>) => Promise<Result>;
 }
 
-/** What a worker has found: a run to work on, one that another has, one that is not due, or one that does not fit. */
-export type Finding = "worked" | "busy" | "idle" | "foreign";
+/** What a worker has found: a run that it has worked on or completed, one that another has, one that is not due, or one that does not fit. */
+export type Finding = "worked" | "completed" | "busy" | "idle" | "foreign";
 
 /** Works on the runs of one flow in this process, for a caller or for a worker. */
 export class Driver {
@@ -62,6 +62,11 @@ export class Driver {
     return answerRun(this.rounds, id, questionId, value, options);
   }
 
+  /** Fails a run that is at work here. */
+  stop(id: string, reason: unknown): void {
+    this.rounds.latest.get(id)?.session?.stop(reason);
+  }
+
   /** Goes on with a run if it is due, and stores its failure. Rejects only for trouble that fails no run. */
   async work(id: string, { passesOver, around, ...call }: WorkerCall): Promise<Finding> {
     let finding: Finding = "idle";
@@ -93,7 +98,7 @@ export class Driver {
     };
     const round = this.rounds.play(id, "worker", call, use);
     try {
-      await round.outcome;
+      if ((await round.outcome)?.status === "completed") return "completed";
     } catch (error) {
       if (round.session === undefined && isBusy(error, id)) return "busy";
       if (round.session === undefined && error instanceof UsageError) return "foreign";

@@ -2,21 +2,20 @@
 
 import { Classes, type HeapOptions } from "./codec/classes.js";
 
-export { checkId, existingRow, isDue, rowOf, type Access, type Setup } from "./access.js";
+export { checkId, existingRow, isDue, type Access, type Setup } from "./access.js";
 export { decodeValue, encodeValue, type HeapOptions } from "./codec/index.js";
 export { Driver, fits, type Finding, type WorkerCall } from "./driver.js";
 export { encodeError } from "./events.js";
 export { forkRun, type ForkOptions } from "./fork.js";
-export { followRun, historyOf, type FollowOptions, type HistoryEntry, type StoredEvent } from "./history.js";
 export { replyTo, sendAnswer, sendMessage, type Receipt } from "./messages.js";
 export { Supplies } from "./names.js";
-export * from "./operator.js";
+export { Operator, type RunSummary } from "./operator.js";
 export { enqueue, withdraw, type Request } from "./queue.js";
 export type { DurableOptions } from "./runs.js";
 export * from "./store.js";
-export { outcomeOf, type Question, type RunOutcome, type StoredRun } from "./view.js";
-export { looksAt, watcherOf, type WaitOptions } from "./watcher.js";
-export { WORK_RULES, Worker, type WorkOptions } from "./worker.js";
+export { getRun, outcomeOf, waitForRun, type RunOutcome, type StoredRun } from "./view.js";
+export { looksAt, watcherOf, type Look } from "./watcher.js";
+export { WORK_RULES, type WorkOptions } from "./worker.js";
 
 /** The path of the first error in a value that would not come back from a copy as it is. */
 export function lossyErrorIn(value: unknown, label: string, options: HeapOptions): string | undefined {

@@ -6,11 +6,11 @@ import { decodeValue, encodeValue } from "./codec/index.js";
 import { eventsFrom } from "./history.js";
 import { REPLY } from "./events.js";
 import type { Mail } from "./inbox.js";
-import { getRun } from "./operator.js";
 import { enqueue, type Request } from "./queue.js";
 import { CancelledError, type RunRow, type RunStatus } from "./store.js";
+import { getRun } from "./view.js";
 import { notOpen, refusalsOf } from "./waits.js";
-import { looksAt, watcherOf, type WaitOptions } from "./watcher.js";
+import { watcherOf, type Look } from "./watcher.js";
 
 const isKey = (key: unknown): boolean => typeof key === "string" && key !== "" && key.length <= LONGEST_ID;
 
@@ -105,16 +105,14 @@ export async function sendAnswer(
   return { id, questionId, token, from: row.entries };
 }
 
-/** Resolves once the answer has been taken, or rejects with why not. `meanwhile` is called after each look in vain. */
+/** Resolves once the answer has been taken, or rejects with why not. */
 export async function replyTo(
   access: Access,
   { id, questionId, token, from }: Receipt,
-  options?: WaitOptions,
-  meanwhile?: () => Promise<void>,
+  look: Look,
 ): Promise<void> {
-  const { store } = access;
-  for (const look = looksAt(store, id, options); ;) {
-    const { run, events } = await eventsFrom(store, id, from);
+  for (;;) {
+    const { run, events } = await eventsFrom(access.store, id, from);
     for (const [, [, type, , , , details]] of events) {
       const reply = details as { token?: string; error?: string };
       if (type !== REPLY || reply.token !== token) continue;
@@ -128,7 +126,6 @@ export async function replyTo(
       if (now?.status === "failed") throw now.error;
     }
     from = run.entries;
-    await meanwhile?.();
-    await look((row) => meanwhile !== undefined || row?.entries !== from || row.status !== run.status);
+    await look((row) => row?.entries !== from || row.status !== run.status);
   }
 }

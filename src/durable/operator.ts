@@ -1,10 +1,9 @@
 import { checkOptions, is, UsageError, type Rule } from "../internal.js";
-import { checkId, checkOwner, existingRow, isDue, isOwner, readRun, type Access } from "./access.js";
-import { encodeEntry } from "./format.js";
-import { loadRun } from "./load.js";
-import { RunBusyError, type RunRow, type RunStatus } from "./store.js";
-import { viewOf, type StoredRun } from "./view.js";
-import { looksAt, watcherOf, type WaitOptions } from "./watcher.js";
+import { checkId, checkOwner, existingRow, type Access } from "./access.js";
+import { followRun, historyOf, type FollowOptions, type HistoryEntry, type StoredEvent } from "./history.js";
+import { pruneRuns } from "./prune.js";
+import type { RunStatus } from "./store.js";
+import { watcherOf } from "./watcher.js";
 
 /** One line of `list`. */
 export interface RunSummary {
@@ -40,109 +39,82 @@ export interface PruneOptions {
 }
 
 const ENDED: RunStatus[] = ["completed", "failed", "cancelled"];
-const PRUNED_AT_ONCE = 200;
 
 const among = (statuses: unknown[]): Rule => [
   (value) => [value].flat().every((status) => statuses.includes(status)),
   `${statuses.map((status) => JSON.stringify(status)).join(", ")} or a list of these`,
 ];
 
-export async function getRun(access: Access, id: string): Promise<StoredRun | undefined> {
-  checkId(id);
-  const found = await readRun(access, id);
-  return found && viewOf(found.run, found.row.status, found.row.wakeAt);
-}
+/** The calls that look into runs and end them, which a flow's runs in a store and a cluster have alike. */
+export abstract class Operator {
+  /** @hidden */
+  constructor(private readonly access: Access) {}
 
-/** `meanwhile` is called after each look in vain. */
-export async function waitForRun(
-  access: Access,
-  id: string,
-  options?: WaitOptions,
-  meanwhile?: () => Promise<void>,
-): Promise<StoredRun> {
-  checkOptions("wait()", options, { signal: is.signal, timeoutMs: is.timeout });
-  options?.signal?.throwIfAborted();
-  const { store } = access;
-  const { calls } = watcherOf(store);
-  const isSettled = (row: RunRow): boolean => row.status === "cancelled" || !(isDue(row) || calls.has(id));
-  for (const look = looksAt(store, id, options); ;) {
-    const found = isSettled(await existingRow(store, id)) ? await readRun(access, id) : undefined;
-    if (found && isSettled(found.row)) return viewOf(found.run, found.row.status, found.row.wakeAt);
-    await meanwhile?.();
-    await look((row) => meanwhile !== undefined || row === undefined || isSettled(row));
+  /** The runs in the store, oldest first. */
+  list(options?: ListOptions): Promise<RunSummary[]> {
+    return this.make(async () => {
+      const statuses = among(["queued", "running", "paused", ...ENDED]);
+      checkOptions("list()", options, { status: statuses, flow: is.name, limit: is.count, after: is.name });
+      const query = { ...options, status: options?.status && [options.status].flat() };
+      return (await this.access.store.list(query)).map(
+        ({ id, status, flow, createdAt, updatedAt, wakeAt }) => ({
+          id,
+          status,
+          flow,
+          createdAt: new Date(createdAt),
+          updatedAt: new Date(updatedAt),
+          wakeAt: wakeAt === undefined ? undefined : new Date(wakeAt),
+        }),
+      );
+    });
   }
-}
 
-export async function listRuns({ store }: Access, options?: ListOptions): Promise<RunSummary[]> {
-  const statuses = among(["queued", "running", "paused", ...ENDED]);
-  checkOptions("list()", options, { status: statuses, flow: is.name, limit: is.count, after: is.name });
-  const rows = await store.list({ ...options, status: options?.status && [options.status].flat() });
-  return rows.map(({ id, status, flow, createdAt, updatedAt, wakeAt }) => ({
-    id,
-    status,
-    flow,
-    createdAt: new Date(createdAt),
-    updatedAt: new Date(updatedAt),
-    wakeAt: wakeAt === undefined ? undefined : new Date(wakeAt),
-  }));
-}
-
-export async function cancelRun({ store, name }: Access, id: string): Promise<boolean> {
-  await existingRow(store, id, name);
-  const status = await store.cancel(id);
-  await watcherOf(store).notify(id);
-  return status !== undefined && status !== "completed" && status !== "cancelled";
-}
-
-export async function deleteRun({ store, name }: Access, id: string): Promise<boolean> {
-  checkId(id);
-  for (const row of await store.list({ ids: [id] })) checkOwner(row, name);
-  return store.delete(id);
-}
-
-export async function pruneRuns(access: Access, options: PruneOptions): Promise<number> {
-  checkOptions("prune()", options, { before: is.anything, status: among(ENDED) });
-  const { before, status = ENDED } = { ...options } as Partial<PruneOptions>;
-  const updatedBefore = (before as Partial<Date> | undefined)?.getTime?.() ?? NaN;
-  if (Number.isNaN(updatedBefore))
-    throw new UsageError("prune() needs a valid Date: prune({ before: new Date(Date.now() - 86_400_000) }).");
-  const query = { status: [status].flat(), updatedBefore, limit: PRUNED_AT_ONCE };
-  let count = 0;
-  for (let after: string | undefined; ;) {
-    const rows = await access.store.list({ ...query, after });
-    const deleted = await Promise.all(rows.map((row) => pruneRun(access, row)));
-    for (const [index, { id }] of rows.entries()) {
-      if (deleted[index] === true) count++;
-      else if (deleted[index] === false) after = id;
-    }
-    if (rows.length < PRUNED_AT_ONCE) return count;
+  /** The run's finished and failed steps, in order. */
+  history(id: string): Promise<HistoryEntry[]> {
+    return this.make(() => historyOf(this.access, id));
   }
-}
 
-/** Tells whether the run was deleted or stays. `undefined` if someone else has deleted it. */
-async function pruneRun(access: Access, row: RunRow): Promise<boolean | undefined> {
-  const { store, name, flow } = access;
-  const { id, status, entries } = row;
-  if (!isOwner(row, name)) return false;
-  // A run without a flow's name is another flow's if its graph is.
-  const tail = row.flow === undefined && flow ? await store.read(id) : undefined;
-  if (tail && !(await loadRun(id, access.classes, tail, flow).catch(() => undefined))) return false;
-  try {
-    // A failed run can be started again at any moment, so it is first ended for good, under a claim.
-    if (status === "failed") {
-      const claim = await store.claim(id);
-      try {
-        if (claim.run?.entries !== entries) return claim.run && false;
-        const state = { ...claim.run, status: "cancelled" as const };
-        if (claim.run.status === "failed")
-          await claim.append(encodeEntry([], entries, id), { state, release: true });
-      } finally {
-        await claim.release();
-      }
-    }
-    return (await store.delete(id)) || undefined;
-  } catch (error) {
-    if (error instanceof RunBusyError) return false;
-    throw error;
+  /** The run's events, stored and new, until it pauses or ends. */
+  async *follow(id: string, options?: FollowOptions): AsyncGenerator<StoredEvent, void> {
+    const events = followRun(this.access, id, options);
+    for (let next; !(next = await this.make(() => events.next())).done;) yield next.value;
+  }
+
+  /** Ends a run for good, wherever it is at work. Returns `false` if it was completed or cancelled already. */
+  cancel(id: string): Promise<boolean> {
+    const { store, name } = this.access;
+    return this.make(async () => {
+      await existingRow(store, id, name);
+      const status = await store.cancel(id);
+      await watcherOf(store).notify(id);
+      return status !== undefined && status !== "completed" && status !== "cancelled";
+    });
+  }
+
+  /** Removes a run, and returns whether there was one. Rejects with a `RunBusyError` while it is being worked on. */
+  delete(id: string): Promise<boolean> {
+    const { store, name } = this.access;
+    return this.make(async () => {
+      checkId(id);
+      for (const row of await store.list({ ids: [id] })) checkOwner(row, name);
+      return store.delete(id);
+    });
+  }
+
+  /** Removes the ended runs that last changed before a time, and returns their number. It leaves those of other flows. */
+  async prune(options: PruneOptions): Promise<number> {
+    checkOptions("prune()", options, { before: is.anything, status: among(ENDED) });
+    const { before, status = ENDED } = { ...options } as Partial<PruneOptions>;
+    const updatedBefore = (before as Partial<Date> | undefined)?.getTime?.() ?? NaN;
+    if (Number.isNaN(updatedBefore))
+      throw new UsageError(
+        "prune() needs a valid Date: prune({ before: new Date(Date.now() - 86_400_000) }).",
+      );
+    return this.make(() => pruneRuns(this.access, { status: [status].flat(), updatedBefore }));
+  }
+
+  /** @hidden Stands round each call that uses the store. */
+  protected make<Result>(call: () => Promise<Result>): Promise<Result> {
+    return call();
   }
 }

@@ -17,13 +17,11 @@ import { checkId, type Setup } from "./access.js";
 import type { HeapOptions } from "./codec/index.js";
 import { Driver } from "./driver.js";
 import { forkRun, type ForkOptions } from "./fork.js";
-import { followRun, historyOf, type FollowOptions, type HistoryEntry, type StoredEvent } from "./history.js";
 import { sendMessage } from "./messages.js";
-import { cancelRun, deleteRun, getRun, listRuns, pruneRuns, waitForRun } from "./operator.js";
-import type { ListOptions, PruneOptions, RunSummary } from "./operator.js";
+import { Operator } from "./operator.js";
 import type { Store } from "./store.js";
-import type { RunOutcome, StoredRun } from "./view.js";
-import type { WaitOptions } from "./watcher.js";
+import { getRun, waitForRun, type RunOutcome, type StoredRun } from "./view.js";
+import { looksAt, type WaitOptions } from "./watcher.js";
 import { WORK_RULES, Worker, type WorkOptions } from "./worker.js";
 
 /** Options of {@link durable}. */
@@ -78,7 +76,7 @@ function setupOf(flow: Wirable, options: DurableOptions): Setup {
 }
 
 /** The runs of one flow in one store. Made by {@link durable}. */
-export class DurableRuns<Shared = unknown, Output = unknown> {
+export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
   static {
     keepName(this, "DurableRuns");
   }
@@ -87,6 +85,7 @@ export class DurableRuns<Shared = unknown, Output = unknown> {
 
   /** @hidden */
   constructor(private readonly setup: Setup) {
+    super(setup);
     this.driver = new Driver(setup);
   }
 
@@ -124,47 +123,22 @@ export class DurableRuns<Shared = unknown, Output = unknown> {
 
   /** The run as it is stored, or `undefined` if there is none. */
   get(id: string): Promise<StoredRun<Shared, Output> | undefined> {
-    return getRun(this.setup, id) as Promise<StoredRun<Shared, Output> | undefined>;
+    return getRun(this.setup, id);
   }
 
   /** The run once it has ended, or is paused with nothing due. It does none of the run's work. */
-  wait(id: string, options?: WaitOptions): Promise<StoredRun<Shared, Output>> {
-    return waitForRun(this.setup, id, options) as Promise<StoredRun<Shared, Output>>;
-  }
-
-  /** The runs in the store, oldest first. */
-  list(options?: ListOptions): Promise<RunSummary[]> {
-    return listRuns(this.setup, options);
-  }
-
-  /** The run's finished and failed steps, in order. */
-  history(id: string): Promise<HistoryEntry[]> {
-    return historyOf(this.setup, id);
-  }
-
-  /** The run's events, stored and new, until it pauses or ends. */
-  follow(id: string, options?: FollowOptions): AsyncGenerator<StoredEvent, void> {
-    return followRun(this.setup, id, options);
+  async wait(id: string, options?: WaitOptions): Promise<StoredRun<Shared, Output>> {
+    checkOptions("wait()", options, { signal: is.signal, timeoutMs: is.timeout });
+    options?.signal?.throwIfAborted();
+    return (await waitForRun(this.setup, id, looksAt(this.setup.store, id, options))) as StoredRun<
+      Shared,
+      Output
+    >;
   }
 
   /** Makes a new paused run, as `id` stood before one of its steps. */
   fork(id: string, newId: string, options?: ForkOptions<Shared>): Promise<StoredRun<Shared, Output>> {
     return forkRun(this.setup, id, newId, options) as Promise<StoredRun<Shared, Output>>;
-  }
-
-  /** Ends a run for good, wherever it is at work. Returns `false` if it was completed or cancelled already. */
-  cancel(id: string): Promise<boolean> {
-    return cancelRun(this.setup, id);
-  }
-
-  /** Removes a run, and returns whether there was one. */
-  delete(id: string): Promise<boolean> {
-    return deleteRun(this.setup, id);
-  }
-
-  /** Removes this flow's ended runs that last changed before a time, and returns their number. */
-  prune(options: PruneOptions): Promise<number> {
-    return pruneRuns(this.setup, options);
   }
 
   private check(id: string, options: RunOptions | undefined): void {

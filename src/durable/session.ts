@@ -113,7 +113,7 @@ export class Session {
     this.hasBegun = true;
     this.waits.begin(unseen);
 
-    const unwatch = watcherOf(store).watch(run.id, (row) => this.notice(row));
+    const unwatch = watcherOf(store).watch(run.id, { onRow: (row) => this.notice(row) });
     const opening = { supplies, params, repeatsFailed, onStart: (top: Place) => this.adopt(top) };
     const recorder = new Recorder(this.parts, this.waits, opening);
     try {

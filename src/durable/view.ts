@@ -1,8 +1,10 @@
+import { checkId, existingRow, isDue, noSuchRun, readRun, type Access } from "./access.js";
 import { decodeValue, Heap } from "./codec/index.js";
 import type { Loaded } from "./load.js";
 import { requestIn } from "./queue.js";
-import { CancelledError, type RunStatus } from "./store.js";
+import { CancelledError, type RunRow, type RunStatus } from "./store.js";
 import { waitsIn } from "./waits.js";
+import { watcherOf, type Look } from "./watcher.js";
 
 const LAST_DATE = 8.64e15;
 
@@ -72,6 +74,41 @@ export function viewOf(
     ...(status === "paused" && wakeAt !== undefined && { wakeAt: new Date(wakeAt) }),
     ...(error !== undefined && { error: decodeValue(error, { classes }) }),
   };
+}
+
+/** `more` gives further fields of it. */
+export async function getRun<More = unknown>(
+  access: Access,
+  id: string,
+  more?: (row: RunRow) => More,
+): Promise<(StoredRun & More) | undefined> {
+  checkId(id);
+  const found = await readRun(access, id);
+  return (
+    found && { ...viewOf(found.run, found.row.status, found.row.wakeAt), ...(more?.(found.row) as More) }
+  );
+}
+
+/** The run once it has ended, or is paused with nothing due. `isQueued` spares a first look at it. */
+export async function waitForRun(
+  access: Access,
+  id: string,
+  look: Look,
+  isQueued = false,
+): Promise<StoredRun> {
+  const { calls } = watcherOf(access.store);
+  const maySettle = (row: RunRow | undefined): boolean =>
+    row === undefined || row.status === "cancelled" || !(isDue(row) || calls.has(id));
+  for (
+    let row = await (isQueued ? look(maySettle) : existingRow(access.store, id));
+    ;
+    row = await look(maySettle)
+  ) {
+    if (!maySettle(row)) continue;
+    const found = await readRun(access, id);
+    if (found === undefined) throw noSuchRun(id);
+    if (maySettle(found.row)) return viewOf(found.run, found.row.status, found.row.wakeAt);
+  }
 }
 
 /** What `start` or `answer` would have given for a run that another process has worked on. */

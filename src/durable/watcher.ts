@@ -4,8 +4,17 @@ import type { RunRow, Store } from "./store.js";
 
 export const POLL_MS = 50;
 
-/** Is told of a run's row, or of `undefined` if there is no such run, at each look. */
-export type RowListener = (row: RunRow | undefined) => void;
+/** Someone's interest in a run. */
+interface Watch {
+  /** Is told of the run's row, or of `undefined` if there is no such run, at each look. */
+  onRow(row: RunRow | undefined): void;
+  /** Only a call that waits has these, which end its wait. */
+  wake?(): void;
+  fail?(reason: unknown): void;
+}
+
+/** Resolves at the next look at a run whose row passes `test`, or without a row when it may be worth reading. */
+export type Look = (test?: (row: RunRow | undefined) => boolean) => Promise<RunRow | undefined>;
 
 /** Options of a call that waits for a run. They end the wait, and leave the run alone. */
 export interface WaitOptions {
@@ -22,26 +31,46 @@ class Watcher {
   readonly calls = new Map<string, number>();
   /** What has this process's workers look for work at once. */
   readonly workers = new Set<() => void>();
-  private readonly listeners = new Map<string, Set<RowListener>>();
+  /** Hears when a look has failed. The store is asked again at the next, and whoever writes to it hears too. */
+  onFailure: ((error: unknown) => void) | undefined;
+  private readonly watches = new Map<string, Set<Watch>>();
   private timer: NodeJS.Timeout | undefined;
   private isLooking = false;
+  private closedBy: Error | undefined;
 
   constructor(private readonly store: Store) {}
 
-  /** Calls `listener` with the run's row every few milliseconds. Returns the way to stop. */
-  watch(id: string, listener: RowListener): () => void {
-    const listeners = this.listeners.get(id) ?? new Set();
-    this.listeners.set(id, listeners.add(listener));
+  /** Looks at the run's row every few milliseconds. Returns the way to stop. */
+  watch(id: string, watch: Watch): () => void {
+    if (this.closedBy) watch.fail?.(this.closedBy);
+    const watches = this.watches.get(id) ?? new Set();
+    this.watches.set(id, watches.add(watch));
     this.schedule();
     return () => {
-      if (listeners.delete(listener) && listeners.size === 0) this.listeners.delete(id);
+      if (watches.delete(watch) && watches.size === 0) this.watches.delete(id);
       this.schedule();
     };
   }
 
+  /** Wakes the calls that wait for a run which another process is said to have changed. */
+  wake(id: string): void {
+    for (const watch of this.watches.get(id) ?? []) watch.wake?.();
+  }
+
+  /** Fails the calls that wait for a run, or for any. */
+  fail(reason: unknown, id?: string): void {
+    for (const of of id === undefined ? this.watches.keys() : [id])
+      for (const watch of this.watches.get(of) ?? []) watch.fail?.(reason);
+  }
+
+  /** Fails all calls that wait, now and later. */
+  close(reason: Error): void {
+    this.fail((this.closedBy = reason));
+  }
+
   /** Looks at a run that this process has just changed, without waiting for the timer. */
   async notify(id: string): Promise<void> {
-    if (this.listeners.has(id)) await this.look([id]);
+    if (this.watches.has(id)) await this.look([id]);
   }
 
   /** Counts a call as at work on a run. Returns the way to end that. */
@@ -56,8 +85,7 @@ class Watcher {
   }
 
   private schedule(): void {
-    if (this.listeners.size > 0 && !this.isLooking)
-      this.timer ??= setTimeout(() => void this.poll(), POLL_MS);
+    if (this.watches.size > 0 && !this.isLooking) this.timer ??= setTimeout(() => void this.poll(), POLL_MS);
     else {
       clearTimeout(this.timer);
       this.timer = undefined;
@@ -67,17 +95,16 @@ class Watcher {
   private async poll(): Promise<void> {
     this.timer = undefined;
     this.isLooking = true;
-    await this.look([...this.listeners.keys()]);
+    await this.look([...this.watches.keys()]);
     this.isLooking = false;
     this.schedule();
   }
 
   private async look(ids: string[]): Promise<void> {
-    // A store that is down is asked again at the next look. Whoever writes to it hears of the failure.
-    const rows = await this.store.list({ ids }).catch(() => undefined);
+    const rows = await this.store.list({ ids }).catch((error: unknown) => this.onFailure?.(error));
     if (rows === undefined) return;
     const byId = new Map(rows.map((row) => [row.id, row]));
-    for (const id of ids) for (const listener of [...(this.listeners.get(id) ?? [])]) listener(byId.get(id));
+    for (const id of ids) for (const watch of [...(this.watches.get(id) ?? [])]) watch.onRow(byId.get(id));
   }
 }
 
@@ -88,23 +115,22 @@ export function watcherOf(store: Store): Watcher {
   return watchers.get(store) as Watcher;
 }
 
-/** Gives a function that resolves at the next look at the run whose row passes `test`, within one time limit for all. */
-export function looksAt(
-  store: Store,
-  id: string,
-  { signal, timeoutMs = Infinity }: WaitOptions = {},
-): (test?: (row: RunRow | undefined) => boolean) => Promise<void> {
+/** The looks of one call at a run, within one time limit for all. */
+export function looksAt(store: Store, id: string, { signal, timeoutMs = Infinity }: WaitOptions = {}): Look {
   const deadline = timestamp() + timeoutMs;
   return (test = () => true) => {
-    const cleanUps: (() => void)[] = [];
-    return new Promise<void>((resolve, reject) => {
+    let unwatch: () => void, unfollow: (() => void) | undefined, timer: NodeJS.Timeout | undefined;
+    return new Promise<RunRow | undefined>((resolve, fail) => {
       const timeOut = (): void =>
-        reject(new TimeoutError(`The wait for run "${id}" timed out: timeoutMs is ${timeoutMs}.`));
-      cleanUps.push(watcherOf(store).watch(id, (row) => test(row) && resolve()));
-      if (signal) cleanUps.push(follow(signal, reject));
-      if (deadline === Infinity) return;
-      const timer = setTimeout(timeOut, Math.max(0, deadline - timestamp()));
-      cleanUps.push(() => clearTimeout(timer));
-    }).finally(() => cleanUps.forEach((cleanUp) => cleanUp()));
+        fail(new TimeoutError(`The wait for run "${id}" timed out: timeoutMs is ${timeoutMs}.`));
+      const onRow = (row: RunRow | undefined): unknown => test(row) && resolve(row);
+      unwatch = watcherOf(store).watch(id, { onRow, wake: () => resolve(undefined), fail });
+      unfollow = signal && follow(signal, fail);
+      if (deadline < Infinity) timer = setTimeout(timeOut, Math.max(0, deadline - timestamp()));
+    }).finally(() => {
+      unwatch();
+      unfollow?.();
+      clearTimeout(timer);
+    });
   };
 }

@@ -129,7 +129,7 @@ export class Worker {
     };
     try {
       const result = await this.driver.work(id, this.call);
-      if (result === "worked") this.troubled.delete(id);
+      if (result === "worked" || result === "completed") this.troubled.delete(id);
       else if (result === "foreign") setAside(REST_MS.ofRun);
     } catch (error) {
       setAside(REST_MS.first);

@@ -1,7 +1,7 @@
 // What the cluster uses of the stores. Users never see it.
 export { Batcher } from "./batcher.js";
 export { Lazy } from "./lazy.js";
-export { persistently } from "./outage.js";
+export { persistently, ServerError } from "./outage.js";
 export { isRefusal as isPostgresRefusal, postgresStore } from "./postgres/postgres-store.js";
 export { isClient, isRefusal as isRedisRefusal, makeClient, serverOf } from "./redis/connection.js";
 export { redisStore } from "./redis/redis-store.js";

@@ -6,8 +6,11 @@ import { messageOf } from "../internal.js";
 const TICKS = 10;
 const RETRY_MS = 25;
 
+/** Trouble with a server, and not with what it holds. */
+export class ServerError extends StoreError {}
+
 /** The server has answered a call with an error that would be the same next time. */
-export class Refusal extends StoreError {}
+export class Refusal extends ServerError {}
 
 /**
  * Repeats a call to a server until it is answered or refused, for at most `outageMs`. Errors of the driver
@@ -27,7 +30,7 @@ export function persistently<Result>(
       if (++ticks < TICKS) return;
       clearInterval(timer);
       const advice = "Check the connection, and that the server is running.";
-      reject(new StoreError(`${server} could not be reached for ${outageMs} ms${reason}. ${advice}`));
+      reject(new ServerError(`${server} could not be reached for ${outageMs} ms${reason}. ${advice}`));
     }, outageMs / TICKS);
     const attempt = async (): Promise<void> => {
       while (ticks < TICKS) {

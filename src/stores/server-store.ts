@@ -47,12 +47,13 @@ export interface Write {
 }
 
 /** What differs between servers. */
-export interface Server extends Pick<Store, "read" | "list" | "due" | "inbox" | "close"> {
+export interface Server extends Pick<Store, "read" | "list" | "due" | "inbox"> {
+  close: () => Promise<void>;
   /**
    * Applies the writes of each run in order. Each gives `"busy"` or `"lost"` if it is refused. Otherwise a claim
    * gives the run's row, a send or a cancel its status, and a delete 1. `null` stands for no run.
    */
-  write(writes: Write[]): Promise<unknown[]>;
+  write: (writes: Write[]) => Promise<unknown[]>;
 }
 
 interface Lease {
@@ -63,20 +64,18 @@ interface Lease {
 }
 
 /** A store whose claims are leases. Once one has run out another process may take it, and the first is fenced off. */
-export function serverStore(server: Server, leaseMs = DEFAULT_LEASE_MS): Store {
-  const batcher = new Batcher<Write>((writes) => server.write(writes));
+export function serverStore({ write: writeAll, close, ...reads }: Server, leaseMs = DEFAULT_LEASE_MS): Store {
+  const batcher = new Batcher<Write>(writeAll);
   const leases = new Set<Lease>();
   let timer: NodeJS.Timeout | undefined;
   let latest: Promise<unknown> | undefined;
 
   async function write<Result>(change: Write): Promise<Result | undefined> {
-    const size = (change.text?.length ?? 0) + (change.checkpoint?.length ?? 0);
-    const reply = await (latest = batcher.add(
-      { ...change, id: escapeText(change.id), time: Date.now() },
-      size,
-    ));
-    if (reply === "busy") throw new RunBusyError(change.id);
-    if (reply === "lost") throw claimLost(change.id);
+    const { id, text = "", checkpoint = "" } = change;
+    [change.id, change.time] = [escapeText(id), Date.now()];
+    const reply = await (latest = batcher.add(change, text.length + checkpoint.length));
+    if (reply === "busy") throw new RunBusyError(id);
+    if (reply === "lost") throw claimLost(id);
     return (reply ?? undefined) as Result | undefined;
   }
 
@@ -139,11 +138,8 @@ export function serverStore(server: Server, leaseMs = DEFAULT_LEASE_MS): Store {
   }
 
   return {
+    ...reads,
     claim,
-    read: server.read,
-    list: server.list,
-    due: server.due,
-    inbox: server.inbox,
     send(id, message, key) {
       const token =
         key === undefined ? randomUUID() : createHash("sha256").update(escapeText(key)).digest("base64");
@@ -154,7 +150,7 @@ export function serverStore(server: Server, leaseMs = DEFAULT_LEASE_MS): Store {
     async close() {
       await latest?.catch(() => undefined);
       await Promise.all(Array.from(leases, release));
-      await server.close();
+      await close();
     },
   };
 }

@@ -8,6 +8,9 @@ import { chainOf, range } from "../nodes.js";
 const LONG = { steps: 200, runs: 1, atOnce: 1, units: 200 };
 const SHORT = { steps: 3, runs: 1000, atOnce: 50, units: 1000 };
 
+/** For every contender alike: each takes some thousands of steps to reach its speed. */
+const WARM_UP_MS = 5000;
+
 const startSyncedRedis = () => startRedis("--appendonly", "yes", "--appendfsync", "always");
 
 /** `open` gives `lane`, which makes a function that takes one run to its end and gives its count. */
@@ -136,6 +139,6 @@ const ROWS = [
   throughCluster("Redis", startSyncedRedis),
 ];
 
-export const rows = hasPostgres && hasRedis ? ROWS : [];
+export const rows = hasPostgres && hasRedis ? ROWS.map((row) => ({ ...row, warmUpMs: WARM_UP_MS })) : [];
 
 if (rows.length === 0) console.error("These rows need servers. Run: apt-get install postgresql redis-server");

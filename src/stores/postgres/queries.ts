@@ -27,20 +27,10 @@ export function queriesOn(query: Query, schemaName: string): Omit<Server, "close
     }
   }
 
-  /** Planning a read costs more than making it, so those of one moment are one query. Each gives its head and entries. */
+  /** The reads of one moment are one query. */
   const reads = new Batcher<[id: string, from: number | null]>(async (wanted) => {
-    const texts = await query(
-      `WITH head AS (
-        SELECT w.place, r.key, ${rowIn("r")} AS run, c.checkpoint, coalesce(w.first, c.entries, 0) AS start
-        FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS w (id, first, place),
-          LATERAL (SELECT * FROM ${runs} WHERE id = w.id AND status IS NOT NULL LIMIT 1) AS r
-          LEFT JOIN LATERAL (SELECT * FROM ${schema}.flow_checkpoints WHERE run = r.key AND w.first IS NULL LIMIT 1) AS c ON true)
-      SELECT place, -1 AS position, place || ' ' || json_build_array(run, checkpoint, start)::text AS value FROM head
-      UNION ALL SELECT place, position, place || ' ' || entry FROM head,
-        LATERAL (SELECT * FROM ${schema}.flow_entries WHERE run = head.key AND position >= head.start OFFSET 0) AS e
-      ORDER BY place, position`,
-      [wanted.map(([id]) => id), wanted.map(([, from]) => from)],
-    );
+    const lists = [wanted.map(([id]) => id), wanted.map(([, from]) => from)];
+    const texts = await query(`SELECT ${schema}.flow_read($1, $2) AS value`, lists);
     const found = wanted.map((): string[] => []);
     for (const text of texts) found[parseInt(text.slice(0, 8)) - 1]?.push(text.slice(text.indexOf(" ") + 1));
     return found;

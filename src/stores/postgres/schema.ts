@@ -140,9 +140,28 @@ const WRITE = `
     RETURN array_to_json(replies)::text;
   END $$;`;
 
+/** Gives each run's head and then its entries, after its place in `ids`. Planned anew, a read would cost twice as much. */
+const READ = `
+  CREATE FUNCTION flow_read(ids text[], firsts bigint[]) RETURNS SETOF text LANGUAGE plpgsql STABLE
+  SET search_path FROM CURRENT SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+  DECLARE
+    r flow_runs;
+    c flow_checkpoints;
+    start bigint;
+  BEGIN
+    FOR place IN 1..cardinality(ids) LOOP
+      SELECT * INTO r FROM flow_runs WHERE id = ids[place];
+      CONTINUE WHEN r.status IS NULL;
+      SELECT * INTO c FROM flow_checkpoints WHERE run = r.key AND firsts[place] IS NULL;
+      start := coalesce(firsts[place], c.entries, 0);
+      RETURN NEXT place || ' ' || json_build_array(${rowIn("r")}, c.checkpoint, start);
+      RETURN QUERY SELECT place || ' ' || entry FROM flow_entries WHERE run = r.key AND position >= start ORDER BY position;
+    END LOOP;
+  END $$;`;
+
 /** Each leads from the version that is its index to the next, and begins by adding that to `flow_migrations`. */
 const MIGRATIONS = [
-  `CREATE TABLE flow_migrations (version integer PRIMARY KEY); INSERT INTO flow_migrations VALUES (1); ${TABLES} ${WRITE}`,
+  `CREATE TABLE flow_migrations (version integer PRIMARY KEY); INSERT INTO flow_migrations VALUES (1); ${TABLES} ${WRITE} ${READ}`,
 ];
 
 export const quoted = (name: string): string => `"${name.replaceAll('"', '""')}"`;

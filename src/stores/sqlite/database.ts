@@ -9,16 +9,18 @@ type Values = (string | number | null)[];
 
 const BUSY_TIMEOUT_MS = 10_000;
 const RETRY_MS = 10;
-const PAGE_BYTES = 4096;
-const PAGES_A_CHECKPOINT = 1000;
+/** The WAL is emptied when it has outgrown this, and is then cut back to it. */
+const WAL_BYTES = 4_000_000;
+const WRITES_A_LOOK = 16;
 
 /** One connection to a file. Its tables are in the schema `store`. */
 export class Database {
   private readonly connection: Libsql.Database;
   private readonly statements = new Map<string, Libsql.Statement>();
   private isSynced: boolean | undefined;
-  /** About how many pages this connection has added to the WAL since its last checkpoint. */
-  private pages: number;
+  private writes = 0;
+  /** The WAL's size at the last checkpoint, for as long as a reader keeps it from being cut back. */
+  private checkpointedBytes = 0;
 
   constructor(
     private readonly driver: Driver,
@@ -30,7 +32,7 @@ export class Database {
     this.run("ATTACH ? AS store", [path]);
     // On macOS, a plain fsync leaves the data in the drive's cache.
     this.exec("PRAGMA wal_autocheckpoint = 0; PRAGMA fullfsync = 1");
-    this.pages = (statSync(`${path}-wal`, { throwIfNoEntry: false })?.size ?? 0) / PAGE_BYTES;
+    this.exec(`PRAGMA store.journal_size_limit = ${WAL_BYTES}`);
   }
 
   /** Changing the mode does not wait out the busy timeout when two processes try it at once. */
@@ -89,15 +91,10 @@ export class Database {
 
   /** `isSynced` waits for the disk. One statement is a transaction by itself. */
   write<Result>(isSynced: boolean, work: () => Result, isOneStatement = false): Result {
-    if (this.pages >= PAGES_A_CHECKPOINT) this.checkpoint();
+    if (!isOneStatement || this.writes++ % WRITES_A_LOOK === 0) this.tendWal();
     if (isSynced !== this.isSynced) this.exec(`PRAGMA store.synchronous = ${isSynced ? "FULL" : "NORMAL"}`);
     this.isSynced = isSynced;
     return isOneStatement ? work() : this.transaction("BEGIN IMMEDIATE", work);
-  }
-
-  /** Tells how much was written, so that the WAL is emptied in time. */
-  wrote(pages: number, characters: number): void {
-    this.pages += pages + characters / PAGE_BYTES;
   }
 
   /**
@@ -112,7 +109,6 @@ export class Database {
     try {
       guard.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; BEGIN IMMEDIATE`);
       this.exec("PRAGMA store.wal_checkpoint(PASSIVE)");
-      this.pages = 0;
     } finally {
       guard.close();
     }
@@ -121,6 +117,14 @@ export class Database {
   close(): void {
     this.exec("DETACH store");
     this.connection.close();
+  }
+
+  private tendWal(): void {
+    const bytes = statSync(`${this.path}-wal`, { throwIfNoEntry: false })?.size ?? 0;
+    if (bytes < this.checkpointedBytes) this.checkpointedBytes = 0;
+    if (bytes <= this.checkpointedBytes + WAL_BYTES) return;
+    this.checkpoint();
+    this.checkpointedBytes = bytes;
   }
 
   /** A write that found the file locked stays in progress, and blocks every commit. libsql has no call to reset it. */

@@ -25,8 +25,6 @@ interface Job {
 }
 
 const RETRY_MS = 1000;
-/** About what a changed row dirties in its table and indexes. */
-const PAGES_A_ROW = 3;
 
 const HELD = "key = ?1 AND owner = ?2";
 const INSERT_ENTRY = `INSERT INTO entries SELECT (key << 32) + CAST(?3 AS INTEGER), ?4, ?5 FROM runs
@@ -193,7 +191,6 @@ export class Writer {
     work: () => Result,
     isOneStatement = false,
   ): Promise<Result> {
-    this.database.wrote(isOneStatement ? 1 : 1 + PAGES_A_ROW, size);
     return this.batcher.add({ work, mustLast, isOneStatement }, size);
   }
 
