@@ -59,7 +59,7 @@ export class NodeRecord implements Counts {
   overflow: Record<"failed" | "fellBack" | "other", number> | undefined = undefined;
   children: Map<string, NodeRecord> | undefined = undefined;
   /** The different ways in which it went on. */
-  routes: readonly Route[] = [];
+  routes: Route[] = [];
   private readonly depth: number;
 
   constructor(
@@ -92,11 +92,11 @@ export class NodeRecord implements Counts {
 
   addRoute(action: Route["action"], next: readonly string[]): void {
     const { routes } = this;
-    if (routes.some((route) => route.action === action && route.next.length === next.length)) return;
+    for (const route of routes) if (route.action === action && route.next.length === next.length) return;
     // A last node can return a different long result each time, which must not fill the memory.
     const mayBeResult = next.length === 0 && typeof action === "string";
     if (mayBeResult && (action.length > LONGEST_LAST_ACTION || routes.length >= MOST_LAST_ACTIONS)) return;
-    if (routes.length < MOST_ROUTES) this.routes = [...routes, { action, next }];
+    if (routes.length < MOST_ROUTES) routes.push({ action, next });
   }
 
   addCounts(other: Counts): void {
@@ -114,7 +114,8 @@ export class NodeRecord implements Counts {
     this.runs += other.runs;
     this.durationMs += other.durationMs;
     this.addCounts(other);
-    for (const child of other.children?.values() ?? []) this.child(child.name).merge(child);
+    if (other.children === undefined) return;
+    for (const child of other.children.values()) this.child(child.name).merge(child);
   }
 
   counts(): Counts {
