@@ -1,18 +1,11 @@
 // One thread of a support chat: wait for a message, answer it, and wait again.
-//
-//   Listen ─ Support ─ billing ─ Billing      Each leads back to Listen, and a failure does by way of Apologize.
 import { AsyncFlow, defineNode, ReceiveNode, type Context } from "flow-nodes";
 import { AgentNode, defineTool, type AgentResult, type Message } from "flow-nodes/llm";
 import { z } from "zod";
 import { scriptedModel } from "./scripted-model.js";
 
-export interface Thread {
-  messages: Message[];
-  /** The ids of the user's messages that have been taken up. */
-  turns: string[];
-  /** Where the turn in progress starts in `messages`. */
-  turnStart?: number;
-}
+/** `turns` has the ids of the user's messages that have been taken up. The last `isOpen` until it is answered. */
+type Thread = { messages: Message[]; turns: string[]; isOpen?: boolean };
 
 const lookup = defineTool({
   name: "lookup",
@@ -20,7 +13,6 @@ const lookup = defineTool({
   parameters: z.object({ order: z.string() }),
   execute: ({ order }) => `Order ${order} has shipped.`,
 });
-
 const refund = defineTool({
   name: "refund",
   description: "Pays an amount back for an order.",
@@ -35,26 +27,19 @@ const refund = defineTool({
 
 class Listen extends ReceiveNode<Thread> {
   prep(thread: Thread): void {
-    thread.turnStart = undefined;
+    thread.isOpen = false;
   }
-
-  post(
-    thread: Thread,
-    _prepared: unknown,
-    { id, message }: { id: string; message: Message },
-    ctx: Context,
-  ): void {
-    thread.turnStart = thread.messages.push(message) - 1;
-    thread.turns.push(id);
-    ctx.emit({ turn: id });
+  post(thread: Thread, _prepared: unknown, turn: { id: string; message: Message }, ctx: Context): void {
+    thread.messages.push(turn.message);
+    thread.turns.push(turn.id);
+    thread.isOpen = true;
+    ctx.emit(turn.id);
   }
 }
-
 class Agent extends AgentNode<Thread> {
   prep(thread: Thread): Message[] {
     return thread.messages;
   }
-
   post(thread: Thread, _sent: Message[], result: AgentResult): string | undefined {
     thread.messages = result.messages;
     return result.handoff;
@@ -63,13 +48,9 @@ class Agent extends AgentNode<Thread> {
 
 const model = process.env.LLM_URL || scriptedModel;
 const listen = new Listen({ topic: "message" });
-const support = new Agent({
-  name: "Support",
-  model,
-  system: "You are a shop's support agent. Be brief.",
-  tools: [lookup, refund],
-  handoffs: { billing: "Questions about invoices" },
-});
+const system = "You are a shop's support agent. Be brief.";
+const handoffs = { billing: "Questions about invoices" };
+const support = new Agent({ name: "Support", model, system, tools: [lookup, refund], handoffs });
 const billing = new Agent({ name: "Billing", model, system: "You answer about invoices.", tools: [lookup] });
 const apologize = defineNode({
   name: "Apologize",
