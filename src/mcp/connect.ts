@@ -12,8 +12,10 @@ import { checkMcpOptions, type McpOptions } from "./options.js";
 import { readResult } from "./results.js";
 import { Sessions } from "./sessions.js";
 
+type Send<Result> = (signal: AbortSignal) => Promise<Result>;
+
 const DEFAULT_TIMEOUT_MS = 60_000;
-/** Only a list that never ends has more. */
+/** Stops a server whose list of tools never ends. */
 const MOST_PAGES = 1000;
 
 /** An open connection to an MCP server. Close it, or hold it with `await using`. */
@@ -71,12 +73,8 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
     );
   const sessions = new Sessions(link, makeClient, timeout);
 
-  /** The client wraps a signal's reason, so it gets a signal of its own. */
-  const request = <Result>(
-    what: string,
-    signal: AbortSignal | undefined,
-    send: (own: AbortSignal) => Promise<Result>,
-  ) =>
+  /** Turns a request's failure into an `McpError`. A cancellation keeps its reason, which the client would wrap. */
+  const request = <Result>(what: string, signal: AbortSignal | undefined, send: Send<Result>) =>
     new Caller().with({ signal }).guard(({ signal: own }) =>
       send(own).catch((error: unknown) => {
         const cause = (error as { cause?: unknown } | null)?.cause;
@@ -90,9 +88,9 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   const call = async (name: string, input: Record<string, unknown>, signal: AbortSignal) => {
     if (sessions.isClosed) throw new UsageError(`The connection to the MCP server ${link.label} is closed.`);
     // A server reports progress only to a caller that listens for it.
-    const patience = { timeout, resetTimeoutOnProgress: true, onprogress: () => undefined };
+    const timing = { timeout, resetTimeoutOnProgress: true, onprogress: () => undefined };
     const result = await request(`run "${name}"`, signal, (own) =>
-      sessions.use((client) => client.callTool({ name, arguments: input }, { ...patience, signal: own })),
+      sessions.use((client) => client.callTool({ name, arguments: input }, { ...timing, signal: own })),
     );
     const { content, files } = readResult(result);
     if (result.isError) throw new McpError(content || `The tool "${name}" failed.`);
@@ -104,14 +102,10 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
       sessions.use((_client, all) => all.filter(isForModels)),
     );
     const names = legalNames(listed.map(({ name }) => prefix + name));
-    const tools = listed.map(({ name, title, description = title, inputSchema }, index) =>
-      defineTool({
-        name: names[index] as string,
-        description,
-        parameters: inputSchema,
-        execute: (input, { signal }) => call(name, input, signal),
-      }),
-    );
+    const tools = listed.map(({ name, title, description = title, inputSchema: parameters }, index) => {
+      const shown = { name: names[index] as string, description, parameters };
+      return defineTool({ ...shown, execute: (input, { signal }) => call(name, input, signal) });
+    });
     return new McpConnection(tools, () => sessions.close());
   } catch (error) {
     await sessions.close();
@@ -122,9 +116,8 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
 /** Not a tool that runs only as an MCP task, or one that only the server's own user interface may call. */
 function isForModels({ execution, _meta }: ListedTool): boolean {
   const visibility = (_meta?.ui as { visibility?: unknown } | null | undefined)?.visibility;
-  return (
-    execution?.taskSupport !== "required" && (!Array.isArray(visibility) || visibility.includes("model"))
-  );
+  const isVisible = !Array.isArray(visibility) || visibility.includes("model");
+  return isVisible && execution?.taskSupport !== "required";
 }
 
 /** The client refuses to call a tool whose output schema it cannot compile. Such output goes unchecked instead. */

@@ -1,10 +1,4 @@
-import type {
-  AuthProvider,
-  FetchLike,
-  Transport,
-  TransportSendOptions,
-  JSONRPCMessage,
-} from "@modelcontextprotocol/client";
+import type * as Sdk from "@modelcontextprotocol/client";
 import { sleep } from "../internal.js";
 import { dispatcherFor } from "../llm/providers/dispatcher.js";
 import { loadPeer } from "../support/peer.js";
@@ -12,29 +6,24 @@ import type { HttpServerOptions, StdioServerOptions } from "./options.js";
 import { descendantsOf, endAll, endAtExit } from "./processes.js";
 
 export const CLIENT_PACKAGE = "@modelcontextprotocol/client@2";
-const FAREWELL_MS = 2000;
-/** The most that one message over stdio may hold. The client's default of 10 is less than two copies of a photo. */
+const CLOSE_TIMEOUT_MS = 2000;
+/** The most that one message over stdio may hold. The client's default of 10 is too little for a photo, which servers send twice. */
 const MOST_MEGABYTES = 256;
 /** How many of an `authProvider`'s tokens are kept, to blank them in errors. */
 const RECENT_TOKENS = 16;
 const CREDENTIAL = /auth|key|token|secret|cookie/i;
 
-/** The way to one server. */
+/** How to reach one server, over stdio or HTTP. */
 export interface Link {
   /** Names the server in errors, without what may be secret: arguments, paths and queries. */
   label: string;
   secrets: () => (string | undefined)[];
   /** Makes the transport of a new session. It calls `onLost` if it has to end that session itself. */
-  open: (onLost: (reason: Error) => void) => Transport;
+  open: (onLost: (reason: Error) => void) => Sdk.Transport;
 }
 
-export async function stdioLink({
-  command,
-  args = [],
-  env = {},
-  cwd,
-  stderr,
-}: StdioServerOptions): Promise<Link> {
+export async function stdioLink(options: StdioServerOptions): Promise<Link> {
+  const { command, args = [], env = {}, cwd, stderr } = options;
   const sdk = await loadPeer(() => import("@modelcontextprotocol/client/stdio"), CLIENT_PACKAGE);
 
   /** The official transport ends only the process that it started, which is often a launcher such as npx. */
@@ -73,23 +62,22 @@ export async function stdioLink({
   return { label: `"${command}"`, secrets: () => [], open };
 }
 
-export async function httpLink(
-  { url, headers = {}, authProvider }: HttpServerOptions,
-  timeoutMs: number,
-): Promise<Link> {
+export async function httpLink(options: HttpServerOptions, timeoutMs: number): Promise<Link> {
+  const { url, headers = {} } = options;
+  const authProvider = options.authProvider as Sdk.AuthProvider | undefined;
   const sdk = await loadPeer(() => import("@modelcontextprotocol/client"), CLIENT_PACKAGE);
 
   class SessionTransport extends sdk.StreamableHTTPClientTransport {
     private closing: Promise<void> | undefined = undefined;
 
     /** Fails a call whose stream has ended for good with no answer. The client would wait for its timeout. */
-    override send(message: JSONRPCMessage, options?: TransportSendOptions): Promise<void> {
+    override send(message: Sdk.JSONRPCMessage, given?: Sdk.TransportSendOptions): Promise<void> {
       if (!sdk.isJSONRPCRequest(message) || message.method !== "tools/call")
-        return super.send(message, options);
+        return super.send(message, given);
       const error = { code: sdk.INTERNAL_ERROR, message: "The connection was lost before the answer came." };
       // The client ignores a second answer.
       const onRequestStreamEnd = () => this.onmessage?.({ jsonrpc: "2.0", id: message.id, error });
-      return super.send(message, { ...options, onRequestStreamEnd });
+      return super.send(message, { ...given, onRequestStreamEnd });
     }
 
     override close(): Promise<void> {
@@ -98,11 +86,10 @@ export async function httpLink(
 
     /** Frees the server's session too, without waiting long for a server that has gone. */
     private async closeSession(): Promise<void> {
-      const patience = new AbortController();
-      await Promise.race([this.terminateSession(), sleep(FAREWELL_MS, patience.signal)]).catch(
-        () => undefined,
-      );
-      patience.abort();
+      const timer = new AbortController();
+      const ended = Promise.race([this.terminateSession(), sleep(CLOSE_TIMEOUT_MS, timer.signal)]);
+      await ended.catch(() => undefined);
+      timer.abort();
       await super.close();
     }
   }
@@ -111,7 +98,7 @@ export async function httpLink(
   let tokens: string[] = [];
 
   /** Adds `headers` for the server alone. As the client's `requestInit` they would reach OAuth hosts too. */
-  const send: FetchLike = (target, init) => {
+  const send: Sdk.FetchLike = (target, init) => {
     const { host, protocol } = new URL(target);
     const isServer = host === address.host && (protocol === address.protocol || protocol === "https:");
     const all = new Headers(isServer ? headers : {});
@@ -123,13 +110,10 @@ export async function httpLink(
   const credentials = [...Object.entries(headers), ...address.searchParams]
     .filter(([name]) => CREDENTIAL.test(name))
     .map(([, value]) => value);
-  return {
-    label: `at ${address.host}`,
-    secrets: () => [
-      address.search,
-      ...[...credentials, ...tokens].map((value) => value.trim().split(" ").at(-1)),
-    ],
-    open: () =>
-      new SessionTransport(address, { fetch: send, authProvider: authProvider as AuthProvider | undefined }),
-  };
+  const secrets = () => [
+    address.search,
+    ...[...credentials, ...tokens].map((each) => each.trim().split(" ").at(-1)),
+  ];
+  const open = () => new SessionTransport(address, { fetch: send, authProvider });
+  return { label: `at ${address.host}`, secrets, open };
 }

@@ -61,10 +61,8 @@ const HTTP_RULES: Rules = {
   ...COMMON_RULES,
 };
 
-export function checkMcpOptions(options: unknown): void {
-  const { command, url, headers, authProvider } = (options ?? {}) as Partial<
-    StdioServerOptions & HttpServerOptions
-  >;
+export function checkMcpOptions(options: Partial<StdioServerOptions & HttpServerOptions> | undefined): void {
+  const { command, url, headers, authProvider } = options ?? {};
   if ((command === undefined) === (url === undefined)) {
     throw new UsageError("connectMcp() takes either { command, args } or { url }.");
   }

@@ -5,7 +5,7 @@ import type { Link } from "./link.js";
 interface Session {
   client: Client;
   transport: Transport;
-  /** Resolves once the server has been greeted and has listed its tools. */
+  /** Resolves once the server has answered the handshake and listed its tools. */
   tools: Promise<Tool[]>;
   requests: number;
   /** Why the transport gave the session up. */
