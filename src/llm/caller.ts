@@ -21,10 +21,24 @@ const toolSteps = new WeakMap<AbortSignal, Execution>();
 /** By the step of a tool call: the conversations and loops that the tool has started. */
 const spenders = new WeakMap<Execution, Set<{ usage: Usage }>>();
 
-/** The signal for a tool. A call that is given it has the tool's step as its parent. */
-export function toolSignal(step: Execution): AbortSignal {
-  toolSteps.set(step.signal, step);
-  return step.signal;
+/** The `ctx` of a tool in the loop. Making a signal is slow, so only a tool that reads its own gets one. */
+export class StepToolContext {
+  declare readonly signal: AbortSignal;
+
+  constructor(
+    readonly parent: Execution,
+    readonly toolCallId: string,
+    readonly idempotencyKey: string,
+  ) {
+    // An own property, so that `{ ...ctx }` has it.
+    Object.defineProperty(this, "signal", { enumerable: true, get: toolSignal });
+  }
+}
+
+/** A call that is given this signal has the tool's step as its parent. */
+function toolSignal(this: StepToolContext): AbortSignal {
+  toolSteps.set(this.parent.signal, this.parent);
+  return this.parent.signal;
 }
 
 /** The tokens of the model calls that a tool has made with its signal or parent. */

@@ -1,6 +1,7 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { brand, checkOptions, describe, is, keepName, share } from "../internal.js";
 import { PermanentError, UsageError, type Context, type Rules } from "../internal.js";
+import { StepToolContext } from "./caller.js";
 import { areFiles, FILES, type MessageFile } from "./messages.js";
 import { checkRequired, isText } from "./options.js";
 import { isSchema, jsonSchemaOf, validate, type JsonSchema } from "./schema.js";
@@ -91,6 +92,10 @@ export class DefinedTool<Input = unknown, Output = unknown> implements Tool<Outp
     }
     this.execute = async (input = {}, ctx = {}) => {
       const checked = await check(input);
+      if (ctx instanceof StepToolContext) {
+        ctx.parent.throwIfStopped();
+        return execute(checked, ctx);
+      }
       const { signal = new AbortController().signal, idempotencyKey = crypto.randomUUID() } = ctx;
       signal.throwIfAborted();
       return execute(checked, { ...ctx, signal, idempotencyKey });

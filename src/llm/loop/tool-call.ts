@@ -1,7 +1,7 @@
 import { FlowError, isMistake, messageOf, quoted, timestamp } from "../../internal.js";
 import type { Execution, Usage } from "../../internal.js";
 import { Paused } from "../../support/paused.js";
-import { toolSignal, usageIn, type Caller } from "../caller.js";
+import { StepToolContext, usageIn, type Caller } from "../caller.js";
 import { argumentsOf, asJson, type ToolMessage } from "../messages.js";
 import { ToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
@@ -84,7 +84,7 @@ export async function runCall(
       if (tool === undefined) {
         throw new FlowError(`Unknown tool "${name}". The tools are: ${quoted(tools.keys()) || "none"}.`);
       }
-      const ctx = { signal: toolSignal(step), parent: step, toolCallId, idempotencyKey };
+      const ctx = new StepToolContext(step, toolCallId, idempotencyKey);
       const output = await watchingOutsideWaits(step, () => tool.execute(inputOf(pending), ctx));
       const { content, files } =
         output instanceof ToolResult ? (output as ToolResult) : { content: output, files: [] };
