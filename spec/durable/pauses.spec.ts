@@ -105,3 +105,27 @@ describe("a paused run refuses a graph", () => {
     );
   });
 });
+
+describe("a wait that an inner run's hook starts with the outer hook's ctx", () => {
+  function nested(exec: (outer: Context, waits: Promise<unknown>[]) => unknown): Wirable {
+    return asyncNode("Outer", {
+      async exec(_, outer) {
+        const waits: Promise<unknown>[] = [];
+        const first = asyncNode("Inner", { exec: () => exec(outer, waits) });
+        const output = await new AsyncFlow(first).run({}, { parent: outer });
+        return [output, ...(await Promise.all(waits))];
+      },
+    });
+  }
+  const outputOf = async (flow: Wirable) =>
+    (await finish(durable(flow, { store: memoryStore() }), {})).output;
+
+  it("pauses the run", async () => {
+    expect(await outputOf(nested((parent) => ask("Approve").run({}, { parent })))).toEqual([true]);
+  });
+
+  it("is refused if the outer hook could not start it again", async () => {
+    const flow = nested((parent, waits) => waits.push(ask("Approve").run({}, { parent })));
+    await expect(outputOf(flow)).rejects.toThrow(/inner run "Approve" had begun.*not started again/);
+  });
+});

@@ -536,6 +536,8 @@ describe("a graph that has changed", () => {
       return on(new AsyncFlow(start), store);
     };
     await failureOf(graph(false).start("job"));
-    await expect(graph(true).start("job")).rejects.toThrow("a way into AsyncFlow/Right, which the run has reached");
+    await expect(graph(true).start("job")).rejects.toThrow(
+      "a way into AsyncFlow/Right, which the run has reached",
+    );
   });
 });

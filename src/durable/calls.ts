@@ -1,9 +1,9 @@
 import { isThenable, Item, UsageError, type Execution, type Run, type Step } from "../internal.js";
-import { Paused } from "../support/paused.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { INNER, Supplies } from "./names.js";
 import { Place, type Hook } from "./place.js";
+import { isCancelled, Resting } from "./resting.js";
 import { statesOf } from "./writes.js";
 
 /** The frames of a hook's early records have keys that begin with this. */
@@ -17,9 +17,6 @@ export class Calls {
   private readonly spent = new Set<string>();
   private attempt = "";
   private readonly open = new Set<Run>();
-  private readonly resting = new Set<Run>();
-  private isResting = false;
-  private settling: Promise<void> | undefined;
   private lastLap: number;
   /** Objects below this id existed before the hook's first call, and are the same ones when it runs again. */
   private readonly firstId: number;
@@ -91,6 +88,7 @@ export class Calls {
         : `it starts more than one run with the key "${key}". Give each its own.`,
     );
     const hook = this.place.hook as Hook;
+    const starter = writes.running?.place.isWithin(this.place) ? writes.running : undefined;
     transaction.commit();
     if (!transaction.isOpen) writes.check({ places: [this.place], states: [this.place] }, hook);
     hook.hasRunsAtOnce = this.open.size > 0;
@@ -144,17 +142,9 @@ export class Calls {
       });
     }
     this.open.add(inner);
-    inner.idling = {
-      rest: () => {
-        this.resting.add(inner);
-        void this.settle();
-      },
-      rouse: async () => {
-        this.resting.delete(inner);
-        await this.settle();
-      },
-    };
-    void this.settle();
+    // The code of a hook inside this one may have started the run, and then that hook waits for it too.
+    for (const { place: waiter } of new Set([hook, starter ?? hook]))
+      (waiter.resting ??= new Resting(waiter.execution)).add(inner);
     return place;
   }
 
@@ -162,10 +152,8 @@ export class Calls {
   endRun(place: Place, failure: { error: unknown } | undefined): void {
     const { run, transaction, writes, log } = this.parts;
     const inner = place.execution.run;
-    const isCancelled = failure?.error instanceof Paused || inner.parent?.origin.scope.isStopped;
     this.open.delete(inner);
-    this.resting.delete(inner);
-    if (isCancelled) return;
+    if (isCancelled(inner, failure?.error)) return;
     transaction.record(place, () => {
       // An error that would come back as another class is not recorded: the run is taken up again instead.
       if (failure && !place.frame?.has("output") && !run.heap.check(failure.error, "error"))
@@ -178,11 +166,10 @@ export class Calls {
     });
     const { hook } = this.place;
     if (hook && this.open.size === 0) writes.start(hook);
-    void this.settle();
   }
 
   /** When the hook has returned. It may leave no inner run half done. */
-  async finish(): Promise<void> {
+  finish(): void {
     const [running] = this.open;
     const isUnfinished = (frame: Frame): boolean =>
       frame.has("lap") &&
@@ -199,7 +186,6 @@ export class Calls {
         new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`),
       );
     }
-    await this.settling;
   }
 
   /** When the hook is recorded. */
@@ -263,19 +249,5 @@ export class Calls {
     writes.visit({ places: [this.place] }, false, (reached) => keep.push(reached));
     run.heap.forget(value, keep, frame.number("from") as number);
     return value;
-  }
-
-  /** The hook rests while all of its inner runs do. */
-  private settle(): Promise<void> | undefined {
-    if (this.resting.size === 0 && this.settling === undefined) return undefined;
-    const { owner } = this.place.execution;
-    return (this.settling = Promise.resolve(this.settling).then(() => {
-      const isResting = this.open.size > 0 && this.resting.size === this.open.size;
-      if (isResting === this.isResting) return undefined;
-      this.isResting = isResting;
-      if (!isResting) return owner.rouse();
-      owner.rest();
-      return undefined;
-    }));
   }
 }

@@ -45,14 +45,17 @@ export class Hooks {
     this.endFirstPart(place);
     let isQuick = true;
     if (!place.isAlone) afterMicrotasks(() => (isQuick = false));
-    return Promise.resolve(value).then((prepared) => {
-      const wasQuick = isQuick && !place.isAlone;
-      execution.prepared = prepared;
-      return after(this.finish(hook), () => {
-        if (wasQuick && !place.isWhole) this.quick.add(execution.definition);
-        return prepared;
-      });
-    }, this.noteAndThrow);
+    return Promise.resolve(value).then(
+      (prepared) => {
+        const wasQuick = isQuick && !place.isAlone;
+        execution.prepared = prepared;
+        return after(this.finish(hook), () => {
+          if (wasQuick && !place.isWhole) this.quick.add(execution.definition);
+          return prepared;
+        });
+      },
+      (error: unknown) => this.rethrow(place, error),
+    );
   }
 
   /** A `prep` has reached its first `await`, or starts something that is recorded apart. It is now work in flight. */
@@ -91,7 +94,7 @@ export class Hooks {
         frame?.has("error") ? () => this.fallBackAgain(place) : call,
       );
     } catch (error) {
-      this.noteAndThrow(error);
+      return this.rethrow(place, error);
     }
     const recording = this.finish(hook);
     if (recording !== undefined) await recording;
@@ -138,16 +141,19 @@ export class Hooks {
     return instance.execFallback(definition.start ? params : prepared, error, execution);
   }
 
-  private readonly noteAndThrow = (error: unknown): never => {
+  private rethrow(place: Place, error: unknown): unknown {
     if (isMistake(error)) this.mistake = error;
-    throw error;
-  };
+    return after(place.resting?.end(), () => {
+      throw error;
+    });
+  }
 
   /** Records a hook that has returned. Gives a promise if that has to wait. */
   private finish(hook: Hook): PromiseLike<void> | undefined {
     const { transaction, writes } = this.parts;
     const { place } = hook;
-    return after(place.calls?.finish(), () => {
+    place.calls?.finish();
+    return after(place.resting?.end(), () => {
       // Its value is dropped, and the step fails with the reason of the cancellation.
       place.execution.throwIfStopped();
       if (place.isWhole) return undefined;

@@ -5,6 +5,7 @@ import type { Snapshot } from "./codec/index.js";
 import type { Frame } from "./image.js";
 import type { Supplies } from "./names.js";
 import type { Overrides } from "./overrides.js";
+import type { Resting } from "./resting.js";
 import type { Offer } from "./waits.js";
 
 /** What the recorder knows of one step or item. */
@@ -23,6 +24,7 @@ export class Place {
   /** Its `prep` or work that has started and is not recorded yet. */
   hook: Hook | undefined;
   calls: Calls | undefined;
+  resting: Resting | undefined;
   /** Its `post`, or the first part of its `prep`, is midway. */
   isInSection = false;
   /** The answer or message that its `post` is about to get. */

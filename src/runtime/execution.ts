@@ -68,8 +68,6 @@ class Extras {
   kept: Map<Vertex, Kept> | undefined = undefined;
   /** What the fallback has been given. */
   error: unknown = undefined;
-  /** Told of each run that starts with this execution as its `parent`. */
-  declare onInnerRun: ((run: Run) => void) | undefined;
   /** The journal's own notes. */
   record: unknown = undefined;
 }

@@ -173,7 +173,6 @@ export class Run extends Scope implements StepOwner {
 
   private begin(): void {
     if (this.journal?.begin(this.root)) return;
-    this.parent?.origin.madeExtras?.onInnerRun?.(this);
     this.emitter?.emit(this.root, "run:start", {});
     if (this.options !== NONE) this.arm();
     const task = new Task(this.root);

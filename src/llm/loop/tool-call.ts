@@ -5,7 +5,6 @@ import { StepToolContext, usageIn, type Caller } from "../caller.js";
 import { argumentsOf, asJson, type ToolMessage } from "../messages.js";
 import { ToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
-import { watchingOutsideWaits } from "./outside-waits.js";
 import type { LoopSetup, PendingCall } from "./state.js";
 
 /** How a call has ended. `usage` is that of the models which the tool has asked. */
@@ -85,7 +84,7 @@ export async function runCall(
         throw new FlowError(`Unknown tool "${name}". The tools are: ${quoted(tools.keys()) || "none"}.`);
       }
       const ctx = new StepToolContext(step, toolCallId, idempotencyKey);
-      const output = await watchingOutsideWaits(step, () => tool.execute(inputOf(pending), ctx));
+      const output = await tool.execute(inputOf(pending), ctx);
       const { content, files } =
         output instanceof ToolResult ? (output as ToolResult) : { content: output, files: [] };
       isJson = typeof content !== "string";

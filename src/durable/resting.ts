@@ -1,0 +1,59 @@
+import type { Execution, Run } from "../internal.js";
+import { Paused } from "../support/paused.js";
+
+/** Has a hook rest while all of the runs that it waits for do, so that the run round it can pause. */
+export class Resting {
+  private settling: Promise<void> | undefined;
+  private readonly open = new Set<Run>();
+  private readonly resting = new Set<Run>();
+  private isResting = false;
+
+  constructor(private readonly execution: Execution) {}
+
+  add(run: Run): void {
+    const { idling } = run;
+    this.open.add(run);
+    run.idling = {
+      rest: () => {
+        idling?.rest();
+        if (this.open.has(run)) this.resting.add(run);
+        void this.settle();
+      },
+      rouse: async () => {
+        this.resting.delete(run);
+        await Promise.all([idling?.rouse(), this.settle()]);
+      },
+    };
+    run.onEnd(({ error }) => {
+      this.open.delete(run);
+      this.resting.delete(run);
+      if (!isCancelled(run, error)) void this.settle();
+    });
+    void this.settle();
+  }
+
+  /** When the hook has ended, and so waits for nothing. Resolves when it has its slot back. */
+  end(): Promise<void> | undefined {
+    this.open.clear();
+    this.resting.clear();
+    return this.execution.scope.isStopped ? undefined : this.settle();
+  }
+
+  private settle(): Promise<void> | undefined {
+    if (this.resting.size === 0 && this.settling === undefined) return undefined;
+    const { owner } = this.execution;
+    return (this.settling = Promise.resolve(this.settling).then(() => {
+      const isResting = this.open.size > 0 && this.resting.size === this.open.size;
+      if (isResting === this.isResting) return undefined;
+      this.isResting = isResting;
+      if (!isResting) return owner.rouse();
+      owner.rest();
+      return undefined;
+    }));
+  }
+}
+
+/** Whether an inner run has ended only because the run round it has stopped. */
+export function isCancelled({ parent }: Run, error: unknown): boolean {
+  return error instanceof Paused || parent?.origin.scope.isStopped === true;
+}
