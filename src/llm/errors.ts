@@ -23,7 +23,7 @@ export class ModelError extends FlowError {
   }
 }
 
-/** A request failed in a way that trying again cannot mend, such as a wrong key or an untrusted certificate. */
+/** A request failed in a way that trying again cannot fix, such as a wrong key or an untrusted certificate. */
 export class PermanentModelError extends PermanentError {
   override name = "PermanentModelError";
   static {

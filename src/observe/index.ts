@@ -10,7 +10,7 @@ export type { MermaidOptions } from "./mermaid.js";
 export type { OpenTelemetryOptions } from "./open-telemetry.js";
 export type { ProgressOptions } from "./progress.js";
 export type { ReportOptions } from "./report/page.js";
-export type { Counts } from "./node-record.js";
+export type { Counts } from "./node-totals.js";
 export type { Status } from "./spans.js";
 export type { TraceStats } from "./stats.js";
 export type { RunState } from "./stored.js";

@@ -1,6 +1,6 @@
 import { checkOptions, type Rules, type Wirable } from "../internal.js";
 import { outlineOf, type Link, type Outline } from "./outline.js";
-import type { NodeRecord } from "./node-record.js";
+import type { NodeTotals } from "./node-totals.js";
 
 /** Options of {@link toMermaid}. */
 export interface MermaidOptions {
@@ -14,7 +14,7 @@ export const MERMAID_RULES: Rules = {
 const ARROWS: Record<Link["kind"], string> = { plain: "-->", "fan-out": "==>", loop: "-.->", error: "-.-x" };
 const MARKS = { end: '((("end")))', anywhere: '{{"any node"}}' };
 /** Fills that dark text can be read on, in Mermaid's light and dark themes alike. */
-const FILLS: Record<NodeRecord["state"], string> = {
+const FILLS: Record<NodeTotals["state"], string> = {
   succeeded: "#d3f0e0",
   recovered: "#fde8c0",
   failed: "#fbd5d8",
@@ -36,16 +36,16 @@ export function toMermaid(flow: Wirable, options?: MermaidOptions): string {
   return drawMermaid(flow, options?.direction, undefined);
 }
 
-/** With the record of a run, each node that ran gets a colour and, unless it succeeded, a word. */
-export function drawMermaid(flow: Wirable, direction = "TD", run: NodeRecord | undefined): string {
+/** With the totals of a run, each node that ran gets a colour and, unless it succeeded, a word. */
+export function drawMermaid(flow: Wirable, direction = "TD", run: NodeTotals | undefined): string {
   const lines = [`flowchart ${direction}`];
   const styles: string[] = [];
   // Ids are made up, since a name can be a keyword or be used in several flows.
   let [count, marks] = [0, 0];
 
-  function drawNode(node: Outline, record: NodeRecord | undefined, indent: string): string {
+  function drawNode(node: Outline, totals: NodeTotals | undefined, indent: string): string {
     const id = `n${count++}`;
-    const state = record?.state;
+    const state = totals?.state;
     const notes = [
       node.isRecursive && "recursive",
       node.isBatch && node.nodes.length > 0 && "each item",
@@ -57,14 +57,14 @@ export function drawMermaid(flow: Wirable, direction = "TD", run: NodeRecord | u
       lines.push(`${indent}${id}${node.isWait ? `([${text}])` : node.isBatch ? `[[${text}]]` : `[${text}]`}`);
     else {
       lines.push(`${indent}subgraph ${id} [${text}]`);
-      drawInside(node, record, `${indent}  `);
+      drawInside(node, totals, `${indent}  `);
       lines.push(`${indent}end`);
     }
     return id;
   }
 
-  function drawInside({ nodes, links }: Outline, record: NodeRecord | undefined, indent: string): void {
-    const ids = nodes.map((node) => drawNode(node, record?.children?.get(node.name), indent));
+  function drawInside({ nodes, links }: Outline, totals: NodeTotals | undefined, indent: string): void {
+    const ids = nodes.map((node) => drawNode(node, totals?.children?.get(node.name), indent));
     // Where an edge leads back to the start, nothing else shows which node that is.
     if (links.some(({ to }) => to === 0)) lines.push(`${indent}m${marks++}(("start")) --> ${ids[0]}`);
     for (const { from, to, label, kind } of links) {

@@ -1,6 +1,6 @@
 import { DEFAULT_ACTION, Definition, definitionOf, ON_ERROR, planOf } from "../internal.js";
 import type { Vertex, Wirable } from "../internal.js";
-import type { NodeRecord } from "./node-record.js";
+import type { NodeTotals } from "./node-totals.js";
 
 /** A node or flow as it is drawn. */
 export interface Outline {
@@ -13,7 +13,7 @@ export interface Outline {
   nodes: Outline[];
   links: Link[];
   /** In a report: what the run did here, if it came here. */
-  record?: NodeRecord;
+  totals?: NodeTotals;
 }
 
 /** An edge between positions in `nodes`. It may also end its branch, or lead to a node that is chosen at run time. */

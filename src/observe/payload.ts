@@ -21,7 +21,7 @@ export function formatPayload(value: unknown): string {
   }
 }
 
-/** A state that is asked for by name shows its fields even if it is an instance of a class. */
+/** A report's `state` was passed in to be shown, so even an instance of a class shows its fields. */
 export function formatState(state: unknown): string {
   const isInstance =
     typeof state === "object" && state !== null && !builtInName(state) && !("toJSON" in state);

@@ -4,7 +4,7 @@ import { clip } from "./format.js";
 import { capture, formatPayload, LONGEST_PAYLOAD, type Payloads } from "./payload.js";
 import { errorInfoOf, type ErrorInfo } from "./errors.js";
 import { SpanEvents } from "./span-events.js";
-import { NodeRecord } from "./node-record.js";
+import { NodeTotals } from "./node-totals.js";
 import type { EndEvent, SpanEvent, Observer, StartEvent, Span } from "./spans.js";
 
 /** A time in which no process ran a durable run. It takes no room on the timeline. */
@@ -34,7 +34,7 @@ export class SpanRecord {
   next: readonly string[] | undefined = undefined;
   /** A later call of its durable run has started it again. */
   isSuperseded = false;
-  /** For a batch: its part of `record.itemsLeft`. */
+  /** For a batch: its part of `totals.itemsLeft`. */
   itemsLeft = 0;
   /** The length of the run's gaps before its start, and before its end. */
   readonly idleAtStart: number;
@@ -42,7 +42,7 @@ export class SpanRecord {
 
   constructor(
     readonly run: RunRecord,
-    readonly record: NodeRecord,
+    readonly totals: NodeTotals,
   ) {
     this.idleAtStart = run.idleMs;
   }
@@ -54,7 +54,7 @@ export class SpanRecord {
 
 /** All that is known of one run. */
 export class RunRecord {
-  readonly record: NodeRecord;
+  readonly totals: NodeTotals;
   /** Those that have ended and were kept. */
   spans: Span<SpanRecord>[] = [];
   /** The room that they take: one for each span, event and 1,000 characters of payload. */
@@ -73,7 +73,7 @@ export class RunRecord {
     readonly id: number,
     readonly root: Span<SpanRecord>,
   ) {
-    this.record = new NodeRecord(root.name);
+    this.totals = new NodeTotals(root.name);
     this.now = root.start;
   }
 
@@ -98,7 +98,7 @@ export class Recorder implements Observer<SpanRecord> {
   /** The latest runs to have ended, the oldest first. */
   readonly ended: RunRecord[] = [];
   /** The counts of all runs that have ended. */
-  readonly past = new NodeRecord("");
+  readonly past = new NodeTotals("");
   /** How many of `ended` have given up their spans. */
   private emptied = 0;
   private size = 0;
@@ -120,53 +120,53 @@ export class Recorder implements Observer<SpanRecord> {
     if (span.parent === undefined) {
       const run = new RunRecord(event.runId, span);
       this.running.add(run);
-      run.record.running++;
-      return new SpanRecord(run, run.record);
+      run.totals.running++;
+      return new SpanRecord(run, run.totals);
     }
-    const { run, record: outer } = span.parent.data;
+    const { run, totals: outer } = span.parent.data;
     run.now = Math.max(run.now, event.time);
-    const record = span.kind === "item" ? outer : outer.child(span.name);
-    record.running++;
-    if (span.kind === "item" || span.kind === "batch") record.isBatch = true;
-    if (span.kind !== "item" && event.type === "node:start") record.runs++;
+    const totals = span.kind === "item" ? outer : outer.child(span.name);
+    totals.running++;
+    if (span.kind === "item" || span.kind === "batch") totals.isBatch = true;
+    if (span.kind !== "item" && event.type === "node:start") totals.runs++;
     if (run.stored !== undefined) supersede(run.stored, span.path);
-    return new SpanRecord(run, record);
+    return new SpanRecord(run, totals);
   }
 
   note(span: Span<SpanRecord>, event: SpanEvent): void {
     const { data } = span;
     data.run.now = event.time;
     // A call can outlast its node, as a stream does that the next node reads.
-    const record = span.name === event.node ? data.record : data.record.child(event.node);
-    if (event.type === "node:retry") record.retries++;
-    else if (event.type === "node:fallback") record.fallbacks++;
-    else if (event.type === "tool:call") record.toolCalls++;
+    const totals = span.name === event.node ? data.totals : data.totals.child(event.node);
+    if (event.type === "node:retry") totals.retries++;
+    else if (event.type === "node:fallback") totals.fallbacks++;
+    else if (event.type === "tool:call") totals.toolCalls++;
     else if (event.type === "model:call") {
-      record.modelCalls++;
-      if (event.usage !== undefined) record.usage = addUsage(record.usage, event.usage);
+      totals.modelCalls++;
+      if (event.usage !== undefined) totals.usage = addUsage(totals.usage, event.usage);
     } else if (!this.limits.payloads) return;
     (data.events ??= new SpanEvents()).add(event);
   }
 
   close(span: Span<SpanRecord>, event: EndEvent | undefined): void {
     const { data, status, kind } = span;
-    const { run, record } = data;
+    const { run, totals } = data;
     run.now = span.end as number;
     data.idleAtEnd = run.idleMs;
-    record.running--;
-    if (span.isRootCause) record.failures++;
+    totals.running--;
+    if (span.isRootCause) totals.failures++;
     if (status === "failed") data.error = errorInfoOf(span.error);
     span.error = undefined;
     if (kind === "item") {
       if (event !== undefined) countItem(span);
     } else {
-      record.durationMs += span.durationMs;
-      record.idleMs += data.idleMs;
-      if (span.isCaught) record.caught++;
-      else if (status !== "succeeded") record[status]++;
+      totals.durationMs += span.durationMs;
+      totals.idleMs += data.idleMs;
+      if (span.isCaught) totals.caught++;
+      else if (status !== "succeeded") totals[status]++;
     }
     if (event?.type === "node:end") this.route(data, event.action, event.next);
-    else if (event?.type === "node:error") record.addRoute(ON_ERROR, (data.next = event.next));
+    else if (event?.type === "node:error") totals.addRoute(ON_ERROR, (data.next = event.next));
     if (kind === "run") {
       this.endRun(run);
       return;
@@ -180,18 +180,18 @@ export class Recorder implements Observer<SpanRecord> {
 
   private route(data: SpanRecord, action: string | undefined, next: string[]): void {
     data.next = next;
-    data.record.addRoute(action ?? DEFAULT_ACTION, next);
+    data.totals.addRoute(action ?? DEFAULT_ACTION, next);
     // Where no edge follows, the string may be the flow's result.
     if (action !== undefined && (next.length > 0 || this.limits.payloads))
       data.action = clip(action, LONGEST_PAYLOAD);
   }
 
   private keep(span: Span<SpanRecord>): void {
-    const { run, record, events, payloads } = span.data;
+    const { run, totals, events, payloads } = span.data;
     while (this.size >= this.limits.maxSpans && this.emptied < this.ended.length) this.emptyOldest();
     if (this.size >= this.limits.maxSpans) {
       const how = span.status === "failed" ? "failed" : span.hasFallenBack ? "fellBack" : "other";
-      const overflow = (record.overflow ??= { failed: 0, fellBack: 0, other: 0 });
+      const overflow = (totals.overflow ??= { failed: 0, fellBack: 0, other: 0 });
       if (overflow[how]++ >= EXTRA_SPANS[how]) {
         run.leftOut++;
         return;
@@ -218,7 +218,7 @@ export class Recorder implements Observer<SpanRecord> {
 
   private endRun(run: RunRecord): void {
     this.running.delete(run);
-    this.past.merge(run.record);
+    this.past.merge(run.totals);
     if (this.ended.push(run) <= this.limits.maxRuns) return;
     if (this.emptied === 0) this.emptyOldest();
     this.ended.shift();
@@ -226,12 +226,12 @@ export class Recorder implements Observer<SpanRecord> {
   }
 }
 
-function countItem({ parent, status, hasFallenBack, data: { record } }: Span<SpanRecord>): void {
+function countItem({ parent, status, hasFallenBack, data: { totals } }: Span<SpanRecord>): void {
   const { progress, data: batch } = parent as Span<SpanRecord>;
   const left = progress?.total === undefined ? 0 : progress.total - progress.done - progress.failed;
-  record.items++;
-  if (status === "failed" || hasFallenBack) record.itemsFailed++;
-  record.itemsLeft += left - batch.itemsLeft;
+  totals.items++;
+  if (status === "failed" || hasFallenBack) totals.itemsFailed++;
+  totals.itemsLeft += left - batch.itemsLeft;
   batch.itemsLeft = left;
 }
 
@@ -242,7 +242,7 @@ function supersede({ unfinished }: Stored, path: string): void {
   unfinished.delete(path);
   const { kind, status, data } = earlier;
   data.isSuperseded = true;
-  data.record.itemsLeft -= data.itemsLeft;
-  if (kind !== "item") data.record[status as "failed" | "cancelled"]--;
-  else if (status === "failed") data.record.items--;
+  data.totals.itemsLeft -= data.itemsLeft;
+  if (kind !== "item") data.totals[status as "failed" | "cancelled"]--;
+  else if (status === "failed") data.totals.items--;
 }

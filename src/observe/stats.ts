@@ -1,7 +1,7 @@
 import { inspect } from "node:util";
 import { summarize, type NodeStats, type Stats } from "../support/stats.js";
 import { formatCount, formatDuration, oneLine } from "./format.js";
-import { NodeRecord, type Counts } from "./node-record.js";
+import { NodeTotals, type Counts } from "./node-totals.js";
 
 /** A workflow's stats with further counts, in all and for each node. It prints as a table. */
 export interface TraceStats extends Stats, Counts {
@@ -22,12 +22,12 @@ const COLUMNS: Record<string, (counts: Counts) => number> = {
 };
 const ALWAYS_SHOWN = ["retries", "failures"];
 
-export function statsOf(root: NodeRecord, totalMs: number): TraceStats {
-  const total = new NodeRecord("");
-  for (const record of [root, ...root.descendants()]) total.addCounts(record);
+export function statsOf(root: NodeTotals, totalMs: number): TraceStats {
+  const total = new NodeTotals("");
+  for (const totals of [root, ...root.descendants()]) total.addCounts(totals);
   const tallies = keyed(root).map(
-    ([key, record]) =>
-      [key, { runs: record.runs, durationMs: record.durationMs, ...record.counts() }] as const,
+    ([key, totals]) =>
+      [key, { runs: totals.runs, durationMs: totals.durationMs, ...totals.counts() }] as const,
   );
   const toString = (): string => [formatTable(tableOf(stats)), ...footnotesOf(stats)].join("\n");
   const stats: TraceStats = { ...summarize(tallies, totalMs), ...total.counts(), toString };
@@ -38,19 +38,19 @@ export function statsOf(root: NodeRecord, totalMs: number): TraceStats {
 }
 
 /** A node goes by its name. If another flow has a node of that name too, it goes by `Flow/name`. */
-function keyed(root: NodeRecord): [key: string, record: NodeRecord][] {
-  const records = [...root.descendants()];
+function keyed(root: NodeTotals): [key: string, totals: NodeTotals][] {
+  const all = [...root.descendants()];
   const uses = new Map<string, number>();
-  for (const { name } of records) uses.set(name, (uses.get(name) ?? 0) + 1);
-  const placeOf = ({ name, parent }: NodeRecord): string =>
+  for (const { name } of all) uses.set(name, (uses.get(name) ?? 0) + 1);
+  const placeOf = ({ name, parent }: NodeTotals): string =>
     parent === root || !parent ? name : `${placeOf(parent)}/${name}`;
   const taken = new Set<string>();
-  return records.map((record) => {
-    let key = uses.get(record.name) === 1 ? record.name : placeOf(record);
+  return all.map((totals) => {
+    let key = uses.get(totals.name) === 1 ? totals.name : placeOf(totals);
     // A name may hold a slash itself.
     while (taken.has(key)) key += "'";
     taken.add(key);
-    return [key, record];
+    return [key, totals];
   });
 }
 

@@ -3,7 +3,7 @@ import type { FlowEvent, Listener, Rules, Wirable } from "../internal.js";
 import { drawMermaid, MERMAID_RULES, type MermaidOptions } from "./mermaid.js";
 import { Recorder, type RunRecord } from "./recorder.js";
 import { renderReport, REPORT_RULES, type ReportOptions } from "./report/page.js";
-import { NodeRecord } from "./node-record.js";
+import { NodeTotals } from "./node-totals.js";
 import { followSpans, type Status } from "./spans.js";
 import { statsOf, type TraceStats } from "./stats.js";
 import { recordStored, type RunState } from "./stored.js";
@@ -126,11 +126,11 @@ function traceOf(recorder: Recorder): Trace {
         return { runId, name, status, startedAt, durationMs };
       }),
     stats(runId) {
-      const total = new NodeRecord("");
+      const total = new NodeTotals("");
       if (runId === undefined) total.merge(recorder.past);
       let totalMs = total.durationMs;
       for (const run of runId === undefined ? recorder.running : find(runId)) {
-        total.merge(run.record);
+        total.merge(run.totals);
         totalMs += run.durationMs;
       }
       return statsOf(total, totalMs);
@@ -143,7 +143,7 @@ function traceOf(recorder: Recorder): Trace {
       checkOptions("diagram()", options, DIAGRAM_RULES);
       const { flow, direction, runId } = (options as Partial<DiagramOptions> | undefined) ?? {};
       if (flow === undefined) throw new UsageError("diagram() needs the flow that ran: diagram({ flow }).");
-      return drawMermaid(flow, direction, latest(runId).record);
+      return drawMermaid(flow, direction, latest(runId).totals);
     },
   };
 }

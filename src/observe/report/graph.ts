@@ -1,5 +1,5 @@
 import { clipName, counted, formatCount, formatDuration } from "../format.js";
-import type { NodeRecord } from "../node-record.js";
+import type { NodeTotals } from "../node-totals.js";
 import type { Link, Outline } from "../outline.js";
 import { layOut, type Point, type Size } from "./layout.js";
 import { markup, type Markup } from "./markup.js";
@@ -14,7 +14,7 @@ const TITLE_HEIGHT = 26;
 const END_SIZE = 12;
 
 /** The graph as SVG, or nothing if it is too large. A nested flow that does not fit is drawn closed. */
-export function drawGraph(outline: Outline, numberOf: (record: NodeRecord) => number): Markup | undefined {
+export function drawGraph(outline: Outline, numberOf: (totals: NodeTotals) => number): Markup | undefined {
   let room = MOST_PARTS;
   const reserve = ({ nodes, links }: Outline): boolean => {
     if (nodes.length + links.length > room) return false;
@@ -23,10 +23,10 @@ export function drawGraph(outline: Outline, numberOf: (record: NodeRecord) => nu
   };
 
   function drawNode(node: Outline): Drawing {
-    const { record, isBatch, isWait = false } = node;
+    const { totals, isBatch, isWait = false } = node;
     const inside = node.nodes.length > 0 && reserve(node) ? drawInside(node) : undefined;
     const name = labelOf(node.name);
-    const caption = captionOf(record, isWait);
+    const caption = captionOf(totals, isWait);
     const titleWidth = widthOf(name, 8) + (inside ? widthOf(caption, 6.4) + 8 : 0);
     const width = Math.ceil(2 * PADDING + Math.max(titleWidth, inside?.width ?? widthOf(caption, 6.2)));
     const height = inside ? inside.height + TITLE_HEIGHT + PADDING + 4 : NODE_HEIGHT;
@@ -35,8 +35,8 @@ export function drawGraph(outline: Outline, numberOf: (record: NodeRecord) => nu
     const text = inside
       ? markup`<text x="${PADDING}" y="19">${name}<tspan class="caption" dx="8">${caption}</tspan></text>`
       : markup`<g text-anchor="middle"><text x="${width / 2}" y="20">${name}</text><text class="caption" x="${width / 2}" y="36">${caption}</text></g>`;
-    const button = record && markup`data-node="${numberOf(record)}" tabindex="0" role="button"`;
-    const content = markup`<g class="node ${inside && "frame"} ${record?.state ?? "unvisited"}" ${button}><title>${node.name}</title>${isBatch && box(4)}${box(0)}${text}</g>${inside && moved(inside.content, (width - inside.width) / 2, TITLE_HEIGHT + 4)}`;
+    const button = totals && markup`data-node="${numberOf(totals)}" tabindex="0" role="button"`;
+    const content = markup`<g class="node ${inside && "frame"} ${totals?.state ?? "unvisited"}" ${button}><title>${node.name}</title>${isBatch && box(4)}${box(0)}${text}</g>${inside && moved(inside.content, (width - inside.width) / 2, TITLE_HEIGHT + 4)}`;
     return { width, height, content };
   }
 
@@ -94,10 +94,10 @@ function widthOf(text: string, perCharacter: number): number {
   return perCharacter * (text.length + extra);
 }
 
-function captionOf(record: NodeRecord | undefined, isWait: boolean): string {
-  if (record === undefined) return "not run";
-  const { runs, items, itemsLeft, state, durationMs, idleMs } = record;
-  const failures = Math.max(record.failures, record.itemsFailed);
+function captionOf(totals: NodeTotals | undefined, isWait: boolean): string {
+  if (totals === undefined) return "not run";
+  const { runs, items, itemsLeft, state, durationMs, idleMs } = totals;
+  const failures = Math.max(totals.failures, totals.itemsFailed);
   const isCounted = failures > 0 && (runs > 1 || items > 0);
   const isOpen = state === "running" || state === "paused";
   const word = { succeeded: false, recovered: "failed, handled", failed: state, cancelled: state };

@@ -1,32 +1,32 @@
 import { DEFAULT_ACTION, ON_ERROR } from "../../internal.js";
-import type { NodeRecord, Route } from "../node-record.js";
+import type { NodeTotals, Route } from "../node-totals.js";
 import { leaf, type Link, type Outline } from "../outline.js";
 
 /** The most nodes and edges that are drawn. Layout time grows much faster than their number. */
 export const MOST_PARTS = 400;
 
 /** Lays a run over its flow, and adds what only the run knows: inner runs, and edges chosen as it went. */
-export function overlay(outline: Outline, record: NodeRecord | undefined): Outline {
+export function overlay(outline: Outline, totals: NodeTotals | undefined): Outline {
   const outlines = new Map(outline.nodes.map((node) => [node.name, node]));
-  for (const { name: own, routes } of record?.children?.values() ?? []) {
+  for (const { name: own, routes } of totals?.children?.values() ?? []) {
     for (const name of [own, ...routes.flatMap(({ next }) => next)])
       if (!outlines.has(name)) outlines.set(name, leaf(name));
   }
-  const nodes = Array.from(outlines.values(), (node) => overlay(node, record?.children?.get(node.name)));
+  const nodes = Array.from(outlines.values(), (node) => overlay(node, totals?.children?.get(node.name)));
   const links = nodes.length > MOST_PARTS ? [] : linksOf(outline.links, nodes);
-  return { ...outline, isBatch: outline.isBatch || record?.isBatch, record, nodes, links };
+  return { ...outline, isBatch: outline.isBatch || totals?.isBatch, totals, nodes, links };
 }
 
 function linksOf(wired: Link[], nodes: Outline[]): Link[] {
   const links = wired.flatMap((link): Link[] => {
     const target = typeof link.to === "number" ? nodes[link.to]?.name : undefined;
-    const isTaken = nodes[link.from]?.record?.routes.some((route) => takes(route, link, target));
+    const isTaken = nodes[link.from]?.totals?.routes.some((route) => takes(route, link, target));
     return link.to === "anywhere" ? [] : [{ ...link, isTaken }];
   });
   const taken = new Set(links.filter(({ isTaken }) => isTaken).map(({ from, to }) => [from, to].join()));
   const added = new Map<string, Link>();
-  for (const [from, { record }] of nodes.entries()) {
-    for (const { action, next } of record?.routes ?? []) {
+  for (const [from, { totals }] of nodes.entries()) {
+    for (const { action, next } of totals?.routes ?? []) {
       for (const name of next) {
         const to = nodes.findIndex((node) => node.name === name);
         const isError = action === ON_ERROR;

@@ -3,7 +3,7 @@ import { clipName, counted, formatCount, formatDuration, formatTime } from "../f
 import { leaf, outlineOf } from "../outline.js";
 import { formatState, LONGEST_PAYLOAD } from "../payload.js";
 import type { RunRecord } from "../recorder.js";
-import type { NodeRecord } from "../node-record.js";
+import type { NodeTotals } from "../node-totals.js";
 import type { Status } from "../spans.js";
 import { footnotesOf, statsOf, tableOf, type Cell, type TraceStats } from "../stats.js";
 import { overlay, MOST_PARTS } from "./overlay.js";
@@ -41,12 +41,12 @@ export function renderReport(
   hasPayloads: boolean,
 ): string {
   const numbers = new Map(
-    [run.record, ...run.record.descendants()].map((record, number) => [record, number]),
+    [run.totals, ...run.totals.descendants()].map((totals, number) => [totals, number]),
   );
-  const numberOf = (record: NodeRecord): number => numbers.get(record) as number;
+  const numberOf = (totals: NodeTotals): number => numbers.get(totals) as number;
   const { rows, leftOut } = rowsOf(run, numberOf);
-  const stats = statsOf(run.record, run.durationMs);
-  const graph = drawGraph(overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.record), numberOf);
+  const stats = statsOf(run.totals, run.durationMs);
+  const graph = drawGraph(overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.totals), numberOf);
   const cut = `Values are cut at ${formatCount(LONGEST_PAYLOAD)} characters.`;
 
   return markup`<!doctype html>

@@ -3,7 +3,7 @@ import { formatPayload, type Payloads } from "../payload.js";
 import type { ErrorInfo } from "../errors.js";
 import type { Gap, SpanRecord, RunRecord } from "../recorder.js";
 import { MOST_EVENTS, type Call, type Emit } from "../span-events.js";
-import type { NodeRecord } from "../node-record.js";
+import type { NodeTotals } from "../node-totals.js";
 import type { Span, SpanKind, Status } from "../spans.js";
 
 /** One line of the timeline, as the page's script reads it. Times are milliseconds into the run. */
@@ -35,7 +35,7 @@ type Entry = Span<SpanRecord> | Unplaced;
 /** The rows of a run, each followed by those inside it. Also says how many spans have no row. */
 export function rowsOf(
   run: RunRecord,
-  numberOf: (record: NodeRecord) => number,
+  numberOf: (totals: NodeTotals) => number,
 ): { rows: Row[]; leftOut: number } {
   const { children, count, open } = treeOf(run);
   const rows: Row[] = [];
@@ -75,7 +75,7 @@ function treeOf({ root, spans, slowestNode, slowestItem }: RunRecord) {
   return { children, count: all.size, open: open.length };
 }
 
-function spanRow(span: Span<SpanRecord>, run: RunRecord, numberOf: (record: NodeRecord) => number): Unplaced {
+function spanRow(span: Span<SpanRecord>, run: RunRecord, numberOf: (totals: NodeTotals) => number): Unplaced {
   const { kind, name, path, status, start, progress, data } = span;
   const suffix = (kind === "item" ? /\[\d+\]$/ : /@\d+$/).exec(path)?.[0] ?? "";
   const end = span.end ?? run.now;
@@ -94,7 +94,7 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, numberOf: (record: Node
     status: span.isCaught || (status === "succeeded" && span.hasFallenBack) ? "recovered" : status,
     start,
     ms: end - start,
-    graphNode: numberOf(data.record),
+    graphNode: numberOf(data.totals),
     note: items ? counted(items, "item") : kind === "node" && idle ? `waited ${idle}` : undefined,
     isRootCause: (span.isRootCause && status === "failed" && !data.isSuperseded) || undefined,
     isSlowest: span === run.slowestNode || span === run.slowestItem || undefined,

@@ -173,7 +173,7 @@ function reveal(row) {
 }
 
 /** The row that best tells what happened: where it failed, where it stands, where it fell back, or else the first. */
-function mostTelling(candidates) {
+function mostRelevant(candidates) {
   return (
     candidates.findLast((row) => row.isRootCause && row.status === "failed") ??
     candidates.findLast((row) => row.graphNode !== undefined && (row.status === "paused" || row.status === "running")) ??
@@ -205,7 +205,7 @@ function sortBy(heading) {
 for (const heading of document.querySelectorAll("th")) heading.onclick = () => sortBy(heading);
 for (const button of document.querySelectorAll("[data-row]")) button.onclick = () => goTo(rows[button.dataset.row]);
 for (const node of document.querySelectorAll("[data-node]")) {
-  node.onclick = () => goTo(mostTelling(rows.filter(({ graphNode }) => graphNode === Number(node.dataset.node))));
+  node.onclick = () => goTo(mostRelevant(rows.filter(({ graphNode }) => graphNode === Number(node.dataset.node))));
   node.onkeydown = ({ key }) => {
     if (key === "Enter") node.onclick();
   };
@@ -228,7 +228,7 @@ search.oninput = filter.onchange = () => {
   if (!isFiltered || selected.isShown) reveal(selected);
   else timeline.scrollTop = 0;
 };
-const opening = mostTelling(rows);
+const opening = mostRelevant(rows);
 if (opening.size <= FOLD_ABOVE) opening.isOpen = true;
 reveal(opening);
 document.querySelector(".node.selected")?.scrollIntoView({ block: "nearest", inline: "center" });

@@ -30,8 +30,8 @@ const MOST_ROUTES = 400;
 
 const NO_USAGE = addUsage();
 
-/** Exact counts for one node, over all of its laps and items. Records nest as the flows do. */
-export class NodeRecord implements Counts {
+/** Exact counts for one node, over all of its laps and items. Totals nest as the flows do. */
+export class NodeTotals implements Counts {
   runs = 0;
   durationMs = 0;
   items = 0;
@@ -57,14 +57,14 @@ export class NodeRecord implements Counts {
   isBatch = false;
   /** How many of its spans came when the trace was full, by how they ended. */
   overflow: Record<"failed" | "fellBack" | "other", number> | undefined = undefined;
-  children: Map<string, NodeRecord> | undefined = undefined;
+  children: Map<string, NodeTotals> | undefined = undefined;
   /** The different ways in which it went on. */
   routes: Route[] = [];
   private readonly depth: number;
 
   constructor(
     readonly name: string,
-    readonly parent?: NodeRecord,
+    readonly parent?: NodeTotals,
   ) {
     this.depth = parent === undefined ? 0 : parent.depth + 1;
   }
@@ -75,15 +75,15 @@ export class NodeRecord implements Counts {
     return status ?? (this.failures + this.fallbacks + this.caught > 0 ? "recovered" : "succeeded");
   }
 
-  child(name: string): NodeRecord {
-    if (this.depth === DEEPEST) return (this.parent as NodeRecord).child(name);
-    let child = (this.children ??= new Map<string, NodeRecord>()).get(name);
-    if (child === undefined) this.children.set(name, (child = new NodeRecord(name, this)));
+  child(name: string): NodeTotals {
+    if (this.depth === DEEPEST) return (this.parent as NodeTotals).child(name);
+    let child = (this.children ??= new Map<string, NodeTotals>()).get(name);
+    if (child === undefined) this.children.set(name, (child = new NodeTotals(name, this)));
     return child;
   }
 
-  /** The records inside this one, parents first. */
-  *descendants(): Generator<NodeRecord> {
+  /** The totals of the nodes inside this one, parents first. */
+  *descendants(): Generator<NodeTotals> {
     for (const child of this.children?.values() ?? []) {
       yield child;
       yield* child.descendants();
@@ -110,7 +110,7 @@ export class NodeRecord implements Counts {
   }
 
   /** Adds the counts of `other` and of all within it. */
-  merge(other: NodeRecord): void {
+  merge(other: NodeTotals): void {
     this.runs += other.runs;
     this.durationMs += other.durationMs;
     this.addCounts(other);
