@@ -8,6 +8,7 @@ const coreFolders = CORE.filter((part) => part.endsWith("/") && existsSync(join(
 export default {
   roots: ["<rootDir>/spec", "<rootDir>/dist/esm"],
   testMatch: ["**/*.spec.ts"],
+  testEnvironment: "<rootDir>/spec/support/environment.js",
   // `npm run test:package` runs these.
   testPathIgnorePatterns: ["<rootDir>/spec/package/", "<rootDir>/spec/llm/next-majors"],
   modulePathIgnorePatterns: ["<rootDir>/spec/bench"],
