@@ -77,8 +77,7 @@ export class Calls {
   private async fail(id: string, reason: unknown): Promise<void> {
     const { site } = this;
     const end = Date.now() + 2 * site.link.settings.leaseMs;
-    const isBusy = (error: unknown): boolean => error instanceof durable.RunBusyError;
-    while ((await durable.withdraw(site, id, reason).then(() => false, isBusy)) && Date.now() < end) {
+    while (!(await durable.withdraw(site, id, reason)) && Date.now() < end) {
       await site.notices.send(ALL_WORKERS, "abort", [id, durable.encodeError(reason, site)]);
       await durable.looksAt(site.store, id)();
     }

@@ -1,5 +1,5 @@
-import { Supplies, WORK_RULES } from "../durable/internal.js";
-import { checkOptions, messageOf, sleep, UsageError, type Rule } from "../internal.js";
+import { reporterOf, Supplies, WORK_RULES } from "../durable/internal.js";
+import { checkOptions, sleep, UsageError, type Rule } from "../internal.js";
 import { asClusterError } from "./errors.js";
 import { Dispatcher } from "./items/dispatcher.js";
 import { Guests } from "./items/guests.js";
@@ -15,7 +15,6 @@ const DEFAULT_CONCURRENCY = 16;
 const SLOTS_A_JOB = 16;
 /** How long closing waits for a server that may be away. */
 const LAST_WORDS_MS = 1000;
-const QUIET_MS = 10_000;
 
 const slots: Rule = [(value) => Number.isSafeInteger(value) && Number(value) >= 1, "a whole number from 1"];
 
@@ -33,14 +32,8 @@ export class Worker {
     if (catalog.flows.size === 0)
       throw new UsageError("A worker needs flows: connect({ connection, flows }).");
     const { concurrency = DEFAULT_CONCURRENCY, itemConcurrency = concurrency, params, onEvent } = options;
-    const print = printOnce();
-    const onError = (error: unknown): void =>
-      void (
-        link.isClosed ||
-        Promise.resolve(asClusterError(error))
-          .then(options.onError ?? print)
-          .catch(print)
-      );
+    const report = reporterOf("flow-nodes worker", options.onError);
+    const onError = (error: unknown): void => (link.isClosed ? undefined : report(asClusterError(error)));
     this.site = {
       ...site,
       items: new JobQueue(link, "items"),
@@ -104,16 +97,4 @@ export class Worker {
     await Promise.race([lastWords, sleep(LAST_WORDS_MS, done.signal)]).catch(() => undefined);
     done.abort();
   }
-}
-
-/** An outage gives the same few errors many times a second. */
-function printOnce(): (error: unknown) => void {
-  const recent = new Set<string>();
-  return (error) => {
-    const message = messageOf(error) || String((error as { code?: unknown }).code);
-    if (recent.has(message)) return;
-    recent.add(message);
-    setTimeout(() => recent.delete(message), QUIET_MS).unref();
-    console.error(`flow-nodes worker: ${message}`);
-  };
 }

@@ -1,7 +1,7 @@
 import { describe, UsageError, type Definition } from "../internal.js";
 import type { HeapOptions } from "./codec/index.js";
 import { loadRun, type Loaded } from "./load.js";
-import type { RunRow, Store } from "./store.js";
+import { RunBusyError, type Claim, type RunRow, type Store } from "./store.js";
 import { looksAt, watcherOf } from "./watcher.js";
 
 export const LONGEST_ID = 512;
@@ -66,6 +66,19 @@ export async function existingRow(store: Store, id: string, name?: string): Prom
     checkOwner(row, name);
     return row;
   }
+}
+
+/** Calls `use` under a claim on the run, or `ifBusy` if another has one. */
+export async function withClaim<Result>(
+  store: Store,
+  id: string,
+  use: (claim: Claim) => Promise<Result>,
+  ifBusy: () => Result | Promise<Result>,
+): Promise<Result> {
+  const claim = await store.claim(id).catch((error: unknown) => {
+    if (!(error instanceof RunBusyError)) throw error;
+  });
+  return claim ? use(claim).finally(() => claim.release()) : ifBusy();
 }
 
 export function isUnderWay({ status }: RunRow): boolean {

@@ -14,7 +14,21 @@ export function encodeError(error: unknown, options: HeapOptions): string {
   }
 }
 
+/** A batch stores an `item:end` for each item, so its details are a list, in this order. */
+const OF_ITEM = [
+  "index",
+  "done",
+  "failed",
+  "resumed",
+  "resumedFallbacks",
+  "total",
+  "attempts",
+  "durationMs",
+] as const;
+
 export function encodeEvent(event: FlowEvent, options: HeapOptions): EventRecord {
+  if (event.type === "item:end")
+    return ["event", event.type, event.path, event.node, event.time, OF_ITEM.map((key) => event[key])];
   const { type, path, node, time, parent, runId, ...rest } = event;
   const details: Record<string, unknown> = rest;
   if (details.error !== undefined) details.error = encodeError(details.error, options);
@@ -26,7 +40,9 @@ export function decodeEvent(
   [, type, path, node, time, stored]: EventRecord,
   options: HeapOptions,
 ): FlowEvent {
-  const details: Record<string, unknown> = { ...stored };
+  const details: Record<string, unknown> = Array.isArray(stored)
+    ? Object.fromEntries(OF_ITEM.map((key, at) => [key, stored[at] ?? undefined]))
+    : { ...stored };
   for (const key of ["error", "data"])
     if (key in details) details[key] = decodeValue(details[key] as string, options);
   const parent = /^(.*)(?:\[\d+]|\/[^/[]*)$/s.exec(path)?.[1];

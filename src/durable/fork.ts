@@ -1,12 +1,12 @@
 import { checkOptions, is, timestamp, UsageError } from "../internal.js";
-import { checkId, existingRow, noSuchRun, type Access } from "./access.js";
+import { checkId, existingRow, noSuchRun, withClaim, type Access } from "./access.js";
 import { Heap } from "./codec/index.js";
 import { encodeEntry, type EventRecord, type LogRecord } from "./format.js";
 import { eventsIn } from "./history.js";
 import type { Mail } from "./inbox.js";
 import { forkOfFormat1, Loaded, loadRun, readLog } from "./load.js";
 import { noteState } from "./opening.js";
-import { RunBusyError, type LogTail } from "./store.js";
+import type { Claim, LogTail } from "./store.js";
 import { earliestOf, viewOf, type StoredRun } from "./view.js";
 import { waitsIn } from "./waits.js";
 
@@ -51,21 +51,19 @@ export async function forkRun(
   const [first] = eventsIn(records);
   if (first) add(["event", "run:end", first[2], first[3], timestamp(), { status: "paused", durationMs: 0 }]);
 
-  const taken = new UsageError(`There is a run "${newId}" already. Give the fork a new id.`);
-  const claim = await store.claim(newId).catch((error: unknown) => {
-    throw error instanceof RunBusyError ? taken : error;
-  });
   const wakeAt = earliestOf(waitsIn(run.image.root).map((wait) => wait.number("until")));
-  try {
-    if (claim.run !== undefined) throw taken;
+  const refuse = (): never => {
+    throw new UsageError(`There is a run "${newId}" already. Give the fork a new id.`);
+  };
+  const write = async (claim: Claim): Promise<void> => {
+    if (claim.run !== undefined) refuse();
     await claim.append(encodeEntry(records, 0, newId), {
       state: { status: "paused", flow: tail.run.flow ?? name, wakeAt, messagesSeen: 0 },
       checkpoint: encodeEntry(run.image.compact(), 1, newId),
       release: true,
     });
-  } finally {
-    await claim.release();
-  }
+  };
+  await withClaim(store, newId, write, refuse);
   // What the source has read is in its log.
   for (const text of options?.before === undefined ? await store.inbox(id, tail.run.messagesSeen) : [])
     if ((JSON.parse(text) as Mail).topic !== undefined) await store.send(newId, text);

@@ -4,6 +4,7 @@ import {
   FlowError,
   is,
   keepName,
+  messageOf,
   nextTurn,
   timestamp,
   type Listener,
@@ -32,6 +33,7 @@ export const WORK_RULES: Rules = {
   onError: is.function,
 };
 
+const QUIET_MS = 10_000;
 const FETCHED_AT_ONCE = 256;
 /** Runs that release 0.1 stored have no timers and no flow's name, and are looked for less often. */
 const NAMELESS_MS = 2000;
@@ -50,6 +52,7 @@ export class Worker {
   private readonly drain = new AbortController();
   private readonly abort = new AbortController();
   private readonly call: WorkerCall;
+  private readonly report: (error: unknown) => void;
   private readonly polling: Promise<void>;
   private namelessAt = 0;
   private isWoken = false;
@@ -62,7 +65,8 @@ export class Worker {
     private readonly driver: Pick<Driver, "work">,
     private readonly options: WorkOptions,
   ) {
-    const { params, onEvent } = options;
+    const { params, onEvent, onError } = options;
+    this.report = reporterOf(`The worker of "${name}"`, onError);
     this.call = { params, onEvent, drain: this.drain.signal, signal: this.abort.signal };
     watcherOf(store).workers.add(this.wake);
     this.polling = this.poll();
@@ -150,11 +154,20 @@ export class Worker {
       };
     });
   }
+}
 
-  private report(error: unknown): void {
-    const print = (problem: unknown): void => console.error(`The worker of "${this.name}":`, problem);
+/** Hands trouble to `onError`, or prints it. An outage gives the same few errors many times a second. */
+export function reporterOf(label: string, onError: WorkOptions["onError"]): (error: unknown) => void {
+  const recent = new Set<string>();
+  const print = (error: unknown): void => {
+    const message = messageOf(error);
+    if (recent.has(message)) return;
+    recent.add(message);
+    setTimeout(() => recent.delete(message), QUIET_MS).unref();
+    console.error(`${label}: ${message}`);
+  };
+  return (error) =>
     void Promise.resolve(error)
-      .then(this.options.onError ?? print)
+      .then(onError ?? print)
       .catch(print);
-  }
 }

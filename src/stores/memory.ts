@@ -8,6 +8,7 @@ import {
   type Store,
   type Update,
 } from "../durable/store.js";
+import { matches } from "./rows.js";
 
 interface Run {
   /** Replaced at each change, so that a row that was given out stays as it was. */
@@ -74,14 +75,12 @@ export function memoryStore(): Store {
         }
       );
     },
-    async list({ ids, status, flow, after, updatedBefore = Infinity, limit } = {}) {
+    async list(query = {}) {
+      const { ids, after, limit } = query;
       const start = after === undefined ? -1 : runs.get(after)?.order;
       if (start === undefined) throw unknownAfter(after as string);
       return (ids ? [...new Set(ids)].flatMap((id) => runs.get(id) ?? []) : [...runs.values()])
-        .filter(({ row, order }) => order > start && row.updatedAt < updatedBefore)
-        .filter(
-          ({ row }) => (status?.includes(row.status) ?? true) && (flow === undefined || row.flow === flow),
-        )
+        .filter(({ row, order }) => order > start && matches(row, query))
         .sort((a, b) => a.order - b.order)
         .slice(0, limit)
         .map(({ row }) => row);

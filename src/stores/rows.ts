@@ -1,5 +1,5 @@
-import { StoreError, type LogTail, type RunRow, type RunStatus } from "../durable/store.js";
-import { unescapeText } from "./text.js";
+/// <reference lib="es2024.string" />
+import { StoreError, type LogTail, type RunQuery, type RunRow, type RunStatus } from "../durable/store.js";
 
 export const STATUSES: RunStatus[] = ["queued", "running", "paused", "completed", "failed", "cancelled"];
 
@@ -7,6 +7,37 @@ export const STATUSES: RunStatus[] = ["queued", "running", "paused", "completed"
 export type StoredRow = (string | number | null)[];
 
 export const limitOf = (limit = Infinity): number => Math.min(limit, Number.MAX_SAFE_INTEGER);
+
+/** Databases hold neither NUL nor lone surrogates. Such a text becomes U+0001 and its JSON, and others stay. */
+export function escapeText(text: string): string {
+  const isPlain = !text.startsWith("\x01") && !text.includes("\0") && text.isWellFormed();
+  return isPlain ? text : `\x01${JSON.stringify(text)}`;
+}
+
+export function unescapeText(stored: string): string {
+  return stored.startsWith("\x01") ? (JSON.parse(stored.slice(1)) as string) : stored;
+}
+
+export function escapeOrNull(text: string | undefined): string | null {
+  return text === undefined ? null : escapeText(text);
+}
+
+/** For the stores that search in this process. It leaves `ids`, `after` and `limit` to them. */
+export function matches(
+  row: RunRow,
+  { status = STATUSES, flow, updatedBefore = Infinity }: RunQuery,
+): boolean {
+  return (
+    status.includes(row.status) && (flow === undefined || row.flow === flow) && row.updatedAt < updatedBefore
+  );
+}
+
+export function checkVersion(place: string, found: number, latest: number): void {
+  if (found <= latest) return;
+  throw new StoreError(
+    `${place} is in the newer format ${found}, and this release reads up to ${latest}. Upgrade flow-nodes.`,
+  );
+}
 
 export function rowOf(stored: StoredRow): RunRow {
   const [id, status, flow, createdAt, updatedAt, wakeAt, entries, messages, messagesSeen] = stored;

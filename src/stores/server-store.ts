@@ -4,8 +4,7 @@ import { clearInterval, setInterval } from "node:timers";
 import { claimLost, RunBusyError, type Claim, type RunStatus, type Store } from "../durable/store.js";
 import type { Rules } from "../internal.js";
 import { Batcher } from "./batcher.js";
-import { rowOf, type StoredRow } from "./rows.js";
-import { escapeOrNull, escapeText } from "./text.js";
+import { escapeOrNull, escapeText, rowOf, type StoredRow } from "./rows.js";
 
 /** Options of the stores that live on a server. */
 export interface ServerOptions {

@@ -1,6 +1,6 @@
 import type { BackendFactory } from "bullmq";
 import type { ClientConfig, Notification } from "pg";
-import { isPostgresRefusal, Lazy, postgresStore } from "../../stores/internal.js";
+import { isPostgresRefusal, Lazy, nameOfPostgres, postgresStore } from "../../stores/internal.js";
 import { loadPeer } from "../../support/peer.js";
 import { digest, type Connection, type Server, type Settings } from "./server.js";
 
@@ -29,9 +29,8 @@ const tables = (schema: string): string => `
 export function postgresServer(url: string, { prefix: schema = "flow_nodes", ...times }: Settings): Server {
   // BullMQ takes only a plain identifier.
   const ofJobs = `${/^[a-z_][a-z\d_]{0,57}$/.test(schema) ? schema : `flow_nodes_${digest(schema)}`}_jobs`;
-  const host = URL.parse(url)?.host;
   return {
-    name: host ? `PostgreSQL at ${host}` : "PostgreSQL",
+    name: nameOfPostgres(url),
     store: postgresStore(url, { schema, ...times }),
     isRefusal: isPostgresRefusal,
     open: () => connect(url, ofJobs, times.outageMs),

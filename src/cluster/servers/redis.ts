@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Redis } from "ioredis";
 import { UsageError } from "../../internal.js";
-import { isClient, isRedisRefusal, makeClient, redisStore, serverOf } from "../../stores/internal.js";
+import { connectToRedis, isClient, isRedisRefusal, redisStore, serverOf } from "../../stores/internal.js";
 import { loadPeer } from "../../support/peer.js";
 import { takeOverRequests } from "./format-1.js";
 import type { Connection, Server, Settings } from "./server.js";
@@ -40,39 +40,33 @@ export function redisServer(given: string | object, settings: Settings): Server 
 
 async function connect(address: string | object, prefix: string): Promise<Connection> {
   const [bullmq] = await loadPeer(() => Promise.all([import("bullmq"), import("ioredis")]), "bullmq ioredis");
-  const client = await makeClient(address);
   // BullMQ insists that its commands wait for a connection, and closes its own in the middle of a blocking one.
-  Object.assign(client.options, { maxRetriesPerRequest: null, disconnectTimeout: 10 });
-  if (client.status === "wait") client.connect().catch(() => undefined);
+  const { ready, close } = await connectToRedis(address, {
+    maxRetriesPerRequest: null,
+    disconnectTimeout: 10,
+  });
   let subscriber: Redis | undefined;
-  let lastError: Error | undefined;
   let delivered: Promise<unknown> = Promise.resolve();
   const listeners = new Map<string, (text: string) => void>();
-  client.on("error", (error: Error) => (lastError = error));
   // Channels are the same in all of a server's databases.
-  const channelOf = (name: string): string => `${prefix}:${client.options.db ?? 0}:${name}`;
-  const ready = async (): Promise<Redis> => {
-    if (client.status === "ready") return Promise.resolve(client);
-    throw lastError ?? new Error(`the client's status is "${client.status}"`);
-  };
+  const channelOf = (name: string): string => `${prefix}:${ready().options.db ?? 0}:${name}`;
+  const fetch = async (key: string): Promise<string | null> => ready().getdel(key);
   const deliver = (channel: string, message: string): void => {
-    const text = message.startsWith("@") ? client.getdel(message.slice(1)).catch(() => null) : message;
+    const text = message.startsWith("@") ? fetch(message.slice(1)).catch(() => null) : message;
     delivered = delivered.then(() => text).then((text) => text && listeners.get(channel)?.(text));
   };
 
   return {
     bullmq,
-    queueOptions: async () => [{ connection: await ready(), prefix: `${prefix}:jobs` }, undefined],
+    queueOptions: () => Promise.resolve([{ connection: ready(), prefix: `${prefix}:jobs` }, undefined]),
     async publish(channel, text) {
       const key =
         text.length > LONGEST_PUBLISHED && channel !== "workers" && `${prefix}:notice:${randomUUID()}`;
-      await ready();
-      if (key) await client.set(key, text, "PX", KEPT_MS);
-      await client.publish(channelOf(channel), key ? `@${key}` : text);
+      if (key) await ready().set(key, text, "PX", KEPT_MS);
+      await ready().publish(channelOf(channel), key ? `@${key}` : text);
     },
     async subscribe(channel, listener) {
-      await ready();
-      subscriber ??= client
+      subscriber ??= ready()
         .duplicate()
         .on("message", deliver)
         .on("error", () => undefined);
@@ -82,13 +76,12 @@ async function connect(address: string | object, prefix: string): Promise<Connec
     async takeSlots(names, limit, intervalMs, wanted, pauseMs) {
       const keys = names.map((name) => `${prefix}:slots:${name}`);
       const args = [limit, Math.ceil(intervalMs), wanted, Math.ceil(pauseMs), randomUUID()];
-      return (await (await ready()).eval(TAKE_SLOTS, keys.length, ...keys, ...args)) as [number, number];
+      return (await ready().eval(TAKE_SLOTS, keys.length, ...keys, ...args)) as [number, number];
     },
-    upgrade: (access, repeat) => takeOverRequests((call) => repeat(() => ready().then(call)), prefix, access),
+    upgrade: (access, repeat) => takeOverRequests((call) => repeat(() => call(ready())), prefix, access),
     close() {
       subscriber?.disconnect();
-      client.disconnect();
-      return Promise.resolve();
+      close();
     },
   };
 }

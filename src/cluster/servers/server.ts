@@ -43,5 +43,5 @@ export interface Connection {
   ): Promise<[number, number]>;
   /** Takes over what an earlier release has left. `repeat` is for each of its calls to the server. */
   upgrade?(access: Access, repeat: <Result>(call: () => Promise<Result>) => Promise<Result>): Promise<void>;
-  close(): Promise<void>;
+  close(): unknown;
 }

@@ -37,6 +37,12 @@ export function isRefusal(error: unknown): boolean {
   return severity !== undefined && !PASSING.test(code);
 }
 
+/** Names the server for messages, without its password. */
+export function nameOf(urlOrPool: unknown): string {
+  const host = typeof urlOrPool === "string" && URL.parse(urlOrPool)?.host;
+  return host ? `PostgreSQL at ${host}` : "PostgreSQL";
+}
+
 /**
  * A store in PostgreSQL, which processes on any number of machines may share. It connects and makes its tables
  * on first use, and needs the package `pg`. A pool that you give it stays yours to end.
@@ -54,8 +60,7 @@ export function postgresStore(urlOrPool: string | PostgresPool, options?: Postgr
       `postgresStore() needs a URL such as "postgres://localhost/app" or a pg.Pool, not ${isUrl ? "this text" : describe(urlOrPool)}.`,
     );
   }
-  const host = isUrl && URL.parse(urlOrPool)?.host;
-  const server = host ? `PostgreSQL at ${host}` : "PostgreSQL";
+  const server = nameOf(urlOrPool);
 
   const connection = new Lazy(async () => {
     const { pool, end } = isUrl ? await ownPool(urlOrPool, outageMs) : borrow(urlOrPool);

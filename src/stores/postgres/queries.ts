@@ -1,9 +1,17 @@
 import { unknownAfter } from "../../durable/store.js";
 import { Batcher } from "../batcher.js";
 import { Refusal } from "../outage.js";
-import { limitOf, rowOf, STATUSES, tailOf, type StoredRow } from "../rows.js";
+import {
+  escapeOrNull,
+  escapeText,
+  limitOf,
+  rowOf,
+  STATUSES,
+  tailOf,
+  unescapeText,
+  type StoredRow,
+} from "../rows.js";
 import type { Server, Write } from "../server-store.js";
-import { escapeOrNull, escapeText, unescapeText } from "../text.js";
 import { flowKey, IS_READY, IS_TIMED, quoted, rowIn, type Query } from "./schema.js";
 
 const ofFlow = (flow: string): string =>

@@ -1,4 +1,4 @@
-import { StoreError } from "../../durable/store.js";
+import { checkVersion } from "../rows.js";
 
 /** Runs a query whose rows have one column of text, `value`. */
 export type Query = (sql: string, values?: unknown[]) => Promise<string[]>;
@@ -196,9 +196,5 @@ export async function migrate(query: Query, schema: string): Promise<void> {
     });
     version = await versionOf(query, schema);
   }
-  if (version > MIGRATIONS.length) {
-    throw new StoreError(
-      `The schema ${quoted(schema)} is in the newer format ${version}, and this release reads up to ${MIGRATIONS.length}. Upgrade flow-nodes.`,
-    );
-  }
+  checkVersion(`The schema ${quoted(schema)}`, version, MIGRATIONS.length);
 }

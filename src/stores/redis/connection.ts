@@ -1,24 +1,22 @@
-import type { Redis } from "ioredis";
+import type { Redis, RedisOptions } from "ioredis";
 import { describe, UsageError } from "../../internal.js";
 import { loadPeer } from "../../support/peer.js";
-import { persistently } from "../outage.js";
-import type { Connection } from "./redis-store.js";
-import { SCRIPTS, sourceOf, type ScriptName } from "./scripts.js";
+
+/** A `redis://` or `rediss://` URL, an ioredis client, or options for one that name a `host`, `port`, `path` or `sentinels`. */
+export type Connection = string | object;
 
 export interface Connected {
-  run: <Result>(script: ScriptName, args: object) => Promise<Result>;
-  close(): void;
+  /** Throws while the client is away. Left in its queue, a command would still be sent after its caller had given up. */
+  ready: () => Redis;
+  close: () => void;
 }
-
-type Scripted = Record<`flowNodesStore${ScriptName}`, (prefix: string, args: string) => Promise<unknown>>;
 
 const ADDRESS_KEYS = ["host", "port", "path", "sentinels"];
 const LONGEST_RECONNECT_MS = 500;
 
 export const isClient = (connection: unknown): connection is Redis => "defineCommand" in Object(connection);
-const isReply = (error: unknown): boolean => (error as Error).name === "ReplyError";
 export const isRefusal = (error: unknown): boolean =>
-  isReply(error) && !/^(LOADING|BUSY) /.test((error as Error).message);
+  (error as Error).name === "ReplyError" && !/^(LOADING|BUSY) /.test((error as Error).message);
 
 /** Names the server for messages, without its password. Throws if `connection` is none. */
 export function serverOf(owner: string, connection: unknown): string {
@@ -37,30 +35,19 @@ export function serverOf(owner: string, connection: unknown): string {
   );
 }
 
-export async function connect(
-  connection: Connection,
-  server: string,
-  prefix: string,
-  outageMs: number,
-): Promise<Connected> {
-  const client = isClient(connection) ? connection : await makeClient(connection);
-  for (const name of Object.keys(SCRIPTS) as ScriptName[])
-    client.defineCommand(`flowNodesStore${name}`, { numberOfKeys: 1, lua: sourceOf(name) });
+/** `changes` are laid over the options of a client that this makes. One of the user's stays open. */
+export async function connect(connection: Connection, changes?: RedisOptions): Promise<Connected> {
+  const client = isClient(connection) ? connection : await makeClient(connection, changes);
   let lastError: Error | undefined;
   const onError = (error: Error): void => void (lastError = error);
   const onReady = (): void => (lastError = undefined);
   client.on("error", onError).on("ready", onReady);
   if (client.status === "wait") client.connect().catch(() => undefined);
-
   return {
-    run: <Result>(script: ScriptName, args: object) =>
-      persistently(server, outageMs, isRefusal, async () => {
-        // Left in the client's own queue, a command would still be sent after its caller was told that it failed.
-        if (client.status !== "ready")
-          throw lastError ?? new Error(`the client's status is "${client.status}"`);
-        const json = JSON.stringify({ ...args, time: Date.now() });
-        return (await (client as unknown as Scripted)[`flowNodesStore${script}`](prefix, json)) as Result;
-      }),
+    ready() {
+      if (client.status === "ready") return client;
+      throw lastError ?? new Error(`the client's status is "${client.status}"`);
+    },
     close() {
       if (client === connection) client.off("error", onError).off("ready", onReady);
       else client.disconnect();
@@ -68,11 +55,11 @@ export async function connect(
   };
 }
 
-export async function makeClient(connection: Connection): Promise<Redis> {
+async function makeClient(connection: Connection, changes?: RedisOptions): Promise<Redis> {
   const { Redis } = await loadPeer(() => import("ioredis"), "ioredis");
   const retryStrategy = (times: number): number => Math.min(times * 50, LONGEST_RECONNECT_MS);
   // A command that a lost connection cuts off fails at once, and the store repeats it while it is still wanted.
-  const fixed = { maxRetriesPerRequest: 0, disconnectTimeout: 100 };
+  const fixed = { maxRetriesPerRequest: 0, disconnectTimeout: 100, ...changes };
   return typeof connection === "string"
     ? new Redis(connection, { retryStrategy, ...fixed })
     : new Redis({ retryStrategy, ...connection, ...fixed });

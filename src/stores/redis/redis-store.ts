@@ -1,7 +1,18 @@
-import { StoreError, unknownAfter, type RunQuery, type RunRow, type Store } from "../../durable/store.js";
+import { unknownAfter, type RunQuery, type RunRow, type Store } from "../../durable/store.js";
 import { checkOptions, is } from "../../internal.js";
 import { Lazy } from "../lazy.js";
-import { rowOf, STATUSES, tailOf, type StoredRow } from "../rows.js";
+import { persistently } from "../outage.js";
+import {
+  checkVersion,
+  escapeOrNull,
+  escapeText,
+  matches,
+  rowOf,
+  STATUSES,
+  tailOf,
+  unescapeText,
+  type StoredRow,
+} from "../rows.js";
 import {
   DEFAULT_OUTAGE_MS,
   SERVER_RULES,
@@ -9,12 +20,8 @@ import {
   type Server,
   type ServerOptions,
 } from "../server-store.js";
-import { escapeOrNull, escapeText, unescapeText } from "../text.js";
-import { connect, serverOf, type Connected } from "./connection.js";
-import { FORMAT } from "./scripts.js";
-
-/** A `redis://` or `rediss://` URL, an ioredis client, or options for one that name a `host`, `port`, `path` or `sentinels`. */
-export type Connection = string | object;
+import { connect, isRefusal, serverOf, type Connection } from "./connection.js";
+import { FORMAT, sourceOf, type ScriptName } from "./scripts.js";
 
 /** Options of {@link redisStore}. */
 export interface RedisOptions extends ServerOptions {
@@ -22,7 +29,8 @@ export interface RedisOptions extends ServerOptions {
   prefix?: string;
 }
 
-type Run = Connected["run"];
+type Run = <Result>(script: ScriptName, args: object) => Promise<Result>;
+type Scripted = Record<`flowNodesStore${ScriptName}`, (prefix: string, args: string) => Promise<never>>;
 
 /** A run's place in the order of all runs, and its row. */
 type Placed = [string | number, StoredRow];
@@ -42,12 +50,18 @@ export function redisStore(connection: Connection, options?: RedisOptions): Stor
   const { prefix = "flow-nodes", leaseMs, outageMs = DEFAULT_OUTAGE_MS } = options ?? {};
   const place = serverOf("redisStore()", connection);
   const connected = new Lazy(async () => {
-    const opened = await connect(connection, place, prefix, outageMs);
-    await migrate(opened.run).catch((error: unknown) => {
-      opened.close();
+    const { ready, close } = await connect(connection);
+    const run: Run = (script, args) =>
+      persistently(place, outageMs, isRefusal, () => {
+        const [client, name] = [ready(), `flowNodesStore${script}` as const];
+        if (!(name in client)) client.defineCommand(name, { numberOfKeys: 1, lua: sourceOf(script) });
+        return (client as unknown as Scripted)[name](prefix, JSON.stringify({ ...args, time: Date.now() }));
+      });
+    await migrate(run).catch((error: unknown) => {
+      close();
       throw error;
     });
-    return opened;
+    return { run, close };
   });
   const run: Run = async (script, args) => (await connected.get()).run(script, args);
 
@@ -76,11 +90,7 @@ export function redisStore(connection: Connection, options?: RedisOptions): Stor
 async function migrate(run: Run): Promise<void> {
   let format = 0;
   while (format < FORMAT) format = await run<number>("MIGRATE", {});
-  if (format > FORMAT) {
-    throw new StoreError(
-      `The runs in Redis are in the newer format ${format}, and this release reads up to ${FORMAT}. Upgrade flow-nodes.`,
-    );
-  }
+  checkVersion("What Redis holds", format, FORMAT);
 }
 
 async function list(run: Run, query: RunQuery): Promise<RunRow[]> {
@@ -88,10 +98,7 @@ async function list(run: Run, query: RunQuery): Promise<RunRow[]> {
   const find = (ids: readonly string[]): Promise<Placed[]> =>
     run("ROWS", { ids: [...new Set(ids)].map(escapeText) });
   const matching = (found: Placed[]): RunRow[] =>
-    found
-      .map(([, row]) => rowOf(row))
-      .filter((row) => status.includes(row.status) && row.updatedAt < updatedBefore)
-      .filter((row) => flow === undefined || row.flow === flow);
+    found.map(([, row]) => rowOf(row)).filter((row) => matches(row, query));
 
   let start = after === undefined ? 0 : Number((await find([after]))[0]?.[0]);
   if (Number.isNaN(start)) throw unknownAfter(after as string);

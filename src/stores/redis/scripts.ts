@@ -198,7 +198,7 @@ return 2`;
 
 export const FORMAT = 2;
 
-export const SCRIPTS = { WRITE, READ, INBOX, ROWS, PAGE, DUE, MIGRATE };
+const SCRIPTS = { WRITE, READ, INBOX, ROWS, PAGE, DUE, MIGRATE };
 export type ScriptName = keyof typeof SCRIPTS;
 
 export const sourceOf = (name: ScriptName): string => COMMON + SCRIPTS[name];

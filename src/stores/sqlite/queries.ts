@@ -1,6 +1,14 @@
 import { unknownAfter, type LogTail, type RunQuery, type RunRow } from "../../durable/store.js";
-import { limitOf, rowOf, STATUSES, tailOf, type StoredRow } from "../rows.js";
-import { escapeOrNull, escapeText, unescapeText } from "../text.js";
+import {
+  escapeOrNull,
+  escapeText,
+  limitOf,
+  rowOf,
+  STATUSES,
+  tailOf,
+  unescapeText,
+  type StoredRow,
+} from "../rows.js";
 import type { Database } from "./database.js";
 import type { Presence } from "./presence.js";
 import { entriesOf, IS_READY, IS_TIMED, LENGTH, UPDATED_AT } from "./schema.js";

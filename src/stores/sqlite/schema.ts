@@ -1,4 +1,5 @@
 import { StoreError } from "../../durable/store.js";
+import { checkVersion } from "../rows.js";
 import type { Database } from "./database.js";
 import type { Presence } from "./presence.js";
 
@@ -63,11 +64,7 @@ export function versionOf(database: Database): number {
   if (application === 0 && !database.get("SELECT 1 FROM store.sqlite_master")) return 0;
   if (application !== APPLICATION_ID)
     throw new StoreError(`${database.path} is another program's database. Give the store a file of its own.`);
-  if (version > MIGRATIONS.length) {
-    throw new StoreError(
-      `${database.path} is in the newer format ${version}, and this release reads up to ${MIGRATIONS.length}. Upgrade flow-nodes.`,
-    );
-  }
+  checkVersion(database.path, version, MIGRATIONS.length);
   return version;
 }
 

@@ -10,7 +10,7 @@ import {
 } from "../../durable/store.js";
 import { FlowError } from "../../internal.js";
 import { Batcher } from "../batcher.js";
-import { escapeOrNull, escapeText } from "../text.js";
+import { escapeOrNull, escapeText } from "../rows.js";
 import { explain, isBusy, type Database } from "./database.js";
 import type { Presence } from "./presence.js";
 import type { Found, Queries } from "./queries.js";
