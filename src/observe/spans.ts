@@ -37,7 +37,9 @@ export class Span<Data> {
   progress: Progress | undefined = undefined;
   /** For a batch: a bit for each item that has succeeded, so that a late event from one does not open it anew. */
   private doneItems: number[] | undefined = undefined;
-  openChildren: Set<Span<Data>> | undefined = undefined;
+  /** A list in which each child knows its position, since a `Set` makes a traced step a tenth slower. */
+  openChildren: Span<Data>[] | undefined = undefined;
+  position = -1;
 
   constructor(
     readonly kind: SpanKind,
@@ -74,7 +76,7 @@ export class Span<Data> {
   openInside(): Span<Data>[] {
     const found: Span<Data>[] = [this];
     for (const { openChildren = [] } of found)
-      for (const child of [...openChildren].reverse()) found.push(child);
+      for (const child of openChildren.toSorted((a, b) => b.start - a.start)) found.push(child);
     return found.slice(1);
   }
 }
@@ -215,7 +217,7 @@ class OpenSpans<Data> {
     if (parent === undefined) this.roots.push(span);
     else {
       this.byPath.set(path, span);
-      (parent.openChildren ??= new Set()).add(span);
+      span.position = (parent.openChildren ??= []).push(span) - 1;
     }
     span.data = this.observer.open(span, event);
     return span;
@@ -226,7 +228,7 @@ class OpenSpans<Data> {
     const { done, failed, resumed, resumedFallbacks, total } = event;
     batch.progress = { done, failed, resumed, resumedFallbacks, total };
     if (event.type === "item:end") batch.markDone(event.index);
-    let item = batch.openChildren?.size ? this.byPath.get(event.path) : undefined;
+    let item = batch.openChildren?.length ? this.byPath.get(event.path) : undefined;
     if (item !== undefined) item.start = Math.min(item.start, start);
     else {
       // Most items are first heard of when they end, and need never be listed as open.
@@ -252,11 +254,17 @@ class OpenSpans<Data> {
   }
 
   private close(span: Span<Data>, status: Status, time: number, event: EndEvent | undefined): void {
-    if (span.openChildren?.size) this.cutShort(span, status === "paused" ? status : "cancelled", time);
+    if (span.openChildren?.length) this.cutShort(span, status === "paused" ? status : "cancelled", time);
     span.end = time;
     span.status = status;
     span.innerFailure = span.openChildren = undefined;
-    if (span.parent?.openChildren?.delete(span)) this.byPath.delete(span.path);
+    const siblings = span.parent?.openChildren;
+    if (siblings !== undefined && span.position >= 0) {
+      const last = siblings.pop() as Span<Data>;
+      if (last !== span) siblings[(last.position = span.position)] = last;
+      span.position = -1;
+      this.byPath.delete(span.path);
+    }
     this.observer.close(span, event);
   }
 }
