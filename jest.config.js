@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { CORE, ENTRIES, ROOT } from "./scripts/layout.js";
 
@@ -8,6 +9,7 @@ const coreFolders = CORE.filter((part) => part.endsWith("/") && existsSync(join(
 export default {
   roots: ["<rootDir>/spec", "<rootDir>/dist/esm"],
   testMatch: ["**/*.spec.ts"],
+  globalSetup: "<rootDir>/spec/support/programs.js",
   testEnvironment: "<rootDir>/spec/support/environment.js",
   // `npm run test:package` runs these.
   testPathIgnorePatterns: ["<rootDir>/spec/package/", "<rootDir>/spec/llm/next-majors"],
@@ -28,7 +30,9 @@ export default {
     global: {},
     ...Object.fromEntries(coreFolders.map((folder) => [`./src/${folder}`, { lines: 95, branches: 95 }])),
   },
-  // Jest's default leaves a core free, but many specs only wait for a timer or a process.
-  maxWorkers: "100%",
+  // Many specs only wait for a timer or a process.
+  maxWorkers: Math.min(2 * availableParallelism(), 8),
+  // Node never frees a spec's ES modules, and collecting round them slows the later ones.
+  workerIdleMemoryLimit: "600MB",
   testTimeout: 30_000,
 };

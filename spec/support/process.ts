@@ -2,7 +2,6 @@ import { spawn, type ChildProcessWithoutNullStreams } from "node:child_process";
 import { fileURLToPath } from "node:url";
 
 export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
-const LOADER = new URL("register.js", import.meta.url).href;
 
 export interface Exit {
   code: number | null;
@@ -20,7 +19,8 @@ export interface Program {
 
 /** Starts a TypeScript file, given by its path in the repository, with no model configured. */
 export function startProgram(file: string, args: string[] = [], env: NodeJS.ProcessEnv = {}): Program {
-  const child = spawn(process.execPath, ["--import", LOADER, file, ...args], {
+  const compiled = file.replace(/^(.*)\.ts$/, "dist/programs/$1.js");
+  const child = spawn(process.execPath, [compiled, ...args], {
     cwd: ROOT,
     env: { ...process.env, LLM_URL: undefined, FORCE_COLOR: undefined, ...env },
     timeout: 100_000,
