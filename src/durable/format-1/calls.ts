@@ -67,17 +67,20 @@ export class OldCalls {
     root.extras.path = pathAt(root, place);
   }
 
-  /** When a hook has returned. Runs of earlier attempts no longer count, and only the last is surely not one. */
+  /** When a hook has returned. Runs of earlier attempts no longer count, and come before all of this one's. */
   checkClaimed(hook: Execution): void {
     const { facts } = this.old;
     const count = facts.places.get(`${hook.path}/`)?.length ?? 0;
     const isRetried = hook.attempt > 1 || this.old.partOf(hook)?.has(`attempt ${hook.path}`);
     if (count === 0 || isRetried || hook.phase === "fallback") return;
     const { taken } = this.placesOf(hook);
+    const first = facts.get("attempt", hook.path)
+      ? [...taken].reduce((a, b) => Math.min(a, b), count - 1)
+      : 0;
     for (const key of this.old.keysInside(hook.path)) {
       const [name = "", lap = 1] = /^\/[^/@[]+(?:@(\d+))?/.exec(key.slice(hook.path.length)) ?? [];
       if (!name || !key.startsWith(hook.path) || taken.has(Number(lap) - 1)) continue;
-      if (Number(lap) === count || !facts.get("attempt", hook.path))
+      if (Number(lap) > first)
         this.old.isSame(hook, `its hook has not started the half-done run ${hook.path + name} again`, {
           new: "to leave it so, or start it with the same params and input",
         });
