@@ -50,7 +50,10 @@ export function isPlainObject(value: unknown): value is Dictionary {
 /** The name of the built-in class that made `value` in any realm. A subclass has none. */
 export function builtInName(value: object): string | undefined {
   const prototype = Object.getPrototypeOf(value) as { constructor?: { name?: unknown } } | null;
-  const name = Object.prototype.toString.call(value).slice(8, -1);
+  const tag = Object.prototype.toString.call(value);
+  // Most instances of other classes are told by this alone, which is several times faster.
+  if (tag === "[object Object]" && prototype && Object.getPrototypeOf(prototype)) return undefined;
+  const name = tag.slice(8, -1);
   if (prototype === null) return name;
   // A test's fake timers make dates of a subclass, and give each the real class as its own constructor.
   const owner: { constructor?: { name?: unknown } } =
@@ -70,25 +73,27 @@ export function cloneData<Value>(root: Value): Value {
 }
 
 const MAX_RECURSION = 200;
+/** Searching a list of this many costs less than making a map, which most params then never need. */
+const MOST_LISTED = 32;
 
 /** Copies data. An object that several of the values given to it hold is copied once. */
 export class Copier {
-  /** How many more values it may copy before `onExcess` is called. */
-  allowance = Infinity;
-  onExcess: (() => never) | undefined = undefined;
   /** Whether it has met a function, an accessor, or an object that it passed on by reference. */
   hasMetLive = false;
-  // The first two originals are kept out of the map, which most params then never need.
-  private first: object | undefined = undefined;
-  private firstCopy: unknown = undefined;
-  private second: object | undefined = undefined;
-  private secondCopy: unknown = undefined;
+  /** The first originals, each followed by its copy. */
+  private listed: unknown[] | undefined = undefined;
   private others: Map<object, unknown> | undefined = undefined;
   /** Shallow copies that lay too deep to finish by recursion. */
   private postponed: object[] | undefined = undefined;
 
-  /** Params are read once, so there a getter becomes its value. A node's fields are used for a whole run. */
-  constructor(private readonly keepsAccessors = false) {}
+  /**
+   * Params are read once, so there a getter becomes its value. A node's fields are used for a whole run.
+   * `allowance` is how many more values it may copy. Once that is negative, it has given up.
+   */
+  constructor(
+    private readonly keepsAccessors = false,
+    public allowance = Infinity,
+  ) {}
 
   copy(root: unknown): unknown {
     const rootCopy = this.of(root, 0);
@@ -105,42 +110,41 @@ export class Copier {
 
   /** The copy that has been made of an object, if any. */
   known(original: object): unknown {
-    if (original === this.first) return this.firstCopy;
-    return original === this.second ? this.secondCopy : this.others?.get(original);
+    const { listed } = this;
+    if (listed === undefined) return undefined;
+    for (let index = 0; index < listed.length; index += 2)
+      if (listed[index] === original) return listed[index + 1];
+    return this.others?.get(original);
   }
 
   remember(original: object, copy: unknown): void {
-    if (this.first === undefined) {
-      this.first = original;
-      this.firstCopy = copy;
-    } else if (this.second === undefined) {
-      this.second = original;
-      this.secondCopy = copy;
-    } else (this.others ??= new Map()).set(original, copy);
+    if (this.listed === undefined) this.listed = [original, copy];
+    else if (this.listed.length < MOST_LISTED) this.listed.push(original, copy);
+    else (this.others ??= new Map()).set(original, copy);
   }
 
   private of(value: unknown, depth: number): unknown {
-    if (--this.allowance < 0) this.onExcess?.();
     if (typeof value === "function") this.hasMetLive = true;
-    if (typeof value !== "object" || value === null) return value;
+    if (--this.allowance < 0 || typeof value !== "object" || value === null) return value;
     const known = this.known(value);
     if (known !== undefined) return known;
-    const container = isShared(value) ? value : shallowCopy(value);
-    if (container === undefined && isBytes(value)) {
-      this.allowance -= (value as { length?: number }).length ?? value.byteLength;
-      if (this.allowance < 0) this.onExcess?.();
-    }
-    const copy = container ?? copyLeaf(value);
-    if (copy === value) {
+    const kind = isShared(value) ? undefined : kindOf(value);
+    if (kind === undefined) {
       this.hasMetLive = true;
       return value;
     }
+    if (kind === "Bytes")
+      this.allowance -= (value as { length?: number }).length ?? (value as ArrayBuffer).byteLength;
+    if (this.allowance < 0) return value;
+    const isLeaf = kind === "Bytes" || kind === "Leaf";
+    const copy = isLeaf ? copyLeaf(value) : shallowCopy(value, kind);
     this.remember(value, copy);
-    if (container === undefined) return copy;
-    if (depth < MAX_RECURSION) this.fill(container, depth + 1);
-    else (this.postponed ??= []).push(container);
-    if (this.keepsAccessors && depth < MAX_RECURSION && !Array.isArray(value)) {
-      for (const [key, field] of Object.entries(Object.getOwnPropertyDescriptors(value))) {
+    if (isLeaf) return copy;
+    if (depth < MAX_RECURSION) this.fill(copy, depth + 1);
+    else (this.postponed ??= []).push(copy);
+    if (this.keepsAccessors && depth < MAX_RECURSION && kind !== "Array") {
+      for (const key of Object.getOwnPropertyNames(value)) {
+        const field = Object.getOwnPropertyDescriptor(value, key) as PropertyDescriptor;
         if ("value" in field) continue;
         Object.defineProperty(copy, key, field);
         this.hasMetLive = true;
@@ -171,34 +175,30 @@ export class Copier {
   }
 }
 
-function shallowCopy(source: object): object | undefined {
-  const prototype: unknown = Object.getPrototypeOf(source);
-  if (prototype === Object.prototype) return { ...source };
-  switch (prototype === Array.prototype ? "Array" : builtInName(source)) {
-    case "Object":
-      return prototype ? { ...source } : Object.assign(Object.create(null) as object, source);
-    case "Array":
-      // Listing an array's keys is slow, so only a regular expression's match is known to have named ones.
-      return "groups" in source
-        ? Object.assign([], source)
-        : (Array.prototype.slice.call(source) as unknown[]);
-    case "Map":
-      return new Map(source as Map<unknown, unknown>);
-    case "Set":
-      return new Set(source as Set<unknown>);
-  }
-  return undefined;
+type Container = "Object" | "Dictionary" | "Array" | "Map" | "Set";
+
+/** How an object is copied, if it is data. */
+function kindOf(value: object): Container | "Bytes" | "Leaf" | undefined {
+  const prototype: unknown = Object.getPrototypeOf(value);
+  if (prototype === Object.prototype) return "Object";
+  if (prototype === Array.prototype) return "Array";
+  const name = builtInName(value);
+  if (name === "Object" && prototype === null) return "Dictionary";
+  if (name === "Object" || name === "Array" || name === "Map" || name === "Set") return name;
+  if (name === "Date" || name === "RegExp") return "Leaf";
+  return name === "ArrayBuffer" || ArrayBuffer.isView(value) ? "Bytes" : undefined;
 }
 
-function isBytes(value: object): value is ArrayBuffer | ArrayBufferView {
-  return ArrayBuffer.isView(value) || builtInName(value) === "ArrayBuffer";
+function shallowCopy(source: object, kind: Container): object {
+  if (kind === "Object") return { ...source };
+  if (kind === "Dictionary") return Object.assign(Object.create(null) as object, source);
+  if (kind === "Map") return new Map(source as Map<unknown, unknown>);
+  if (kind === "Set") return new Set(source as Set<unknown>);
+  // Listing an array's keys is slow, so only a regular expression's match is known to have named ones.
+  return "groups" in source ? Object.assign([], source) : (Array.prototype.slice.call(source) as unknown[]);
 }
 
 function copyLeaf(source: object): object {
-  const name = builtInName(source);
-  if (name !== "Date" && name !== "RegExp" && !isBytes(source)) {
-    return source;
-  }
   const clone = typeof structuredClone === "function" ? structuredClone : suppliedClone;
   if (clone === undefined) {
     throw new UsageError(

@@ -150,6 +150,19 @@ export const FLOW_RULES: Rules = {
 };
 export const ASYNC_FLOW_RULES: Rules = { ...FLOW_RULES, maxParallel: is.count };
 
+/** Every node's options begin as a copy of this, since objects of one shape are faster to read. */
+export const NO_OPTIONS: Options = {
+  name: undefined,
+  isolate: undefined,
+  maxLoop: undefined,
+  maxSteps: undefined,
+  defaults: undefined,
+  retryIf: undefined,
+  timeoutMs: undefined,
+  limiter: undefined,
+  distribute: undefined,
+};
+
 /** Refuses options that are unknown or out of range. `undefined` always means the default. */
 export function checkOptions(owner: string, options: unknown, rules: Rules): void {
   if (options === undefined) return;

@@ -1,5 +1,5 @@
 import { describe, UsageError } from "../common/errors.js";
-import type { Options } from "../common/options.js";
+import { NO_OPTIONS, type Options } from "../common/options.js";
 import type { Context, Hooks } from "./context.js";
 import type { Plan, Vertex } from "./plan.js";
 
@@ -58,7 +58,6 @@ export interface Source {
   others: Source | undefined;
 }
 
-export const NO_OPTIONS: Options = {};
 const NO_ROUTES: readonly Route[] = [];
 
 let wirings = 0;
@@ -69,6 +68,7 @@ export let checkVersion = 0;
 
 /** All that the engine knows about one node: its hooks, options and edges. */
 export class Definition {
+  readonly options: Options;
   readonly isAsync: boolean;
   readonly batch: Mode["batch"];
   readonly isWait: boolean;
@@ -92,13 +92,16 @@ export class Definition {
   checkedAt = -1;
   /** The runtime's recipe for this node's instances. */
   recipe: unknown = undefined;
+  /** What the runtime has put on the node to notice code that is tied to it. */
+  guard: unknown = undefined;
 
   constructor(
     readonly node: Hooks,
     readonly name: string,
     mode: Mode,
-    readonly options = NO_OPTIONS,
+    options?: Options,
   ) {
+    this.options = options === undefined ? NO_OPTIONS : { ...NO_OPTIONS, ...options };
     this.isAsync = mode.isAsync;
     this.batch = mode.batch;
     this.isWait = mode.isWait === true;

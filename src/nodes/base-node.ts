@@ -71,7 +71,7 @@ export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks
     const mode = (new.target as unknown as Record<typeof PRESET, Preset>)[PRESET];
     checkOptions(className, options, mode.rules);
     const name = (this.name = options?.name ?? className);
-    this[DEFINITION] = new Definition(this, name, mode, options && { ...options });
+    this[DEFINITION] = new Definition(this, name, mode, options);
   }
 
   /** In a hook, this run's own copy of the params. */

@@ -1,6 +1,5 @@
 import { isMistake, TimeoutError } from "../common/errors.js";
 import { block, isThenable, sleep } from "../common/time.js";
-import { NO_OPTIONS } from "../graph/definition.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import { Execution } from "./execution.js";
 import { explainPrivateAccess } from "./instances.js";
@@ -13,8 +12,7 @@ export function startWork(execution: Execution): unknown {
   const { run, options } = execution;
   execution.throwIfStopped();
   if (run.journal !== undefined) return recordWork(execution);
-  const isGuarded =
-    options !== NO_OPTIONS && (options.limiter ?? options.timeoutMs ?? options.distribute) !== undefined;
+  const isGuarded = (options.limiter ?? options.timeoutMs ?? options.distribute) !== undefined;
   const { isAsync } = execution.vertex.definition;
   if (isGuarded || run.isWrapped || (!isAsync && run.lock.holder !== undefined)) return attempt(execution);
   const value = execution.instance.exec(execution.prepared, execution);

@@ -1,5 +1,5 @@
 import { UsageError } from "../common/errors.js";
-import { DEFINITION } from "../graph/definition.js";
+import { DEFINITION, type Wirable } from "../graph/definition.js";
 
 let isGuarding = true;
 
@@ -25,48 +25,81 @@ export function throwIfMisused(instance: object): void {
 /** Stands for the value of a field that is being assigned. */
 const WRITE = Symbol();
 
+/** An instance at work, in a ring with the others of its node. A `Set` would cost a sixth of a step. */
+export class Watch {
+  next: Watch = this;
+  private previous: Watch = this;
+
+  constructor(
+    readonly instance: object,
+    after?: Watch,
+  ) {
+    if (after === undefined) return;
+    this.previous = after;
+    this.next = after.next;
+    after.next = after.next.previous = this;
+  }
+
+  end(): void {
+    this.previous.next = this.next;
+    this.next.previous = this.previous;
+    this.next = this.previous = this;
+  }
+}
+
 /**
  * Finds code that is tied to the node itself, such as an arrow or bound function, by what it does. While the
  * node has instances at work, a field of the node may be read only if all of them have the same value in it.
  */
 export class FieldGuard {
-  readonly instances = new Set<object>();
+  private readonly ring = new Watch(this);
   /** The node's own fields, for which it now has accessors. */
   readonly fields = new Map<PropertyKey, PropertyDescriptor>();
 
-  constructor(private readonly definition: { node: object; name: string }) {}
+  private uses = 0;
+
+  constructor(readonly node: Wirable) {}
+
+  get isIdle(): boolean {
+    return this.ring.next === this.ring;
+  }
+
+  watch(instance: object): Watch {
+    // Accessors make the node a hash table, which is slow to copy from. V8 mends that in a prototype.
+    if (++this.uses === 3) for (const _ in Object.create(this.node));
+    return new Watch(instance, this.ring);
+  }
 
   install(): this {
-    const { node, name } = this.definition;
-    for (const key of Reflect.ownKeys(node)) {
-      const field = Object.getOwnPropertyDescriptor(node, key) as PropertyDescriptor;
-      if (key !== DEFINITION && "value" in field) this.guard(key, field);
-    }
-    // Fields that only hooks assign are missing from the node, so its prototype has to notice them.
-    const prototype = new Proxy(Object.create(Object.getPrototypeOf(node) as object) as object, {
-      get: (target, key, receiver): unknown => {
-        const value: unknown = Reflect.get(target, key, receiver);
-        return receiver === node ? this.check(key, value) : value;
-      },
-      set: (target, key, value: unknown, receiver) => {
-        if (receiver === node) this.check(key, WRITE);
-        const isSet = Reflect.set(target, key, value, receiver);
-        const field = receiver === node && Object.getOwnPropertyDescriptor(node, key);
-        if (field) this.guard(key, field);
-        return isSet;
-      },
-    });
-    if (Reflect.setPrototypeOf(node, prototype)) return this;
-    throw new UsageError(`"${name}" is frozen or sealed, so its fields cannot be kept apart between runs.`);
+    const { node } = this;
+    const definition = node[DEFINITION];
+    const { prototype, accessors } = trapsOf(Object.getPrototypeOf(node) as object);
+    if (!Reflect.setPrototypeOf(node, prototype))
+      throw new UsageError(
+        `"${definition.name}" is frozen or sealed, so its fields cannot be kept apart between runs.`,
+      );
+    definition.guard = this;
+    for (const key of Reflect.ownKeys(node)) if (key !== DEFINITION) this.add(key, accessors);
+    return this;
+  }
+
+  /** Puts an accessor in place of a field. */
+  add(key: PropertyKey, accessors: Traps["accessors"]): void {
+    const field = Object.getOwnPropertyDescriptor(this.node, key);
+    if (field === undefined || !("value" in field)) return;
+    this.fields.set(key, field);
+    if (!accessors.has(key)) accessors.set(key, accessorFor(key));
+    Reflect.defineProperty(this.node, key, accessors.get(key) as PropertyDescriptor);
   }
 
   check(key: PropertyKey, value: unknown): unknown {
     if (!isGuarding) return value;
-    for (const instance of this.instances) {
+    for (let watch = this.ring.next; watch !== this.ring; watch = watch.next) {
+      const { instance } = watch;
       const own = Object.getOwnPropertyDescriptor(instance, key);
       if (value !== WRITE && (own === undefined || Object.is(own.value, value))) continue;
       const mistake = new UsageError(
-        `this.${String(key)} of "${this.definition.name}" was used on the node itself during a run, as an arrow ` +
+        `this.${String(key)} of "${this.node[DEFINITION].name}" was used on the node itself during a run, as an arrow ` +
           "or bound function does, so it is not the run's own. Use a plain method, read ctx.params, or keep what " +
           "all runs have in common in an object marked with share().",
       );
@@ -75,15 +108,55 @@ export class FieldGuard {
     }
     return value;
   }
+}
 
-  private guard(key: PropertyKey, field: PropertyDescriptor): void {
-    this.fields.set(key, field);
-    Reflect.defineProperty(this.definition.node, key, {
-      get: () => this.check(key, field.value),
-      set: (value: unknown) => {
-        this.check(key, WRITE);
-        field.value = value;
-      },
-    });
-  }
+const guardOf = (node: Wirable): FieldGuard => node[DEFINITION].guard as FieldGuard;
+
+function accessorFor(key: PropertyKey): PropertyDescriptor & ThisType<Wirable> {
+  return {
+    get() {
+      const guard = guardOf(this);
+      return guard.check(key, guard.fields.get(key)?.value);
+    },
+    set(value: unknown) {
+      const guard = guardOf(this);
+      guard.check(key, WRITE);
+      (guard.fields.get(key) as PropertyDescriptor).value = value;
+    },
+  };
+}
+
+/** What the guarded nodes of one class have in common. Closures for each would outlive a node that is soon dropped. */
+interface Traps {
+  prototype: object;
+  accessors: Map<PropertyKey, PropertyDescriptor>;
+}
+
+const trapsByClass = new WeakMap<object, Traps>();
+
+function trapsOf(base: object): Traps {
+  const known = trapsByClass.get(base);
+  if (known !== undefined) return known;
+  const accessors = new Map<PropertyKey, PropertyDescriptor>();
+  const ownGuardOf = (receiver: Partial<Wirable>): FieldGuard | undefined => {
+    const guard = receiver[DEFINITION]?.guard as FieldGuard | undefined;
+    return guard?.node === receiver ? guard : undefined;
+  };
+  // Fields that only hooks assign are missing from the node, so its prototype has to notice them.
+  const prototype = new Proxy(Object.create(base) as object, {
+    get(target, key, receiver: Wirable): unknown {
+      const value: unknown = Reflect.get(target, key, receiver);
+      const guard = key === DEFINITION ? undefined : ownGuardOf(receiver);
+      return guard ? guard.check(key, value) : value;
+    },
+    set(target, key, value: unknown, receiver: Wirable) {
+      const guard = ownGuardOf(receiver);
+      guard?.check(key, WRITE);
+      const isSet = Reflect.set(target, key, value, receiver);
+      guard?.add(key, accessors);
+      return isSet;
+    },
+  });
+  trapsByClass.set(base, { prototype, accessors });
+  return { prototype, accessors };
 }

@@ -3,7 +3,7 @@ import { messageOf, UsageError } from "../common/errors.js";
 import type { Hooks } from "../graph/context.js";
 import { DEFINITION, type Definition, type Wirable } from "../graph/definition.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
-import { FieldGuard, withoutGuards } from "./field-guard.js";
+import { FieldGuard, withoutGuards, type Watch } from "./field-guard.js";
 import type { Scope } from "./scope.js";
 
 const MOST_VALUES = 1_000_000;
@@ -16,36 +16,35 @@ export class Locals {
   local: Record<string, unknown> | undefined = undefined;
   /** One for the fields of all nodes, so that data that two of them hold stays one object. */
   copier: Copier | undefined = undefined;
-  private watched: [FieldGuard, object][] | undefined = undefined;
+  private watches: Watch[] | undefined = undefined;
   private onStop: (() => void) | undefined = undefined;
 
   constructor(private readonly scope: Scope) {}
 
   /** Has `guard` compare with this instance until the run or pass has ended. */
   watch(guard: FieldGuard, instance: object): void {
-    guard.instances.add(instance);
-    (this.watched ??= []).push([guard, instance]);
+    (this.watches ??= []).push(guard.watch(instance));
     // Work that is cancelled may never come to its end.
     if (this.onStop === undefined || this.scope.isStopped)
       this.scope.watch((this.onStop ??= () => this.release()));
   }
 
   release(): void {
-    if (this.onStop === undefined) return;
-    this.scope.unwatch(this.onStop);
-    for (const [guard, instance] of this.watched?.splice(0) ?? []) guard.instances.delete(instance);
+    if (this.watches === undefined) return;
+    this.scope.unwatch(this.onStop as () => void);
+    for (const watch of this.watches) watch.end();
+    this.watches = undefined;
   }
 
   /** Copies a field of a node. */
   copy(value: unknown, owner: string, key: PropertyKey): unknown {
-    const copier = (this.copier ??= new Copier(true));
-    copier.onExcess = () => {
-      throw new UsageError(
-        `The field ${String(key)} of "${owner}" would take the values that are copied for each run past ` +
-          `${MOST_VALUES}. Mark it with share(), and it is passed by reference.`,
-      );
-    };
-    return copier.copy(value);
+    const copier = (this.copier ??= new Copier(true, MOST_VALUES));
+    const copy = copier.copy(value);
+    if (copier.allowance >= 0) return copy;
+    throw new UsageError(
+      `The field ${String(key)} of "${owner}" would take the values that are copied for each run past ` +
+        `${MOST_VALUES}. Mark it with share(), and it is passed by reference.`,
+    );
   }
 
   /** Gives `instance` a copy of each field, and tells whether any may hold something live. */
@@ -96,11 +95,11 @@ function recipeOf(definition: Definition): Recipe {
     prototypes.set(base, prototype);
   }
   let oddKeys: PropertyKey[] | undefined;
-  for (const key of Reflect.ownKeys(node)) {
-    if (key === DEFINITION || key === "name") continue;
+  for (const key of Object.getOwnPropertyNames(node)) {
     const field = Object.getOwnPropertyDescriptor(node, key) as PropertyDescriptor;
-    if (typeof key === "symbol" || !field.enumerable || !("value" in field)) (oddKeys ??= []).push(key);
+    if (!field.enumerable || !("value" in field)) (oddKeys ??= []).push(key);
   }
+  for (const key of Object.getOwnPropertySymbols(node)) if (key !== DEFINITION) (oddKeys ??= []).push(key);
   return (definition.recipe = { prototype, oddKeys, guard: undefined });
 }
 
@@ -115,40 +114,43 @@ export function instanceFor(definition: Definition, params: object, locals: Loca
     return node;
   const recipe = (definition.recipe as Recipe | undefined) ?? recipeOf(definition);
   if (options.isolate === false) {
-    locals.watch((recipe.guard ??= new FieldGuard(definition)), { params });
+    locals.watch((recipe.guard ??= new FieldGuard(node as Hooks & Wirable)), { params });
     return node;
   }
 
   const instance = Object.create(recipe.prototype) as Hooks & Fields;
   instance.params = params;
   instance[DEFINITION] = definition;
-  const isPlain = recipe.guard === undefined && recipe.oddKeys === undefined;
-  const fields = isPlain ? (node as Hooks & Fields) : fieldsOf(definition);
-  let hasObjects = !isPlain;
-  for (const key in fields) {
-    // V8 makes this form of the test free inside such a loop.
-    if (!Object.prototype.hasOwnProperty.call(fields, key)) continue;
-    const value = fields[key];
-    if (key === "name" && value === definition.name) continue;
-    instance[key] = value;
-    hasObjects ||= typeof value === "function" || (typeof value === "object" && value !== null);
-  }
-  if (hasObjects || options.retryIf) copyData(instance, definition, recipe, locals);
+  const { guard } = recipe;
+  if (guard !== undefined) withoutGuards(() => copyFields(instance, definition, recipe, locals));
+  // Code can be tied to a node only through an object or a function that the node holds.
+  else if (!copyFields(instance, definition, recipe, locals) && !options.retryIf) return instance;
+  locals.watch(guard ?? (recipe.guard = new FieldGuard(node as Hooks & Wirable).install()), instance);
   return instance;
 }
 
-function copyData(instance: Fields, definition: Definition, recipe: Recipe, locals: Locals): void {
+/** Tells whether any field holds more than a primitive. */
+function copyFields(instance: Fields, definition: Definition, recipe: Recipe, locals: Locals): boolean {
   const { node, name } = definition;
-  const copier = (locals.copier ??= new Copier(true));
-  copier.allowance = MOST_VALUES;
-  for (const key of Object.keys(instance))
-    if (key !== "params") instance[key] = locals.copy(instance[key], name, key);
-  for (const key of recipe.oddKeys ?? []) {
-    const field = recipe.guard?.fields.get(key) ?? Object.getOwnPropertyDescriptor(node, key) ?? {};
-    const copy = "value" in field ? { value: locals.copy(field.value, name, key) } : {};
-    Object.defineProperty(instance, key, { ...field, ...copy });
+  const { oddKeys } = recipe;
+  let hasObjects = oddKeys !== undefined;
+  if (locals.copier !== undefined) locals.copier.allowance = MOST_VALUES;
+  for (const key of Object.keys(node)) {
+    if (oddKeys?.includes(key)) continue;
+    const value = (node as Hooks & Fields)[key];
+    if (key === "name" && value === name) continue;
+    const isObject = typeof value === "object" && value !== null;
+    instance[key] = isObject ? locals.copy(value, name, key) : value;
+    hasObjects ||= isObject || typeof value === "function";
   }
-  locals.watch((recipe.guard ??= new FieldGuard(definition).install()), instance);
+  if (oddKeys !== undefined) {
+    for (const key of oddKeys) {
+      const field = recipe.guard?.fields.get(key) ?? Object.getOwnPropertyDescriptor(node, key) ?? {};
+      const copy = "value" in field ? { value: locals.copy(field.value, name, key) } : {};
+      Object.defineProperty(instance, key, { ...field, ...copy });
+    }
+  }
+  return hasObjects;
 }
 
 /** The ordinary fields of a node itself, also while it is running. */

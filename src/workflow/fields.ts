@@ -7,6 +7,8 @@ import {
   withoutGuards,
   type Hooks,
   type InstanceMaker,
+  type Watch,
+  type Wirable,
 } from "../internal.js";
 import { keyOf, slotOf, type Slots } from "./stand-in.js";
 import { copyState } from "./state.js";
@@ -38,18 +40,18 @@ export class Fields {
     private readonly given: object,
   ) {
     this.prototype = Object.getPrototypeOf(workflow) as object;
-    this.guard = new FieldGuard({ node: workflow, name });
+    this.guard = new FieldGuard(workflow as unknown as Wirable);
     workflow.state = typeof given === "function" ? (undefined as never) : copyState(given, name);
   }
 
   /** Whether `lend` may be called. */
   get isFree(): boolean {
-    return this.setAside === undefined && this.guard.instances.size === 0 && this.isWritable;
+    return this.setAside === undefined && this.guard.isIdle && this.isWritable;
   }
 
   /** Sets `workflow.state`, unless a method or tied code could take that for its own. */
   show(state: object): void {
-    if (this.setAside === undefined && (!this.holdsLive || this.guard.instances.size === 0))
+    if (this.setAside === undefined && (!this.holdsLive || this.guard.isIdle))
       withoutGuards(() => (this.workflow.state = state));
   }
 
@@ -103,16 +105,12 @@ export class Fields {
   }
 
   /** While a stand-in is at work, code that is tied to the workflow itself is refused. */
-  watch(standIn: object): void {
+  watch(standIn: object): Watch | undefined {
     // The guard cannot tell such code from the methods of a run that has the workflow.
-    if (this.setAside !== undefined && !this.holdsLive) return;
+    if (this.setAside !== undefined && !this.holdsLive) return undefined;
     if (!this.isGuarded) this.guard.install();
     this.isGuarded = true;
-    this.guard.instances.add(standIn);
-  }
-
-  unwatch(standIn: object): void {
-    this.guard.instances.delete(standIn);
+    return this.guard.watch(standIn);
   }
 
   private initial(): object {

@@ -1,4 +1,11 @@
-import { explainPrivateAccess, timestamp, UsageError, withoutGuards, type Execution } from "../internal.js";
+import {
+  explainPrivateAccess,
+  timestamp,
+  UsageError,
+  withoutGuards,
+  type Execution,
+  type Watch,
+} from "../internal.js";
 import { isTopOfRun } from "../support/front-end.js";
 import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
@@ -20,6 +27,7 @@ export class Pass {
   private endedAt: number | undefined = undefined;
   private finalState: object | undefined = undefined;
   private methodsRunning = 0;
+  private readonly watch: Watch | undefined;
 
   /** `flow` is its flow's step, until it has ended. `scope` stops if it fails. */
   constructor(
@@ -32,7 +40,7 @@ export class Pass {
     const slots = (this.slots = flow?.instance as unknown as Slots);
     this.tallies = new Array<NamedTally>(passes.methodCount);
     this.self = this.members = isOnWorkflow ? fields.lend(slots) : standIn(fields, slots, () => this.stats());
-    if (!isOnWorkflow) fields.watch(this.self);
+    if (!isOnWorkflow) this.watch = fields.watch(this.self);
     else if (passes.latest !== undefined) this.self = passes.withoutPrivate ??= hidingPrivate(this.self);
   }
 
@@ -59,7 +67,7 @@ export class Pass {
     this.endedAt = timestamp();
     this.scope.unwatch(this.end);
     this.flow = undefined;
-    if (!this.isOnWorkflow) this.passes.fields.unwatch(this.self);
+    this.watch?.end();
     this.settle();
   };
 
