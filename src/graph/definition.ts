@@ -92,8 +92,6 @@ export class Definition {
   checkedAt = -1;
   /** The runtime's recipe for this node's instances. */
   recipe: unknown = undefined;
-  /** What the runtime has put on the node to notice code that is tied to it. */
-  guard: unknown = undefined;
 
   constructor(
     readonly node: Hooks,

@@ -1,5 +1,5 @@
 import { UsageError } from "../common/errors.js";
-import { DEFINITION, type Wirable } from "../graph/definition.js";
+import { DEFINITION } from "../graph/definition.js";
 
 let isGuarding = true;
 
@@ -58,7 +58,10 @@ export class FieldGuard {
 
   private uses = 0;
 
-  constructor(readonly node: Wirable) {}
+  constructor(
+    readonly node: object,
+    private readonly name: string,
+  ) {}
 
   get isIdle(): boolean {
     return this.ring.next === this.ring;
@@ -70,26 +73,12 @@ export class FieldGuard {
     return new Watch(instance, this.ring);
   }
 
-  install(): this {
-    const { node } = this;
-    const definition = node[DEFINITION];
-    const { prototype, accessors } = trapsOf(Object.getPrototypeOf(node) as object);
-    if (!Reflect.setPrototypeOf(node, prototype))
-      throw new UsageError(
-        `"${definition.name}" is frozen or sealed, so its fields cannot be kept apart between runs.`,
-      );
-    definition.guard = this;
-    for (const key of Reflect.ownKeys(node)) if (key !== DEFINITION) this.add(key, accessors);
+  install(traps = new Traps(Object.getPrototypeOf(this.node) as object, () => this)): this {
+    const { node, name } = this;
+    if (!Reflect.setPrototypeOf(node, traps.prototype))
+      throw new UsageError(`"${name}" is frozen or sealed, so its fields cannot be kept apart between runs.`);
+    for (const key of Reflect.ownKeys(node)) if (key !== DEFINITION) traps.guardField(this, key);
     return this;
-  }
-
-  /** Puts an accessor in place of a field. */
-  add(key: PropertyKey, accessors: Traps["accessors"]): void {
-    const field = Object.getOwnPropertyDescriptor(this.node, key);
-    if (field === undefined || !("value" in field)) return;
-    this.fields.set(key, field);
-    if (!accessors.has(key)) accessors.set(key, accessorFor(key));
-    Reflect.defineProperty(this.node, key, accessors.get(key) as PropertyDescriptor);
   }
 
   check(key: PropertyKey, value: unknown): unknown {
@@ -99,7 +88,7 @@ export class FieldGuard {
       const own = Object.getOwnPropertyDescriptor(instance, key);
       if (value !== WRITE && (own === undefined || Object.is(own.value, value))) continue;
       const mistake = new UsageError(
-        `this.${String(key)} of "${this.node[DEFINITION].name}" was used on the node itself during a run, as an arrow ` +
+        `this.${String(key)} of "${this.name}" was used on the node itself during a run, as an arrow ` +
           "or bound function does, so it is not the run's own. Use a plain method, read ctx.params, or keep what " +
           "all runs have in common in an object marked with share().",
       );
@@ -110,53 +99,56 @@ export class FieldGuard {
   }
 }
 
-const guardOf = (node: Wirable): FieldGuard => node[DEFINITION].guard as FieldGuard;
+/** The prototype and accessors that lead each use of a node to its guard. The nodes of a class can share them. */
+export class Traps {
+  /** Fields that only hooks assign are missing from the node, so its prototype has to notice them. */
+  readonly prototype: object;
+  private readonly accessors = new Map<PropertyKey, PropertyDescriptor>();
 
-function accessorFor(key: PropertyKey): PropertyDescriptor & ThisType<Wirable> {
-  return {
-    get() {
-      const guard = guardOf(this);
-      return guard.check(key, guard.fields.get(key)?.value);
-    },
-    set(value: unknown) {
-      const guard = guardOf(this);
-      guard.check(key, WRITE);
-      (guard.fields.get(key) as PropertyDescriptor).value = value;
-    },
-  };
-}
+  constructor(
+    base: object,
+    private readonly guardOf: (node: object) => FieldGuard | undefined,
+  ) {
+    const ownGuardOf = (receiver: object): FieldGuard | undefined => {
+      const guard = guardOf(receiver);
+      return guard?.node === receiver ? guard : undefined;
+    };
+    this.prototype = new Proxy(Object.create(base) as object, {
+      get: (target, key, receiver: object): unknown => {
+        const value: unknown = Reflect.get(target, key, receiver);
+        const guard = key === DEFINITION ? undefined : ownGuardOf(receiver);
+        return guard ? guard.check(key, value) : value;
+      },
+      set: (target, key, value: unknown, receiver: object) => {
+        const guard = ownGuardOf(receiver);
+        guard?.check(key, WRITE);
+        const isSet = Reflect.set(target, key, value, receiver);
+        if (guard) this.guardField(guard, key);
+        return isSet;
+      },
+    });
+  }
 
-/** What the guarded nodes of one class have in common. Closures for each would outlive a node that is soon dropped. */
-interface Traps {
-  prototype: object;
-  accessors: Map<PropertyKey, PropertyDescriptor>;
-}
+  guardField({ node, fields }: FieldGuard, key: PropertyKey): void {
+    const field = Object.getOwnPropertyDescriptor(node, key);
+    if (field === undefined || !("value" in field)) return;
+    fields.set(key, field);
+    if (!this.accessors.has(key)) this.accessors.set(key, this.accessorFor(key));
+    Reflect.defineProperty(node, key, this.accessors.get(key) as PropertyDescriptor);
+  }
 
-const trapsByClass = new WeakMap<object, Traps>();
-
-function trapsOf(base: object): Traps {
-  const known = trapsByClass.get(base);
-  if (known !== undefined) return known;
-  const accessors = new Map<PropertyKey, PropertyDescriptor>();
-  const ownGuardOf = (receiver: Partial<Wirable>): FieldGuard | undefined => {
-    const guard = receiver[DEFINITION]?.guard as FieldGuard | undefined;
-    return guard?.node === receiver ? guard : undefined;
-  };
-  // Fields that only hooks assign are missing from the node, so its prototype has to notice them.
-  const prototype = new Proxy(Object.create(base) as object, {
-    get(target, key, receiver: Wirable): unknown {
-      const value: unknown = Reflect.get(target, key, receiver);
-      const guard = key === DEFINITION ? undefined : ownGuardOf(receiver);
-      return guard ? guard.check(key, value) : value;
-    },
-    set(target, key, value: unknown, receiver: Wirable) {
-      const guard = ownGuardOf(receiver);
-      guard?.check(key, WRITE);
-      const isSet = Reflect.set(target, key, value, receiver);
-      guard?.add(key, accessors);
-      return isSet;
-    },
-  });
-  trapsByClass.set(base, { prototype, accessors });
-  return { prototype, accessors };
+  private accessorFor(key: PropertyKey): PropertyDescriptor & ThisType<object> {
+    const guardOf = this.guardOf as (node: object) => FieldGuard;
+    return {
+      get() {
+        const guard = guardOf(this);
+        return guard.check(key, guard.fields.get(key)?.value);
+      },
+      set(value: unknown) {
+        const guard = guardOf(this);
+        guard.check(key, WRITE);
+        (guard.fields.get(key) as PropertyDescriptor).value = value;
+      },
+    };
+  }
 }

@@ -3,7 +3,7 @@ import { messageOf, UsageError } from "../common/errors.js";
 import type { Hooks } from "../graph/context.js";
 import { DEFINITION, type Definition, type Wirable } from "../graph/definition.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
-import { FieldGuard, withoutGuards, type Watch } from "./field-guard.js";
+import { FieldGuard, Traps, withoutGuards, type Watch } from "./field-guard.js";
 import type { Scope } from "./scope.js";
 
 const MOST_VALUES = 1_000_000;
@@ -66,6 +66,7 @@ export interface InstanceMaker {
 /** How one node's instances are made. */
 interface Recipe {
   prototype: object;
+  traps: Traps;
   /** Fields that are symbols, accessors or not enumerable, which assignment would not copy. */
   oddKeys: PropertyKey[] | undefined;
   guard: FieldGuard | undefined;
@@ -80,19 +81,22 @@ const NAME: PropertyDescriptor & ThisType<Wirable> = {
   },
 };
 
-const prototypes = new WeakMap<object, object>();
+const byClass = new WeakMap<object, Pick<Recipe, "prototype" | "traps">>();
+
+const guardOf = (node: Partial<Wirable>): FieldGuard | undefined =>
+  (node[DEFINITION]?.recipe as Recipe | undefined)?.guard;
 
 function recipeOf(definition: Definition): Recipe {
   const { node } = definition;
   const base = Object.getPrototypeOf(node) as object;
-  let prototype = prototypes.get(base);
-  if (prototype === undefined) {
+  let common = byClass.get(base);
+  if (common === undefined) {
     // It hides the node's `params` accessor, since a plain field is faster, and spares each instance a `name`.
-    prototype = Object.create(base, {
+    const prototype = Object.create(base, {
       params: { writable: true },
       ...(!("name" in base) && { name: NAME }),
     }) as object;
-    prototypes.set(base, prototype);
+    byClass.set(base, (common = { prototype, traps: new Traps(base, guardOf) }));
   }
   let oddKeys: PropertyKey[] | undefined;
   for (const key of Object.getOwnPropertyNames(node)) {
@@ -100,7 +104,12 @@ function recipeOf(definition: Definition): Recipe {
     if (!field.enumerable || !("value" in field)) (oddKeys ??= []).push(key);
   }
   for (const key of Object.getOwnPropertySymbols(node)) if (key !== DEFINITION) (oddKeys ??= []).push(key);
-  return (definition.recipe = { prototype, oddKeys, guard: undefined });
+  return (definition.recipe = {
+    prototype: common.prototype,
+    traps: common.traps,
+    oddKeys,
+    guard: undefined,
+  });
 }
 
 /** The object that hooks run on: it has the node's class, the run's params, and a copy of the node's data. */
@@ -114,7 +123,7 @@ export function instanceFor(definition: Definition, params: object, locals: Loca
     return node;
   const recipe = (definition.recipe as Recipe | undefined) ?? recipeOf(definition);
   if (options.isolate === false) {
-    locals.watch((recipe.guard ??= new FieldGuard(node as Hooks & Wirable)), { params });
+    locals.watch((recipe.guard ??= new FieldGuard(node, definition.name)), { params });
     return node;
   }
 
@@ -125,7 +134,10 @@ export function instanceFor(definition: Definition, params: object, locals: Loca
   if (guard !== undefined) withoutGuards(() => copyFields(instance, definition, recipe, locals));
   // Code can be tied to a node only through an object or a function that the node holds.
   else if (!copyFields(instance, definition, recipe, locals) && !options.retryIf) return instance;
-  locals.watch(guard ?? (recipe.guard = new FieldGuard(node as Hooks & Wirable).install()), instance);
+  locals.watch(
+    guard ?? (recipe.guard = new FieldGuard(node, definition.name).install(recipe.traps)),
+    instance,
+  );
   return instance;
 }
 

@@ -8,7 +8,6 @@ import {
   type Hooks,
   type InstanceMaker,
   type Watch,
-  type Wirable,
 } from "../internal.js";
 import { keyOf, slotOf, type Slots } from "./stand-in.js";
 import { copyState } from "./state.js";
@@ -40,7 +39,7 @@ export class Fields {
     private readonly given: object,
   ) {
     this.prototype = Object.getPrototypeOf(workflow) as object;
-    this.guard = new FieldGuard(workflow as unknown as Wirable);
+    this.guard = new FieldGuard(workflow, name);
     workflow.state = typeof given === "function" ? (undefined as never) : copyState(given, name);
   }
 
