@@ -53,13 +53,9 @@ export { edgeOf, wireNext, wireOn, type Chained, type Labelled, type Target } fr
 export type { FlowEvent, Listener, Usage } from "./runtime/events.js";
 export { executionOf, Item, ownerOfSignal, Step, type Execution } from "./runtime/execution.js";
 export { FieldGuard, withoutGuards, type Watch } from "./runtime/field-guard.js";
-export {
-  explainPrivateAccess,
-  fieldsOf,
-  instanceFor,
-  type InstanceMaker,
-  type Locals,
-} from "./runtime/instances.js";
+export { fieldsOf, instanceFor, type InstanceMaker } from "./runtime/instances.js";
+export type { Locals } from "./runtime/locals.js";
+export { explainPrivateAccess } from "./runtime/private-members.js";
 export { pauseLimiter } from "./runtime/attempt.js";
 export { RUN_RULES, runAsync, type Run, type RunOptions } from "./runtime/run.js";
 

@@ -7,19 +7,20 @@ export const sum = (numbers) => numbers.reduce((total, number) => total + number
  * Ten classes that each add one to `shared.count`, from a field and the params. Each is compiled from a text of
  * its own, as a real program's would be, so that they share no code and no shape.
  */
-function tenClasses(modifier, Base, paramsKey) {
+function tenClasses(modifier, Base, paramsKey, holder) {
   return range(10).map((index) => {
     const source = `return class Step${index} extends Base {
-      amount${index} = 1;
+      amount${index} = ${holder ?? 1};
       ${modifier} prep(shared) { return shared.count; }
-      ${modifier} exec(count) { return count + this.amount${index} * this.${paramsKey}.step; }
+      ${modifier} exec(count) { return count + this.amount${index}${holder ? ".size" : ""} * this.${paramsKey}.step; }
       ${modifier} post(shared, count, next) { shared.count += next - count; ${index % 3 === 2 ? 'return "default";' : ""} }
     }`;
     return new Function("Base", source)(Base);
   });
 }
 
-export const asyncClasses = (Base, paramsKey) => tenClasses("async", Base, paramsKey);
+/** `holder` is the source of an object with a `size` of 1, for the field to hold in place of a number. */
+export const asyncClasses = (Base, paramsKey, holder) => tenClasses("async", Base, paramsKey, holder);
 export const syncClasses = (Base, paramsKey) => tenClasses("", Base, paramsKey);
 
 export function chainOf(classes, length) {

@@ -2,7 +2,7 @@ import { isMistake, TimeoutError } from "../common/errors.js";
 import { block, isThenable, sleep } from "../common/time.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import { Execution } from "./execution.js";
-import { explainPrivateAccess } from "./instances.js";
+import { explainPrivateAccess } from "./private-members.js";
 import { whenFree } from "./lock.js";
 import { retryAfterOf, retryAsync, retrySync, waitAfter } from "./retry.js";
 import { Scope } from "./scope.js";

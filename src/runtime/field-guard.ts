@@ -73,12 +73,26 @@ export class FieldGuard {
     return new Watch(instance, this.ring);
   }
 
-  install(traps = new Traps(Object.getPrototypeOf(this.node) as object, () => this)): this {
+  /** `prototype` is from {@link guardedPrototype}, which the nodes of a class can share. */
+  install(prototype = guardedPrototype(Object.getPrototypeOf(this.node) as object, () => this)): this {
     const { node, name } = this;
-    if (!Reflect.setPrototypeOf(node, traps.prototype))
+    if (!Reflect.setPrototypeOf(node, prototype))
       throw new UsageError(`"${name}" is frozen or sealed, so its fields cannot be kept apart between runs.`);
-    for (const key of Reflect.ownKeys(node)) if (key !== DEFINITION) traps.guardField(this, key);
+    for (const key of Reflect.ownKeys(node)) if (key !== DEFINITION) this.guardField(key);
     return this;
+  }
+
+  guardField(key: PropertyKey): void {
+    const field = Object.getOwnPropertyDescriptor(this.node, key);
+    if (field === undefined || !("value" in field)) return;
+    this.fields.set(key, field);
+    Reflect.defineProperty(this.node, key, {
+      get: () => this.check(key, field.value),
+      set: (value: unknown) => {
+        this.check(key, WRITE);
+        field.value = value;
+      },
+    });
   }
 
   check(key: PropertyKey, value: unknown): unknown {
@@ -99,56 +113,24 @@ export class FieldGuard {
   }
 }
 
-/** The prototype and accessors that lead each use of a node to its guard. The nodes of a class can share them. */
-export class Traps {
-  /** Fields that only hooks assign are missing from the node, so its prototype has to notice them. */
-  readonly prototype: object;
-  private readonly accessors = new Map<PropertyKey, PropertyDescriptor>();
-
-  constructor(
-    base: object,
-    private readonly guardOf: (node: object) => FieldGuard | undefined,
-  ) {
-    const ownGuardOf = (receiver: object): FieldGuard | undefined => {
-      const guard = guardOf(receiver);
-      return guard?.node === receiver ? guard : undefined;
-    };
-    this.prototype = new Proxy(Object.create(base) as object, {
-      get: (target, key, receiver: object): unknown => {
-        const value: unknown = Reflect.get(target, key, receiver);
-        const guard = key === DEFINITION ? undefined : ownGuardOf(receiver);
-        return guard ? guard.check(key, value) : value;
-      },
-      set: (target, key, value: unknown, receiver: object) => {
-        const guard = ownGuardOf(receiver);
-        guard?.check(key, WRITE);
-        const isSet = Reflect.set(target, key, value, receiver);
-        if (guard) this.guardField(guard, key);
-        return isSet;
-      },
-    });
-  }
-
-  guardField({ node, fields }: FieldGuard, key: PropertyKey): void {
-    const field = Object.getOwnPropertyDescriptor(node, key);
-    if (field === undefined || !("value" in field)) return;
-    fields.set(key, field);
-    if (!this.accessors.has(key)) this.accessors.set(key, this.accessorFor(key));
-    Reflect.defineProperty(node, key, this.accessors.get(key) as PropertyDescriptor);
-  }
-
-  private accessorFor(key: PropertyKey): PropertyDescriptor & ThisType<object> {
-    const guardOf = this.guardOf as (node: object) => FieldGuard;
-    return {
-      get() {
-        const guard = guardOf(this);
-        return guard.check(key, guard.fields.get(key)?.value);
-      },
-      set(value: unknown) {
-        const guard = guardOf(this);
-        guard.check(key, WRITE);
-        (guard.fields.get(key) as PropertyDescriptor).value = value;
-      },
-    };
-  }
+/** Fields that only hooks assign are missing from the node, so its prototype has to notice them. */
+export function guardedPrototype(base: object, guardOf: (node: object) => FieldGuard | undefined): object {
+  const ownGuardOf = (receiver: object): FieldGuard | undefined => {
+    const guard = guardOf(receiver);
+    return guard?.node === receiver ? guard : undefined;
+  };
+  return new Proxy(Object.create(base) as object, {
+    get(target, key, receiver: object): unknown {
+      const value: unknown = Reflect.get(target, key, receiver);
+      const guard = key === DEFINITION ? undefined : ownGuardOf(receiver);
+      return guard ? guard.check(key, value) : value;
+    },
+    set(target, key, value: unknown, receiver: object) {
+      const guard = ownGuardOf(receiver);
+      guard?.check(key, WRITE);
+      const isSet = Reflect.set(target, key, value, receiver);
+      guard?.guardField(key);
+      return isSet;
+    },
+  });
 }

@@ -3,7 +3,7 @@ import type { Options } from "../common/options.js";
 import { Queue } from "../common/queue.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import type { Execution, Owner } from "./execution.js";
-import type { Locals } from "./instances.js";
+import type { Locals } from "./locals.js";
 import type { Run } from "./run.js";
 import { Scope } from "./scope.js";
 

@@ -1,60 +1,8 @@
-import { Copier } from "../common/clone.js";
-import { messageOf, UsageError } from "../common/errors.js";
 import type { Hooks } from "../graph/context.js";
 import { DEFINITION, type Definition, type Wirable } from "../graph/definition.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
-import { FieldGuard, Traps, withoutGuards, type Watch } from "./field-guard.js";
-import type { Scope } from "./scope.js";
-
-const MOST_VALUES = 1_000_000;
-
-type Fields = Record<PropertyKey, unknown>;
-
-/** What belongs to one run or, in a batch flow, to one pass. */
-export class Locals {
-  /** `ctx.local`. */
-  local: Record<string, unknown> | undefined = undefined;
-  /** One for the fields of all nodes, so that data that two of them hold stays one object. */
-  copier: Copier | undefined = undefined;
-  private watches: Watch[] | undefined = undefined;
-  private onStop: (() => void) | undefined = undefined;
-
-  constructor(private readonly scope: Scope) {}
-
-  /** Has `guard` compare with this instance until the run or pass has ended. */
-  watch(guard: FieldGuard, instance: object): void {
-    (this.watches ??= []).push(guard.watch(instance));
-    // Work that is cancelled may never come to its end.
-    if (this.onStop === undefined || this.scope.isStopped)
-      this.scope.watch((this.onStop ??= () => this.release()));
-  }
-
-  release(): void {
-    if (this.watches === undefined) return;
-    this.scope.unwatch(this.onStop as () => void);
-    for (const watch of this.watches) watch.end();
-    this.watches = undefined;
-  }
-
-  /** Copies a field of a node. */
-  copy(value: unknown, owner: string, key: PropertyKey): unknown {
-    const copier = (this.copier ??= new Copier(true, MOST_VALUES));
-    const copy = copier.copy(value);
-    if (copier.allowance >= 0) return copy;
-    throw new UsageError(
-      `The field ${String(key)} of "${owner}" would take the values that are copied for each run past ` +
-        `${MOST_VALUES}. Mark it with share(), and it is passed by reference.`,
-    );
-  }
-
-  /** Gives `instance` a copy of each field, and tells whether any may hold something live. */
-  copyAll(instance: object, fields: Fields, owner: string): boolean {
-    const copier = (this.copier ??= new Copier(true));
-    copier.allowance = MOST_VALUES;
-    for (const key of Reflect.ownKeys(fields)) (instance as Fields)[key] = this.copy(fields[key], owner, key);
-    return copier.hasMetLive;
-  }
-}
+import { FieldGuard, guardedPrototype, withoutGuards } from "./field-guard.js";
+import type { Fields, Locals } from "./locals.js";
 
 /** The `recipe` of a generated node whose instances hold the user's data, such as a workflow's fields. */
 export interface InstanceMaker {
@@ -66,10 +14,13 @@ export interface InstanceMaker {
 /** How one node's instances are made. */
 interface Recipe {
   prototype: object;
-  traps: Traps;
+  /** The prototype that the node itself gets with a guard. */
+  guarded: object;
   /** Fields that are symbols, accessors or not enumerable, which assignment would not copy. */
   oddKeys: PropertyKey[] | undefined;
   guard: FieldGuard | undefined;
+  /** By the position of its field, each object that has been found to be live, which is slow to find out. */
+  live: unknown[] | undefined;
 }
 
 const NAME: PropertyDescriptor & ThisType<Wirable> = {
@@ -81,7 +32,7 @@ const NAME: PropertyDescriptor & ThisType<Wirable> = {
   },
 };
 
-const byClass = new WeakMap<object, Pick<Recipe, "prototype" | "traps">>();
+const byClass = new WeakMap<object, Pick<Recipe, "prototype" | "guarded">>();
 
 const guardOf = (node: Partial<Wirable>): FieldGuard | undefined =>
   (node[DEFINITION]?.recipe as Recipe | undefined)?.guard;
@@ -96,7 +47,7 @@ function recipeOf(definition: Definition): Recipe {
       params: { writable: true },
       ...(!("name" in base) && { name: NAME }),
     }) as object;
-    byClass.set(base, (common = { prototype, traps: new Traps(base, guardOf) }));
+    byClass.set(base, (common = { prototype, guarded: guardedPrototype(base, guardOf) }));
   }
   let oddKeys: PropertyKey[] | undefined;
   for (const key of Object.getOwnPropertyNames(node)) {
@@ -106,9 +57,10 @@ function recipeOf(definition: Definition): Recipe {
   for (const key of Object.getOwnPropertySymbols(node)) if (key !== DEFINITION) (oddKeys ??= []).push(key);
   return (definition.recipe = {
     prototype: common.prototype,
-    traps: common.traps,
+    guarded: common.guarded,
     oddKeys,
     guard: undefined,
+    live: undefined,
   });
 }
 
@@ -135,7 +87,7 @@ export function instanceFor(definition: Definition, params: object, locals: Loca
   // Code can be tied to a node only through an object or a function that the node holds.
   else if (!copyFields(instance, definition, recipe, locals) && !options.retryIf) return instance;
   locals.watch(
-    guard ?? (recipe.guard = new FieldGuard(node, definition.name).install(recipe.traps)),
+    guard ?? (recipe.guard = new FieldGuard(node, definition.name).install(recipe.guarded)),
     instance,
   );
   return instance;
@@ -146,13 +98,17 @@ function copyFields(instance: Fields, definition: Definition, recipe: Recipe, lo
   const { node, name } = definition;
   const { oddKeys } = recipe;
   let hasObjects = oddKeys !== undefined;
-  if (locals.copier !== undefined) locals.copier.allowance = MOST_VALUES;
-  for (const key of Object.keys(node)) {
+  locals.beginNode();
+  const keys = Object.keys(node);
+  for (let position = 0; position < keys.length; position++) {
+    const key = keys[position] as string;
     if (oddKeys?.includes(key)) continue;
     const value = (node as Hooks & Fields)[key];
     if (key === "name" && value === name) continue;
     const isObject = typeof value === "object" && value !== null;
-    instance[key] = isObject ? locals.copy(value, name, key) : value;
+    const copy = isObject && value !== recipe.live?.[position] ? locals.copy(value, name, key) : value;
+    if (isObject && copy === value) (recipe.live ??= [])[position] = value;
+    instance[key] = copy;
     hasObjects ||= isObject || typeof value === "function";
   }
   if (oddKeys !== undefined) {
@@ -181,19 +137,4 @@ export function fieldsOf({ node, name, recipe }: Definition): Record<string, unk
 export function ownParams(definition: Definition): object {
   (definition.recipe as Recipe | undefined)?.guard?.check("params", undefined);
   return (definition.params ??= {});
-}
-
-/** As V8, JavaScriptCore, SpiderMonkey and the compilers' stand-ins for `#private` put it. */
-const PRIVATE_ACCESS =
-  /whose class did not declare it|^Receiver must be an instance of class|^Cannot (read from|write to) private field$|^Cannot access (invalid private field|private method)|^can't (access|set) private field|^Private element is not present|private field on non-instance/;
-
-/** Turns the runtime's complaint about `#private` members of a per-run instance into one that names the fix. */
-export function explainPrivateAccess(error: unknown, isOnInstance: boolean): unknown {
-  const isTypeError = (error as { name?: unknown } | null | undefined)?.name === "TypeError";
-  if (!isOnInstance || !isTypeError || !PRIVATE_ACCESS.test(messageOf(error))) return error;
-  return new UsageError(
-    "#private members are out of reach of the instance that each run gets. Use TypeScript's `private`, " +
-      "or pass { isolate: false } and read ctx.params.",
-    { cause: error },
-  );
 }

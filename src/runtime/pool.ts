@@ -4,7 +4,7 @@ import type { Options } from "../common/options.js";
 import { isThenable, timestamp } from "../common/time.js";
 import { Item, type Step } from "./execution.js";
 import { Group, scopeWithin } from "./group.js";
-import type { Locals } from "./instances.js";
+import type { Locals } from "./locals.js";
 import { checkParams, isEmpty, mergeCopies } from "./params.js";
 import type { Run } from "./run.js";
 import type { Scope } from "./scope.js";

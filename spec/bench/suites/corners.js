@@ -8,13 +8,20 @@ import { asyncClasses, chainOf, counting, ours, range, sum } from "../nodes.js";
 async function library(name) {
   if (name === "pocketflow") {
     const { Flow, Node, ParallelBatchNode } = await import("pocketflow");
-    return { Flow, Node, Batch: ParallelBatchNode, classes: asyncClasses(Node, "_params") };
+    return {
+      Flow,
+      Node,
+      Batch: ParallelBatchNode,
+      paramsKey: "_params",
+      classes: asyncClasses(Node, "_params"),
+    };
   }
   const { AsyncFlow, AsyncNode, AsyncParallelBatchNode } = await ours();
   return {
     Flow: AsyncFlow,
     Node: AsyncNode,
     Batch: AsyncParallelBatchNode,
+    paramsKey: "params",
     classes: asyncClasses(AsyncNode, "params"),
   };
 }
@@ -127,6 +134,16 @@ export const rows = [
       onEvent: chainWith({ onEvent: () => undefined }),
     },
   },
+  ...[
+    ["a client", "new (class { size = 1; })()"],
+    ["data, which we copy and pocketflow shares", "{ size: 1 }"],
+  ].map(([what, holder]) => ({
+    work: `10-node chain whose fields hold ${what}`,
+    per: "step",
+    contenders: both(({ Flow, Node, paramsKey }) =>
+      counting(new Flow(chainOf(asyncClasses(Node, paramsKey, holder), 10)), 10, 1000),
+    ),
+  })),
   {
     work: "10-node chain, built anew for each run",
     per: "step",
