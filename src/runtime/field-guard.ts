@@ -69,6 +69,7 @@ export class FieldGuard {
 
   watch(instance: object): Watch {
     // Accessors make the node a hash table, which is slow to copy from. V8 mends that in a prototype.
+    // eslint-disable-next-line @typescript-eslint/no-unused-vars -- listing the keys is what does it
     if (++this.uses === 3) for (const _ in Object.create(this.node));
     return new Watch(instance, this.ring);
   }
