@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { createConnection, createServer, type AddressInfo, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, expect, it, jest } from "@jest/globals";
 import { AsyncFlow, AsyncParallelBatchNode } from "flow-nodes";
@@ -117,6 +119,36 @@ describeOn("Redis", "when a worker dies with many batches", (site) => {
 });
 
 describeOn("PostgreSQL", "when connections are cut", (site) => {
+  it("a worker lives on if the server ends a connection in the packet that accepts it", async () => {
+    const READY = Buffer.from("Z\0\0\0\x05I");
+    const FATAL = Buffer.from("E\0\0\0\x19SFATAL\0C57P01\0Mgone\0\0");
+    const sockets = new Set<Socket>();
+    let cutsLeft = 0;
+    const proxy = createServer((near) => {
+      const far = createConnection(Number(new URL(site.server.url).port), "127.0.0.1");
+      for (const socket of [near, far]) sockets.add(socket.on("error", () => undefined));
+      near.on("close", () => far.destroy()).pipe(far);
+      far.on("data", (data) => {
+        if (data.includes(READY) && cutsLeft > 0 && cutsLeft--) near.end(Buffer.concat([data, FATAL]));
+        else near.write(data);
+      });
+    }).listen(0, "127.0.0.1");
+    await once(proxy, "listening");
+    const url = `postgres://postgres@127.0.0.1:${(proxy.address() as AddressInfo).port}/postgres`;
+    try {
+      const worker = await spawnWorker({ ...site, server: { ...site.server, url } }, "one");
+      const died = worker.exit.then(({ stderr }) => raise(new Error(stderr)));
+      await Promise.race([site.client().start("steps", "before", []), died]);
+      cutsLeft = 60;
+      for (const socket of sockets) socket.destroy();
+      await Promise.race([until(() => cutsLeft === 0), died]);
+      const { shared } = await Promise.race([site.client().start("steps", "after", []), died]);
+      expect(shared).toEqual(["a one", "b one", "c one"]);
+    } finally {
+      proxy.close();
+    }
+  });
+
   it("a worker lives on, whatever each of them was doing", async () => {
     const worker = await spawnWorker(site, "one");
     const admin = new pg.Client(site.server.url);

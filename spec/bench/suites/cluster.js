@@ -90,6 +90,8 @@ const CLUSTER_ROWS = [
   ...[undefined, 2000].map((concurrency) => ({
     work: `20,000 instant items on two workers, ${concurrency ? "concurrency 2,000" : "default concurrency"}`,
     per: "item",
+    // For both alike: each worker takes some runs to reach its speed.
+    warmUpMs: 5000,
     goal: { times: 5, than: ["BullMQ, a job an item"] },
     contenders: {
       "flow-nodes": ours("INSTANT", 2, concurrency),

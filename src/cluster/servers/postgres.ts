@@ -56,6 +56,12 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
     query_timeout: outageMs,
     max: 2,
   };
+  // It makes the client that waits for jobs without the option `Client`, and listens only once that has connected.
+  const backend: typeof bullmq.createPostgresBackend = (...args) => {
+    const made = bullmq.createPostgresBackend(...args);
+    Object.assign(Object(Reflect.get(made, "connection")), { pgModule: { Client } });
+    return made;
+  };
   const pool = new pg.Pool(config).on("error", () => undefined);
   const channelOf = (name: string): string => `flow_${digest(`${schema} ${name}`)}`;
   const listeners = new Map<string, (text: string) => void>();
@@ -91,8 +97,7 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
     bullmq,
     async queueOptions() {
       await migrated.get();
-      const connection = { ...config, schema };
-      return [{ connection }, bullmq.createPostgresBackend as unknown as BackendFactory];
+      return [{ connection: { ...config, schema } }, backend as unknown as BackendFactory];
     },
     async publish(channel, text) {
       const all = Buffer.from(text).toString("base64").match(PARTS) ?? [];

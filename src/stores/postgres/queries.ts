@@ -23,6 +23,17 @@ export function queriesOn(query: Query, schemaName: string): Omit<Server, "close
   const runs = `${schema}.flow_runs`;
 
   async function write(writes: Write[]): Promise<unknown[]> {
+    const [{ kind, id, token, position, time, text, status, checkpoint, release }] = writes as [Write];
+    if (writes.length === 1 && kind === "append" && !status && checkpoint === undefined && !release) {
+      const [key] = await query(`SELECT ${schema}.flow_append($1, $2, $3, $4, $5) AS value`, [
+        id,
+        token,
+        position,
+        time,
+        text,
+      ]);
+      if (key) return [null];
+    }
     try {
       const [replies] = await query(`SELECT ${schema}.flow_write($1) AS value`, [JSON.stringify(writes)]);
       return JSON.parse(replies as string) as unknown[];

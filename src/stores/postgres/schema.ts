@@ -140,6 +140,20 @@ const WRITE = `
     RETURN array_to_json(replies)::text;
   END $$;`;
 
+/** The usual write of a run that is alone, for half the server's time. Where it gives no text, `flow_write` decides. */
+const APPEND = `
+  CREATE FUNCTION flow_append(run_id text, token text, place integer, moment bigint, entry text) RETURNS text
+  LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+  DECLARE run bigint;
+  BEGIN
+    UPDATE flow_runs SET entries = place + 1, updated_at = moment
+    WHERE id = run_id AND owner = token AND held_until IS NOT NULL AND entries = place
+      AND status = 'running' AND changed_at <= moment
+    RETURNING key INTO run;
+    IF FOUND THEN INSERT INTO flow_entries VALUES (run, place, entry); END IF;
+    RETURN run;
+  END $$;`;
+
 /** Gives each run's head and then its entries, after its place in `ids`. Planned anew, a read would cost twice as much. */
 const READ = `
   CREATE FUNCTION flow_read(ids text[], firsts bigint[]) RETURNS SETOF text LANGUAGE plpgsql STABLE
@@ -161,7 +175,7 @@ const READ = `
 
 /** Each leads from the version that is its index to the next, and begins by adding that to `flow_migrations`. */
 const MIGRATIONS = [
-  `CREATE TABLE flow_migrations (version integer PRIMARY KEY); INSERT INTO flow_migrations VALUES (1); ${TABLES} ${WRITE} ${READ}`,
+  `CREATE TABLE flow_migrations (version integer PRIMARY KEY); INSERT INTO flow_migrations VALUES (1); ${TABLES} ${WRITE} ${APPEND} ${READ}`,
 ];
 
 export const quoted = (name: string): string => `"${name.replaceAll('"', '""')}"`;
