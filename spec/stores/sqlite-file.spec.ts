@@ -99,8 +99,8 @@ describe("the SQLite file", () => {
 
   it("keeps its WAL short", async () => {
     const claim = await store.claim("job");
-    for (let entry = 0; entry < 200; entry++) await claim.append("x".repeat(100_000), stateOf());
-    expect(statSync(`${file}-wal`).size).toBeLessThan(8_000_000);
+    for (let entry = 0; entry < 200; entry++) await claim.append("x".repeat(300_000), stateOf());
+    expect(statSync(`${file}-wal`).size).toBeLessThan(20_000_000);
   });
 
   it("keeps nothing of a deleted run, even a damaged one", async () => {

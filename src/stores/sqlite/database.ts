@@ -10,7 +10,7 @@ type Values = (string | number | null)[];
 const BUSY_TIMEOUT_MS = 10_000;
 const RETRY_MS = 10;
 /** The WAL is emptied when it has outgrown this, and is then cut back to it. */
-const WAL_BYTES = 4_000_000;
+const WAL_BYTES = 16_000_000;
 const WRITES_A_LOOK = 16;
 
 /** One connection to a file. Its tables are in the schema `store`. */
