@@ -1,6 +1,7 @@
 import { DEFAULT_HOOKS, isThenable, NodeError, UsageError, type Item, type Pool } from "../internal.js";
 import { losesClass, sourceWrote, type Parts } from "./hooks.js";
 import { Hook, type Place } from "./place.js";
+import { pathTo } from "./reach.js";
 
 /** Enough of a fingerprint to notice that a source gives another item. */
 const PRINT_LENGTH = 8;
@@ -111,7 +112,7 @@ export class Batches {
           throw otherItems(`has ended after ${pool.started} items, and gave ${recorded} before`);
         const reach = { places: [place], values: [value], by: place, states: isFirst ? [place] : [] };
         const [changed] = isQuiet ? writes.changes(reach) : [];
-        if (changed !== undefined) throw sourceWrote(writes.pathTo(changed, reach));
+        if (changed !== undefined) throw sourceWrote(pathTo(this.parts.run.heap, changed, reach));
       });
       writes.distrust();
       return pulled;

@@ -3,8 +3,8 @@ import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { INNER, Supplies } from "./names.js";
 import { Place, type Hook } from "./place.js";
+import { statesOf, visit } from "./reach.js";
 import { isCancelled, Resting } from "./resting.js";
-import { statesOf } from "./writes.js";
 
 /** The frames of a hook's early records have keys that begin with this. */
 const CALL = "call ";
@@ -243,10 +243,10 @@ export class Calls {
   /** Makes the objects that a call has made the hook's own, so that its changes to them leave the record as it is. */
   private detach<Value>(value: Value, frame: Frame): Value {
     if (typeof value !== "object") return value;
-    const { writes, run } = this.parts;
+    const { run } = this.parts;
     const keep = statesOf(this.place);
     for (const { shared, options } of this.open) keep.push(shared, options.input);
-    writes.visit({ places: [this.place] }, false, (reached) => keep.push(reached));
+    visit(run.heap, { places: [this.place] }, (reached) => keep.push(reached));
     run.heap.forget(value, keep, frame.number("from") as number);
     return value;
   }

@@ -4,7 +4,8 @@ import { Holds } from "./holds.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
 import type { Hook, Place } from "./place.js";
-import type { Reach, Writes } from "./writes.js";
+import type { Reach } from "./reach.js";
+import type { Writes } from "./writes.js";
 
 /** From this many values in the state on, parallel writers that are ready together share their comparisons. */
 const LARGE_STATE = 10_000;
@@ -78,13 +79,13 @@ export class Transaction implements Watcher {
       if (this.isOpen && writes.hookCount > 0) writes.midway ??= writes.snapshotChanges(this.reach);
       writes.switchTo(hook);
     });
-    if (hook) watchers.add(this);
+    if (hook && this.untrack) watchers.add(this);
   }
 
   /** Before the code of a section runs, and before its changes are stored or taken back. */
   private reenter(): void {
     const { writes } = this;
-    if (writes.hookCount > 0) watchers.add(this);
+    if (writes.hookCount > 0 && this.untrack) watchers.add(this);
     if (writes.running === undefined && writes.midway === undefined) return;
     this.attempt(writes.running?.place ?? [...this.writers][0], () => {
       writes.switchTo(undefined);

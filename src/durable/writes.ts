@@ -1,50 +1,26 @@
-import { Item, UsageError, type Run } from "../internal.js";
+import { Item, UsageError } from "../internal.js";
 import { actors, isTracking, type Actor } from "./async-context.js";
 import type { Heap, Snapshot } from "./codec/index.js";
 import type { Loaded } from "./load.js";
-import type { Overrides } from "./overrides.js";
+import { findOwners, type InFlight } from "./owners.js";
 import type { Hook, Place } from "./place.js";
-
-/** Is shown each value that a hook can change, with its name in messages. */
-type Visitor = (value: unknown, label: string, place: Place) => void;
-
-/** What to look at: all that these steps and items can reach, and the shared state of these runs. */
-export interface Reach {
-  places: Iterable<Place>;
-  states?: Iterable<Place>;
-  /** Further values, and whose they are. */
-  values?: readonly unknown[];
-  by?: Place;
-  /** For a message: what the change is measured from, if not from what is stored. */
-  since?: Snapshot;
-}
-
-/** The shared state of a place's run, and of the runs round that. */
-export function statesOf({ execution }: Place): unknown[] {
-  const states = [];
-  for (let run: Run | undefined = execution.run; run; run = run.parent?.run) states.push(run.shared);
-  return states;
-}
-
-const MANY = Symbol("many");
+import { pathTo, statesOf, visit, type Reach } from "./reach.js";
 
 /**
  * Keeps the rule for writes outside `post` and `ctx.lock`: a hook may change only what no other work in flight
  * can reach. Such a change is held back until that hook is recorded. Any other is refused.
  */
-export class Writes {
+export class Writes implements InFlight {
   readonly active = new Set<Hook>();
-  /** Hooks that wait for runs that they have started. */
   readonly suspended = new Set<Hook>();
-  /** The hook whose code has run last, unless a section's has since. */
   running: Hook | undefined;
+  readonly holders = new Map<object, Hook>();
   /** What the sections that are midway had changed when other code took over from them. */
   midway: Snapshot | undefined;
   /** Makes what tells of a hook's resuming. */
   declare actorFor: (hook: Hook) => Actor;
   /** The states that have been compared since anything may have changed them unseen. None are listed until then. */
   private checked: Set<unknown> | undefined;
-  private readonly holders = new Map<object, Hook>();
   private readonly watched = new WeakMap<object, Hook>();
   private readonly heap: Heap;
 
@@ -163,7 +139,7 @@ export class Writes {
       if (typeof value === "object") for (const object of this.heap.changes(value)) changed.push(object);
     };
     this.heap.scan();
-    this.visit(reach, false, compare);
+    visit(this.heap, reach, compare);
     return changed;
   }
 
@@ -174,7 +150,7 @@ export class Writes {
     if (mixed !== undefined) throw this.refusal(mixed, { ...reach, since: midway });
     const changed = this.changes(reach).filter((object) => !midway?.has(object));
     if (changed.length > 0) {
-      const ownerOf = caller && this.isAlone(caller) ? () => caller : this.findOwners();
+      const ownerOf = caller && this.isAlone(caller) ? () => caller : findOwners(this.heap, this);
       for (const object of changed) {
         const owner = ownerOf(object);
         if (owner === undefined || (this.holders.get(object) ?? owner) !== owner)
@@ -193,49 +169,13 @@ export class Writes {
   /** Stores what has changed in the objects that are stored already. */
   store(reach: Reach): void {
     const { heap, names } = this.run;
-    this.visit(reach, true, (value, label, place) => {
+    const store = (value: unknown, label: string, place: Place): void => {
       if (typeof value !== "object") return;
       names.supplies = place.supplies;
       if (heap.idOf(value) !== undefined) heap.store(value, label);
       else for (const object of heap.changes(value)) heap.store(object, `${label}…`);
-    });
-  }
-
-  /** Shows `visitor` all that is in reach. A hook reaches what the hooks that started its run do, by their closures. */
-  visit({ places, states = [], values = [], by }: Reach, isStoring: boolean, visitor: Visitor): void {
-    const seen = new Set<Overrides>();
-    const visitOverrides = (overrides: Overrides | undefined, place: Place): void => {
-      if (overrides === undefined || seen.has(overrides)) return;
-      seen.add(overrides);
-      overrides.update(isStoring && !this.holders.has(overrides.stored as object));
-      visitor(overrides.stored, overrides.label, place);
-      if (this.heap.idOf(overrides.target) !== undefined) visitor(overrides.target, overrides.label, place);
     };
-    for (const place of states) visitor(place.execution.run.shared, "shared", place);
-    for (const value of values) visitor(value, "the value", by as Place);
-    for (const first of places) {
-      for (
-        let place: Place | undefined = first, isHook = true;
-        place;
-        isHook = place.isTop, place = place.outer
-      ) {
-        const { execution } = place;
-        if (isHook) {
-          const { prepared, params, arrivals, definition } = execution;
-          if (place.hook?.isPrep) visitor(execution.run.shared, "shared", place);
-          if (prepared !== params)
-            visitor(prepared, execution instanceof Item ? "the item" : "the prepared value", place);
-          visitor(execution.result, "the result", place);
-          for (const { data } of Array.isArray(arrivals) ? arrivals : [arrivals])
-            visitor(data, "ctx.input", place);
-          for (const value of definition.adapter?.reach?.(execution) ?? [])
-            visitor(value, "an earlier output", place);
-          visitor(place.home.local, "ctx.local", place);
-        }
-        visitOverrides(place.fields, place);
-        visitOverrides(place.params, place);
-      }
-    }
+    visit(heap, reach, store, ({ stored }) => !this.holders.has(stored as object));
   }
 
   /** Holds for a `prep` what it has changed before its first `await`, and tells so, if all that is its own. */
@@ -282,85 +222,11 @@ export class Writes {
     });
   }
 
-  /** The hook whose code runs now beside its inner runs. */
-  private get woken(): Hook | undefined {
-    return this.running && this.suspended.has(this.running) ? this.running : undefined;
-  }
-
-  /** The hooks that may have made a change. One that waits for its inner runs leaves that to their work. */
-  private suspects(): Hook[] {
-    const hooks = [...(this.woken ? [this.woken] : []), ...this.active].filter((hook) => !hook.isCancelled);
-    for (const hook of [...this.suspended].reverse())
-      if (!hooks.some(({ place }) => place.isWithin(hook.place))) hooks.push(hook);
-    return hooks;
-  }
-
-  /**
-   * A hook owns what it alone can reach. Of the shared state, that is only its own batch item, unless it runs alone.
-   * A cancelled hook keeps its item, and what no other reaches.
-   */
-  private findOwners(): (object: object) => Hook | undefined {
-    const { heap, woken } = this;
-    const suspects = this.suspects();
-    const owners = new Map<object, Hook | typeof MANY>();
-    const inItems = new Map<object, Hook>();
-    const inOwnStates = new Set<object>();
-    for (const hook of new Set([...suspects, ...this.active])) {
-      const { place, isCancelled } = hook;
-      const { shared, parent } = place.execution.run;
-      const states = statesOf(place);
-      const hasRivals = suspects.length > 1 || (isCancelled && suspects.length + this.active.size > 1);
-      const claim = (object: object): boolean => {
-        const owner = owners.get(object);
-        if (owner === hook || owner === MANY || (hasRivals && states.includes(object))) return false;
-        if (owner && (isCancelled || (owner === woken && place.isWithin(owner.place)))) return false;
-        const isFirst = !owner || (hook === woken && owner.place.isWithin(place));
-        owners.set(object, isFirst ? hook : MANY);
-        return true;
-      };
-      this.visit({ places: [place] }, false, (value) => heap.walk(value, claim));
-      if (parent !== undefined && !heap.isState(shared))
-        heap.walk(shared, (object) => !inOwnStates.has(object) && Boolean(inOwnStates.add(object)));
-      // An item that holds the state itself does not make all of that its own.
-      if (place.execution instanceof Item) {
-        heap.walk(
-          place.execution.prepared,
-          (object) => !states.includes(object) && !inItems.has(object) && Boolean(inItems.set(object, hook)),
-        );
-      }
-    }
-    return (object) => {
-      const owner = owners.get(object);
-      if (owner === undefined || owner === MANY) return undefined;
-      const ofItem = inItems.get(object);
-      if (ofItem === owner) return owner;
-      // It does not matter who has changed an item that will never run again.
-      if (ofItem)
-        return ofItem.place.outer?.frame?.isClosed ? (this.holders.get(object) ?? owner) : undefined;
-      const isCommon = heap.isState(object) || inOwnStates.has(object);
-      return isCommon && (owner.isCrowded || suspects.length > 1) ? undefined : owner;
-    };
-  }
-
-  /** Names a change by the first way that leads to it. */
-  pathTo(object: object, reach: Reach): string {
-    let path: string | undefined;
-    const places = [...reach.places];
-    this.visit(
-      { ...reach, places, states: reach.by ? [reach.by] : places.slice(0, 1) },
-      false,
-      (value, label) => {
-        path ??= this.heap.pathTo(object, value, label, reach.since);
-      },
-    );
-    return path ?? "A stored object";
-  }
-
   private refusal(object: object, reach: Reach, by?: Place): UsageError {
     const hooks = by ? [by] : [...this.active].slice(0, 3).map(({ place }) => place);
     const suspects = hooks.map(({ execution }) => execution.path).join(", ");
     return new UsageError(
-      `${this.pathTo(object, reach)} was changed outside post and ctx.lock, while other work could reach it` +
+      `${pathTo(this.heap, object, reach)} was changed outside post and ctx.lock, while other work could reach it` +
         `${suspects && ` (in flight: ${suspects})`}. A durable run could repeat or lose such a change. Make it in post, ` +
         "in ctx.lock, or in prep before its first await; a lazy source may make none.",
     );

@@ -1,0 +1,78 @@
+// What the code of a step or item can get hold of, and so may have changed.
+import { Item, type Run } from "../internal.js";
+import type { Heap, Snapshot } from "./codec/index.js";
+import type { Overrides } from "./overrides.js";
+import type { Place } from "./place.js";
+
+/** Is shown each value that a hook can change, with its name in messages. */
+type Visitor = (value: unknown, label: string, place: Place) => void;
+
+/** What to look at: all that these steps and items can reach, and the shared state of these runs. */
+export interface Reach {
+  places: Iterable<Place>;
+  states?: Iterable<Place>;
+  /** Further values, and whose they are. */
+  values?: readonly unknown[];
+  by?: Place;
+  /** For a message: what the change is measured from, if not from what is stored. */
+  since?: Snapshot;
+}
+
+/** The shared state of a place's run, and of the runs round that. */
+export function statesOf({ execution }: Place): unknown[] {
+  const states = [];
+  for (let run: Run | undefined = execution.run; run; run = run.parent?.run) states.push(run.shared);
+  return states;
+}
+
+/** Shows `visitor` all that is in reach. A hook reaches what the hooks that started its run do, by their closures. */
+export function visit(
+  heap: Heap,
+  { places, states = [], values = [], by }: Reach,
+  visitor: Visitor,
+  isStoring?: (overrides: Overrides) => boolean,
+): void {
+  const seen = new Set<Overrides>();
+  const visitOverrides = (overrides: Overrides | undefined, place: Place): void => {
+    if (overrides === undefined || seen.has(overrides)) return;
+    seen.add(overrides);
+    overrides.update(isStoring?.(overrides) === true);
+    visitor(overrides.stored, overrides.label, place);
+    if (heap.idOf(overrides.target) !== undefined) visitor(overrides.target, overrides.label, place);
+  };
+  for (const place of states) visitor(place.execution.run.shared, "shared", place);
+  for (const value of values) visitor(value, "the value", by as Place);
+  for (const first of places) {
+    for (
+      let place: Place | undefined = first, isHook = true;
+      place;
+      isHook = place.isTop, place = place.outer
+    ) {
+      const { execution } = place;
+      if (isHook) {
+        const { prepared, params, arrivals, definition } = execution;
+        if (place.hook?.isPrep) visitor(execution.run.shared, "shared", place);
+        if (prepared !== params)
+          visitor(prepared, execution instanceof Item ? "the item" : "the prepared value", place);
+        visitor(execution.result, "the result", place);
+        for (const { data } of Array.isArray(arrivals) ? arrivals : [arrivals])
+          visitor(data, "ctx.input", place);
+        for (const value of definition.adapter?.reach?.(execution) ?? [])
+          visitor(value, "an earlier output", place);
+        visitor(place.home.local, "ctx.local", place);
+      }
+      visitOverrides(place.fields, place);
+      visitOverrides(place.params, place);
+    }
+  }
+}
+
+/** Names a change by the first way that leads to it. */
+export function pathTo(heap: Heap, object: object, reach: Reach): string {
+  let path: string | undefined;
+  const places = [...reach.places];
+  visit(heap, { ...reach, places, states: reach.by ? [reach.by] : places.slice(0, 1) }, (value, label) => {
+    path ??= heap.pathTo(object, value, label, reach.since);
+  });
+  return path ?? "A stored object";
+}
