@@ -6,6 +6,7 @@ export {
   builtInName,
   cloneData,
   Copier,
+  isDense,
   isPlainObject,
   isRecord,
   isShared,

@@ -105,6 +105,17 @@ describe("share", () => {
   });
 });
 
+it("copies the hidden members of a field's data", () => {
+  class Noting extends Node {
+    notes = Object.defineProperty({}, "seen", { value: [] }) as { seen: number[] };
+    exec() {
+      return this.notes.seen.push(1);
+    }
+  }
+  const node = new Noting();
+  expect([node.run(), node.run()]).toEqual([1, 1]);
+});
+
 describe("code that is tied to the node itself", () => {
   const FIX = /plain method.*share\(\)/;
   class Tenant extends AsyncNode<{ tenant?: string; work?: Promise<unknown> }> {

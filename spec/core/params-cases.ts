@@ -26,6 +26,22 @@ export function itCopiesParams(): void {
     expect(seen?.groups).not.toBe(match?.groups);
   });
 
+  it("copies an array's named fields and holes, and what is under a symbol", () => {
+    const tag = Symbol();
+    const rows = Object.assign([{ id: 1 }], { columns: ["id"], length: 3 });
+    const params = { rows, options: { [tag]: { n: 1 } } };
+    const seen = paramsSeen(params);
+    expect([Object.entries(seen.rows), seen.rows.length, seen.options[tag]]).toEqual([
+      Object.entries(rows),
+      3,
+      { n: 1 },
+    ]);
+    expect([seen.rows.columns === rows.columns, seen.options[tag] === params.options[tag]]).toEqual([
+      false,
+      false,
+    ]);
+  });
+
   it("keeps cycles and shared references", () => {
     const twice = {};
     const params = { a: twice, b: twice, map: new Map<string, unknown>(), self: {} };

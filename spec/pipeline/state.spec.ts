@@ -103,6 +103,20 @@ it("refuses a promise as a change", () => {
   expect(() => createState().update(Promise.resolve({ output: "x" }) as never)).toThrow("Await it first");
 });
 
+it("keeps an array's named fields, and what is under a symbol", () => {
+  const tag = Symbol();
+  const { data } = createState({
+    data: { rows: Object.assign([1], { columns: ["id"] }), tagged: { [tag]: [2] } },
+  });
+  expect([Object.entries(data.rows as object), Reflect.get(data.tagged as object, tag)]).toEqual([
+    [
+      ["0", 1],
+      ["columns", ["id"]],
+    ],
+    [2],
+  ]);
+});
+
 it("keeps the groups of a match", () => {
   const { data } = createState({ data: { match: /(?<n>\d+)/.exec("a12") } });
   const match = data.match as RegExpExecArray;

@@ -84,7 +84,7 @@ export class Copier {
   private listed: unknown[] | undefined = undefined;
   private others: Map<object, unknown> | undefined = undefined;
   /** Shallow copies that lay too deep to finish by recursion. */
-  private postponed: object[] | undefined = undefined;
+  private postponed: [object, Container][] | undefined = undefined;
 
   /**
    * Params are read once, so there a getter becomes its value. A node's fields are used for a whole run.
@@ -97,13 +97,13 @@ export class Copier {
 
   copy(root: unknown): unknown {
     const rootCopy = this.of(root, 0);
-    while (this.postponed?.length) this.fill(this.postponed.pop() as object, 0);
+    while (this.postponed?.length) this.fill(...(this.postponed.pop() as [object, Container]), 0);
     return rootCopy;
   }
 
   /** Replaces the members of an object that is nobody else's by their copies. */
   copyMembers<Holder extends object>(holder: Holder): Holder {
-    this.fill(holder, 0);
+    this.fill(holder, "Object", 0);
     this.copy(undefined);
     return holder;
   }
@@ -140,51 +140,63 @@ export class Copier {
     const copy = isLeaf ? copyLeaf(value) : shallowCopy(value, kind);
     this.remember(value, copy);
     if (isLeaf) return copy;
-    if (depth < MAX_RECURSION) this.fill(copy, depth + 1);
-    else (this.postponed ??= []).push(copy);
-    if (this.keepsAccessors && depth < MAX_RECURSION && kind !== "Array") {
+    if (depth < MAX_RECURSION) this.fill(copy, kind, depth + 1);
+    else (this.postponed ??= []).push([copy, kind]);
+    if (this.keepsAccessors && depth < MAX_RECURSION && (kind === "Object" || kind === "Dictionary")) {
       for (const key of Object.getOwnPropertyNames(value)) {
         const field = Object.getOwnPropertyDescriptor(value, key) as PropertyDescriptor;
-        if ("value" in field) continue;
+        if (!("value" in field)) this.hasMetLive = true;
+        else if (field.enumerable) continue;
+        else field.value = this.of(field.value, depth + 1);
         Object.defineProperty(copy, key, field);
-        this.hasMetLive = true;
       }
     }
     return copy;
   }
 
-  private fill(copy: object, depth: number): void {
-    if (Array.isArray(copy) && !("groups" in copy)) {
-      for (let index = 0; index < copy.length; index++) {
-        const member = this.of(copy[index], depth);
-        if (typeof member === "object") copy[index] = member;
+  private fill(copy: object, kind: Container, depth: number): void {
+    if (kind === "List") {
+      const list = copy as unknown[];
+      for (let index = 0; index < list.length; index++) {
+        const member = this.of(list[index], depth);
+        if (typeof member === "object") list[index] = member;
       }
-    } else if (copy instanceof Map || copy instanceof Set) {
-      const entries = [...(copy as Map<unknown, unknown>).entries()];
-      copy.clear();
+    } else if (kind === "Map" || kind === "Set") {
+      const collection = copy as Map<unknown, unknown> | Set<unknown>;
+      const entries = [...collection.entries()];
+      collection.clear();
       for (const [key, value] of entries) {
-        if (copy instanceof Set) copy.add(this.of(value, depth));
-        else copy.set(this.of(key, depth), this.of(value, depth));
+        if (collection instanceof Set) collection.add(this.of(value, depth));
+        else collection.set(this.of(key, depth), this.of(value, depth));
       }
     } else {
-      for (const key in copy) {
-        const member = this.of((copy as Dictionary)[key], depth);
-        if (typeof member === "object") (copy as Dictionary)[key] = member;
+      const fields = copy as Record<PropertyKey, unknown>;
+      for (const key in fields) {
+        const member = this.of(fields[key], depth);
+        if (typeof member === "object") fields[key] = member;
       }
+      for (const key of Object.getOwnPropertySymbols(fields)) fields[key] = this.of(fields[key], depth);
     }
   }
 }
 
-type Container = "Object" | "Dictionary" | "Array" | "Map" | "Set";
+/** Whether an array has neither holes nor named fields. Counting its values is far cheaper than listing its keys. */
+export function isDense(array: readonly unknown[]): boolean {
+  if (Object.values(array).length !== array.length) return false;
+  return !array.includes(undefined) || Object.keys(array).at(-1) === String(array.length - 1);
+}
+
+/** A `"List"` is a dense array. */
+type Container = "Object" | "Dictionary" | "List" | "Array" | "Map" | "Set";
 
 /** How an object is copied, if it is data. */
 function kindOf(value: object): Container | "Bytes" | "Leaf" | undefined {
   const prototype: unknown = Object.getPrototypeOf(value);
   if (prototype === Object.prototype) return "Object";
-  if (prototype === Array.prototype) return "Array";
-  const name = builtInName(value);
+  const name = prototype === Array.prototype ? "Array" : builtInName(value);
+  if (name === "Array") return isDense(value as unknown[]) ? "List" : name;
   if (name === "Object" && prototype === null) return "Dictionary";
-  if (name === "Object" || name === "Array" || name === "Map" || name === "Set") return name;
+  if (name === "Object" || name === "Map" || name === "Set") return name;
   if (name === "Date" || name === "RegExp") return "Leaf";
   return name === "ArrayBuffer" || ArrayBuffer.isView(value) ? "Bytes" : undefined;
 }
@@ -194,8 +206,8 @@ function shallowCopy(source: object, kind: Container): object {
   if (kind === "Dictionary") return Object.assign(Object.create(null) as object, source);
   if (kind === "Map") return new Map(source as Map<unknown, unknown>);
   if (kind === "Set") return new Set(source as Set<unknown>);
-  // Listing an array's keys is slow, so only a regular expression's match is known to have named ones.
-  return "groups" in source ? Object.assign([], source) : (Array.prototype.slice.call(source) as unknown[]);
+  const list = Array.prototype.slice.call(source) as unknown[];
+  return kind === "List" ? list : Object.assign(list, source);
 }
 
 function copyLeaf(source: object): object {

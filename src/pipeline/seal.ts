@@ -1,4 +1,4 @@
-import { builtInName, Existing, setOwn, UsageError } from "../internal.js";
+import { builtInName, Existing, isDense, setOwn, UsageError } from "../internal.js";
 
 type Dictionary = Record<string, unknown>;
 
@@ -54,12 +54,17 @@ function isOpen(value: unknown): value is object {
 }
 
 function fill(copy: object, value: object, copyOf: (member: unknown) => unknown): void {
-  if (Array.isArray(value) && !("groups" in value))
+  if (Array.isArray(value) && isDense(value))
     for (const member of value) (copy as unknown[]).push(copyOf(member));
   else if (copy instanceof Set) for (const member of value as Set<unknown>) copy.add(copyOf(member));
   else if (copy instanceof Map) {
     for (const [key, member] of value as Map<unknown, unknown>) copy.set(key, copyOf(member));
-  } else for (const key of Object.keys(value)) setOwn(copy, key, copyOf((value as Dictionary)[key]));
+  } else {
+    for (const key of Object.keys(value)) setOwn(copy, key, copyOf((value as Dictionary)[key]));
+    for (const key of Object.getOwnPropertySymbols(value))
+      Reflect.set(copy, key, copyOf(Reflect.get(value, key)));
+    if (Array.isArray(value)) (copy as unknown[]).length = value.length;
+  }
   for (const name of MUTATORS[kindOf(copy) ?? ""] ?? [])
     Object.defineProperty(copy, name, { value: refuseChange });
   Object.freeze(new Sealed(copy));

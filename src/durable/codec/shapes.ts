@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { setOwn } from "../../internal.js";
+import { isDense, setOwn } from "../../internal.js";
 import { isSameList, type Members } from "./edits.js";
 
 type Fields = Record<string, unknown>;
@@ -127,12 +127,6 @@ function record(name: string, create: () => object): Shape {
 
 export const OBJECT = record("Object", () => ({}));
 export const DICTIONARY = record("Dictionary", () => Object.create(null) as object);
-
-/** Counting values is far cheaper than listing keys. Keys only tell a hole and a named field from neither. */
-function isDense(array: unknown[]): boolean {
-  if (Object.values(array).length !== array.length) return false;
-  return !array.includes(undefined) || Object.keys(array).at(-1) === String(array.length - 1);
-}
 
 function elementsOf(object: object): Members {
   const array = object as unknown[];
