@@ -30,9 +30,11 @@ export async function settle(turns = 5): Promise<void> {
   for (let turn = 0; turn < turns; turn++) await new Promise((resolve) => setImmediate(resolve));
 }
 
-/** Keeps the thread busy, as a slow synchronous hook does. */
+/** Blocks the thread, as a slow synchronous hook does, but leaves the processor to other specs. */
 export function spin(ms: number): void {
-  for (const end = performance.now() + ms; performance.now() < end;);
+  const never = new Int32Array(new SharedArrayBuffer(4));
+  for (const end = performance.now() + ms; performance.now() < end;)
+    Atomics.wait(never, 0, 0, Math.max(0, end - performance.now() - 1));
 }
 
 export const range = (length: number): number[] => Array.from({ length }, (_, index) => index);

@@ -14,7 +14,9 @@ function* sourcesIn(folder) {
 }
 
 /** Inside the package, they find `flow-nodes` as a user's program does: in the build. */
-export default function compilePrograms() {
+export default function setUp() {
+  // No spec leaves this machine, and reading these certificates triples the time that Node takes to start.
+  delete process.env.NODE_EXTRA_CA_CERTS;
   for (const path of [...sourcesIn("examples"), ...sourcesIn("spec")]) {
     const [source, output] = [join(ROOT, path), join(ROOT, "dist/programs", path.replace(/ts$/, "js"))];
     const { code } = compile(readFileSync(source, "utf8"), source, { sourceMaps: false });
