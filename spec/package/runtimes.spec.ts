@@ -41,6 +41,10 @@ it.each([
   expect(await project.check(command, "import/core.js")).toEqual(EXPECTED);
 });
 
+it("the entries that need no peer run on Bun, which lacks async hooks", async () => {
+  expect(await project.check(["bun"], "import/entries.js")).toEqual(entries.EXPECTED);
+});
+
 describeInChromium("in Chromium", (browser) => {
   async function check(prelude: string, imports = ""): Promise<unknown> {
     const page = await browser().newPage();

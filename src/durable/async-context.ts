@@ -1,5 +1,5 @@
 // Node's async hooks say whose code is about to run, which comparing the state cannot.
-import { createHook, executionAsyncResource } from "node:async_hooks";
+import { createHook, executionAsyncResource, type HookCallbacks } from "node:async_hooks";
 
 /** Is told when code that is not its own is about to run. */
 export interface Watcher {
@@ -22,16 +22,15 @@ type Resource = Partial<Record<typeof ACTOR, number>>;
 export const actors = new Map<number, Actor>();
 /** Each is told once, of the next callback of a timer or of I/O that is none of its actors'. */
 export const watchers = new Set<Watcher>();
-/** Some runtimes accept async hooks and never call them. */
-export let isTracking = false;
+/** Bun and Deno have only part of the async hooks, and say so in no other way. */
+export const isTracking = !("Bun" in globalThis || "Deno" in globalThis);
 let lastId = NOBODY;
 let users = 0;
 
-const hook = createHook({
+const callbacks: HookCallbacks = {
   init(_id, _type, _trigger, resource: Resource) {
     const id = (executionAsyncResource() as Resource)[ACTOR];
     if (id) resource[ACTOR] = id;
-    isTracking = true;
   },
   before() {
     const resource = executionAsyncResource() as Resource;
@@ -47,13 +46,14 @@ const hook = createHook({
     actor?.onResume();
     resource[ACTOR] = id;
   },
-});
+};
+const hook = isTracking ? createHook(callbacks) : undefined;
 
 /** Follows async contexts until the returned function is called. That slows all promises a little. */
 export function track(): () => void {
-  if (users++ === 0) hook.enable();
+  if (users++ === 0) hook?.enable();
   return () => {
-    if (--users === 0) hook.disable();
+    if (--users === 0) hook?.disable();
   };
 }
 
@@ -63,6 +63,7 @@ export function newActorId(): number {
 
 /** Calls `call`, and makes all that it awaits or schedules this actor's. The caller resumes afterwards. */
 export function runAs<Result>(id: number, call: () => Result): Result {
+  if (!isTracking) return call();
   const resource = executionAsyncResource() as Resource;
   const caller = resource[ACTOR];
   resource[ACTOR] = id;
