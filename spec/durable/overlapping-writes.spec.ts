@@ -149,6 +149,33 @@ describe("a write to another item that is in flight is refused", () => {
     ));
 });
 
+describe("parallel items may each change themselves", () => {
+  const mark = (prep: Hooks["prep"]) =>
+    make<AsyncNode>(AsyncParallelBatchNode, "Mark", {
+      prep,
+      async exec(row: Row, { index = 0 }) {
+        await settle(1 + index);
+        row.marks++;
+        await settle(4 - index);
+      },
+      post: (_s, rows) => rows,
+    });
+
+  it("when they are the node's input", () =>
+    expectAsPlain(() => {
+      const load = asyncNode("Load", { exec: () => fresh().rows });
+      load.next(mark((_, { input }) => input));
+      return new AsyncFlow(load);
+    }, fresh));
+
+  it("when they are in an inner run's own state", () =>
+    expectAsPlain(
+      () =>
+        asyncNode("Caller", { exec: (_, parent) => mark((s: Shared) => s.rows).run(fresh(), { parent }) }),
+      fresh,
+    ));
+});
+
 describe("a hook that goes on beside its one inner run", () => {
   type Caller = { ticks: number };
   function caller(write: (this: Caller, s: Shared, own: Shared) => unknown, isOwn: boolean) {

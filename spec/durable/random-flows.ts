@@ -203,6 +203,8 @@ export function build(root: Block, world: World): AsyncFlow {
   const add = (counts: Counts): void => void (counts.count = (counts.count ?? 0) + 1);
   /** Is midway for a while, and would lose a write if it did not hold the lock. */
   const slowly = <Value>(state: State, write: () => Value): Value | Promise<Value> => {
+    // A careless write would be lost here in a plain run too.
+    if (world.isCareless) return world.dawdle().then(write);
     const { total } = state;
     state.total = NaN;
     return world.dawdle().then(() => ((state.total = total), write()));

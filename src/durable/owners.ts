@@ -8,31 +8,60 @@ export interface InFlight {
   readonly active: ReadonlySet<Hook>;
   /** Those that wait for runs that they have started. */
   readonly suspended: ReadonlySet<Hook>;
-  /** The one whose code has run last, unless a section's has since. */
-  readonly running: Hook | undefined;
+  /** The one of those whose code runs now. */
+  readonly woken: Hook | undefined;
   /** Who has changed each object that is held back. */
   readonly holders: ReadonlyMap<object, Hook>;
 }
 
 const MANY = Symbol("many");
 
+type OwnerOf = (object: object) => Hook | undefined;
+
 /**
- * A hook owns what it alone can reach. Of the shared state, that is only its own batch item, unless it runs alone.
+ * A hook owns its batch item, and whatever else it alone can reach. The shared state is its own only if it runs alone.
  * A cancelled hook keeps its item, and what no other reaches.
  */
-export function findOwners(heap: Heap, flight: InFlight): (object: object) => Hook | undefined {
-  const { active, suspended, running, holders } = flight;
-  const woken = running && suspended.has(running) ? running : undefined;
+export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
+  const { active, suspended, woken } = flight;
   const suspects = [...(woken ? [woken] : []), ...active].filter((hook) => !hook.isCancelled);
   // A hook that waits for its inner runs leaves a change to their work, if they have any in flight.
   for (const hook of [...suspended].reverse())
     if (!suspects.some(({ place }) => place.isWithin(hook.place))) suspects.push(hook);
-  const owners = new Map<object, Hook | typeof MANY>();
+
   const inItems = new Map<object, Hook>();
-  const inOwnStates = new Set<object>();
+  const inSeveral = new Set<object>();
+  for (const hook of new Set([...suspects, ...active])) {
+    const { execution } = hook.place;
+    if (!(execution instanceof Item)) continue;
+    // An item that holds the state itself does not make all of that its own.
+    const states = statesOf(hook.place);
+    heap.walk(execution.prepared, (object) => {
+      if (states.includes(object) || inSeveral.has(object) || inItems.get(object) === hook) return false;
+      return Boolean(inItems.has(object) ? inSeveral.add(object) : inItems.set(object, hook));
+    });
+  }
+  let byReach: OwnerOf | undefined;
+  return (object) => {
+    const ofItem = inItems.get(object);
+    // Others may reach an item too. Its hook finds their changes when it goes on.
+    if (ofItem && active.has(ofItem) && !ofItem.isCancelled && !inSeveral.has(object)) return ofItem;
+    return (byReach ??= ownersByReach(heap, flight, suspects, inItems))(object);
+  };
+}
+
+function ownersByReach(
+  heap: Heap,
+  { active, woken, holders }: InFlight,
+  suspects: Hook[],
+  inItems: ReadonlyMap<object, Hook>,
+): OwnerOf {
+  const owners = new Map<object, Hook | typeof MANY>();
+  /** What hooks have given to inner runs, and may still reach. */
+  const given = new Set<object>();
   for (const hook of new Set([...suspects, ...active])) {
     const { place, isCancelled } = hook;
-    const { shared, parent } = place.execution.run;
+    const { shared, parent, options } = place.execution.run;
     const states = statesOf(place);
     const hasRivals = suspects.length > 1 || (isCancelled && suspects.length + active.size > 1);
     const claim = (object: object): boolean => {
@@ -44,15 +73,9 @@ export function findOwners(heap: Heap, flight: InFlight): (object: object) => Ho
       return true;
     };
     visit(heap, { places: [place] }, (value) => heap.walk(value, claim));
-    if (parent !== undefined && !heap.isState(shared))
-      heap.walk(shared, (object) => !inOwnStates.has(object) && Boolean(inOwnStates.add(object)));
-    // An item that holds the state itself does not make all of that its own.
-    if (place.execution instanceof Item) {
-      heap.walk(
-        place.execution.prepared,
-        (object) => !states.includes(object) && !inItems.has(object) && Boolean(inItems.set(object, hook)),
-      );
-    }
+    if (parent === undefined) continue;
+    for (const root of place.hasInnerRunAlone ? [shared] : [shared, options.input])
+      if (!heap.isState(root)) heap.walk(root, (object) => !given.has(object) && Boolean(given.add(object)));
   }
   return (object) => {
     const owner = owners.get(object);
@@ -61,7 +84,7 @@ export function findOwners(heap: Heap, flight: InFlight): (object: object) => Ho
     if (ofItem === owner) return owner;
     // It does not matter who has changed an item that will never run again.
     if (ofItem) return ofItem.place.outer?.frame?.isClosed ? (holders.get(object) ?? owner) : undefined;
-    const isCommon = heap.isState(object) || inOwnStates.has(object);
+    const isCommon = heap.isState(object) || given.has(object);
     return isCommon && (owner.isCrowded || suspects.length > 1) ? undefined : owner;
   };
 }

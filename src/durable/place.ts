@@ -72,7 +72,13 @@ export class Place {
     return this.isAloneIn(undefined);
   }
 
-  /** The same for one step or item round it. */
+  /** Whether it has an inner run to itself, and so that run's input and state. */
+  get hasInnerRunAlone(): boolean {
+    const { root, parent } = this.execution.run;
+    return parent !== undefined && (this.isTop || this.isAloneIn(placeOf(root)));
+  }
+
+  /** `isAlone` for one step or item round it. */
   isAloneIn(limit: Place | undefined): boolean {
     for (let { owner } = this.execution; ; { owner } = owner.parent) {
       if (owner instanceof Pool && owner.limit > 1) return false;

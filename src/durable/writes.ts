@@ -13,6 +13,7 @@ import { pathTo, statesOf, visit, type Reach } from "./reach.js";
 export class Writes implements InFlight {
   readonly active = new Set<Hook>();
   readonly suspended = new Set<Hook>();
+  /** The hook whose code has run last, unless a section's has since. */
   running: Hook | undefined;
   readonly holders = new Map<object, Hook>();
   /** What the sections that are midway had changed when other code took over from them. */
@@ -57,6 +58,10 @@ export class Writes implements InFlight {
     this.active.delete(hook);
     this.suspended.add(hook);
     hook.left = undefined;
+  }
+
+  get woken(): Hook | undefined {
+    return this.running && this.suspended.has(this.running) ? this.running : undefined;
   }
 
   get hookCount(): number {
@@ -201,24 +206,30 @@ export class Writes implements InFlight {
 
   /** A hook shares all that it can reach with its inner runs, so that is compared before and after its code. */
   private checkBeside({ place }: Hook): void {
-    if (this.hookCount > 1) this.check({ places: [place] });
+    if (this.hookCount === 1) return;
+    this.check({ places: [place] });
+    if (this.active.size === 1)
+      for (const hook of this.active) hook.isCrowded ||= !hook.place.hasInnerRunAlone;
   }
 
-  /** Other hooks may reach a batch item through the state, and a hook keeps what it has given to an inner run. */
+  /** Other hooks may reach a batch item, and a hook keeps what it has given to an inner run. */
   private snapshotOwn(hook: Hook): Snapshot | undefined {
     const { heap, watched } = this;
-    const { execution } = hook.place;
-    const { parent, shared, options } = execution.run;
+    const { place } = hook;
+    const { run, prepared } = place.execution;
+    const isItem = place.execution instanceof Item && !place.isAlone;
     // An item of a lazy source is not stored, but what it holds may be.
-    const item = execution instanceof Item && !hook.place.isAlone ? heap.knownIn(execution.prepared) : [];
-    const roots = parent ? [...item, ...[shared, options.input].filter((root) => !heap.isState(root))] : item;
+    const roots: unknown[] = isItem ? heap.knownIn(prepared) : [];
+    if (place.hasInnerRunAlone)
+      roots.push(...[run.shared, run.options.input].filter((root) => !heap.isState(root)));
     if (roots.length === 0 || !isTracking) return undefined;
-    const state = statesOf(hook.place).at(-1);
+    const state = statesOf(place).at(-1);
     return heap.snapshot(roots, (object) => {
-      // What two hooks hold is neither's own, and any change to it is refused as it is.
+      if (!isItem) return !heap.isState(object);
+      // What two items hold is neither's own, and any change to it is refused as it is.
       const other = watched.get(object) ?? hook;
       if (object === state || (other !== hook && this.active.has(other))) return false;
-      return (item.length > 0 || !heap.isState(object)) && Boolean(watched.set(object, hook));
+      return Boolean(watched.set(object, hook));
     });
   }
 
