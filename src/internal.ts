@@ -53,7 +53,7 @@ export { edgeOf, wireNext, wireOn, type Chained, type Labelled, type Target } fr
 // Starting runs, and looking into one from a hook's `ctx`.
 export type { FlowEvent, Listener, Usage } from "./runtime/events.js";
 export { executionOf, Item, ownerOfSignal, Step, type Execution } from "./runtime/execution.js";
-export { FieldGuard, withoutGuards, type Watch } from "./runtime/field-guard.js";
+export { FieldGuard, fieldOf, withoutGuards, type Watch } from "./runtime/field-guard.js";
 export { fieldsOf, instanceFor, type InstanceMaker } from "./runtime/instances.js";
 export type { Locals } from "./runtime/locals.js";
 export { explainPrivateAccess } from "./runtime/private-members.js";

@@ -116,6 +116,40 @@ it("copies the hidden members of a field's data", () => {
   expect([node.run(), node.run()]).toEqual([1, 1]);
 });
 
+it("calls no getter in a field's data that the run does not read, and keeps a proxy that makes members up", () => {
+  class Calling extends Node {
+    config = {
+      get key(): string {
+        throw new Error("Not set.");
+      },
+    };
+    api = new Proxy<Record<string, string>>(
+      {},
+      { get: (_, key) => (typeof key === "string" ? `remote ${key}` : undefined) },
+    );
+    exec() {
+      return this.api.users;
+    }
+  }
+  expect(new Calling().run()).toBe("remote users");
+});
+
+it("takes up a hidden stub that comes and goes between runs", () => {
+  const node = new (class extends Node {
+    exec() {
+      return "real";
+    }
+  })();
+  const stub = (value: string) =>
+    Object.defineProperty(node, "exec", { value: () => value, configurable: true }).run();
+  expect([
+    node.run(),
+    stub("first"),
+    stub("second"),
+    Reflect.deleteProperty(node, "exec") && node.run(),
+  ]).toEqual(["real", "first", "second", "real"]);
+});
+
 describe("code that is tied to the node itself", () => {
   const FIX = /plain method.*share\(\)/;
   class Tenant extends AsyncNode<{ tenant?: string; work?: Promise<unknown> }> {

@@ -1,7 +1,9 @@
+import { AsyncResource } from "node:async_hooks";
 import { execFileSync } from "node:child_process";
 import { EventEmitter } from "node:events";
 import { describe, expect, it } from "@jest/globals";
 import {
+  AskNode,
   AsyncFlow,
   AsyncParallelBatchFlow,
   AsyncParallelBatchNode,
@@ -148,6 +150,139 @@ describe("a write to another item that is in flight is refused", () => {
       "shared.rows[1].tags",
     ));
 });
+
+describe("an item may be changed", () => {
+  const each = (
+    exec: (row: Row, ctx: Context) => Promise<unknown>,
+    prep: Hooks["prep"] = (s: Shared) => s.rows,
+  ) => make<AsyncNode>(AsyncParallelBatchNode, "Each", { prep, exec });
+
+  it("by a queue that runs in another item's async context", () =>
+    expectAsPlain(() => {
+      const jobs: (() => Promise<void>)[] = [];
+      const drain = async (): Promise<void> => {
+        for (await settle(1); jobs.length > 0;) await jobs.shift()?.();
+      };
+      return each(
+        (row, { index }) =>
+          new Promise((done) => {
+            jobs.push(() => settle(1).then(() => done(row.marks++)));
+            if (index === 0 || jobs.length === 1) void drain();
+          }),
+      );
+    }, fresh));
+
+  it("after a call of a function that is bound to another async context", () => {
+    const log = AsyncResource.bind(() => undefined);
+    function prep(this: Record<string, unknown>, s: Shared) {
+      this.state = s;
+      return s.rows;
+    }
+    return expectAsPlain(
+      () => each((row) => settle(1).then(() => (log(), row.marks++, settle(1))), prep),
+      fresh,
+    );
+  });
+
+  it("by the exec of its inner run", () =>
+    expectAsPlain(
+      () =>
+        each((row, parent) =>
+          asyncNode("Mark", { exec: () => settle(2).then(() => row.marks++) }).run({}, { parent }),
+        ),
+      fresh,
+    ));
+
+  it("by its hook and by that hook's locked call, under different keys", () =>
+    expectAsPlain(
+      () =>
+        each(async (row, ctx) => {
+          row.marks++;
+          await ctx.lock(() => void (row.tags = [...(row.tags ?? []), "locked"]));
+          await settle(2);
+        }),
+      fresh,
+    ));
+
+  it.each<[string, (row: Row) => unknown, RegExp]>([
+    [
+      "the same key",
+      (row) => row.marks++,
+      /marks was changed outside post and ctx.lock by Each\[.*again by a locked call/,
+    ],
+    [
+      "an object that the hook has made",
+      (row) => row.tags?.push("a"),
+      /tags was made by Each\[.*in prep or in ctx.lock/,
+    ],
+  ])("but not by both in %s", async (_, write, message) => {
+    const flow = each(async (row, ctx) => {
+      Object.assign(row, { marks: 1, tags: [] });
+      await ctx.lock(() => write(row));
+    });
+    await expect(durable(flow, { store: memoryStore() }).start("job", fresh())).rejects.toThrow(message);
+  });
+});
+
+describe("a hook's own writes last", () => {
+  const add = () => asyncNode("Add", { exec: () => settle(1), post: (s: Shared) => void (s.n += 10) });
+
+  it("between inner runs on the state that it has to itself", () =>
+    expectAsPlain(
+      () =>
+        asyncNode("Caller", {
+          prep: whole,
+          async exec(s: Shared, parent) {
+            for (const key of "ab")
+              await add()
+                .run(s, { parent, key })
+                .then(() => s.stray++);
+          },
+        }),
+      fresh,
+    ));
+
+  it.each(range(4))("between inner runs on a state of its own, beside a post that awaits (%p)", (turns) =>
+    expectAsPlain(() => {
+      const caller = asyncNode("Caller", {
+        async exec(_, parent) {
+          const own = fresh();
+          for (const key of "ab")
+            await add()
+              .run(own, { parent, key })
+              .then(() => (own.n *= 2));
+          return own.n;
+        },
+      });
+      return fork(caller, asyncNode("Slow", { exec: () => settle(turns), post: () => settle(4) }));
+    }, fresh),
+  );
+
+  it.each(["exec", "execFallback"])("from a failed attempt, when the next %s pauses", (hook) =>
+    expectAsPlain(() => {
+      async function ask(this: { errors: string[] }, parent: Context) {
+        await new AskNode().run({}, { parent });
+        return this.errors;
+      }
+      const hooks: Hooks = {
+        prep() {
+          this.errors = [];
+        },
+        exec(_, ctx) {
+          if (hook === "exec" && ctx.attempt > 1) return ask.call(this as never, ctx);
+          throw new Error(String((this.errors as string[]).push("too long")));
+        },
+        execFallback(_, _error, ctx) {
+          return ask.call(this as never, ctx);
+        },
+      };
+      return asyncNode("Try", hooks, { maxAttempts: 2 });
+    }, fresh),
+  );
+});
+
+it("lets a hook freeze a promise that is pending", () =>
+  expectAsPlain(() => asyncNode("Freeze", { exec: () => Object.freeze(settle(1).then(() => 1)) }), fresh));
 
 describe("parallel items may each change themselves", () => {
   const mark = (prep: Hooks["prep"]) =>

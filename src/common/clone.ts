@@ -136,21 +136,19 @@ export class Copier {
     if (kind === "Bytes")
       this.allowance -= (value as { length?: number }).length ?? (value as ArrayBuffer).byteLength;
     if (this.allowance < 0) return value;
-    const isLeaf = kind === "Bytes" || kind === "Leaf";
-    const copy = isLeaf ? copyLeaf(value) : shallowCopy(value, kind);
-    this.remember(value, copy);
-    if (isLeaf) return copy;
-    if (depth < MAX_RECURSION) this.fill(copy, kind, depth + 1);
-    else (this.postponed ??= []).push([copy, kind]);
-    if (this.keepsAccessors && depth < MAX_RECURSION && (kind === "Object" || kind === "Dictionary")) {
-      for (const key of Object.getOwnPropertyNames(value)) {
-        const field = Object.getOwnPropertyDescriptor(value, key) as PropertyDescriptor;
-        if (!("value" in field)) this.hasMetLive = true;
-        else if (field.enumerable) continue;
-        else field.value = this.of(field.value, depth + 1);
-        Object.defineProperty(copy, key, field);
-      }
+    if (kind === "Bytes" || kind === "Leaf") {
+      const leaf = copyLeaf(value);
+      this.remember(value, leaf);
+      return leaf;
     }
+    const container =
+      this.keepsAccessors && (kind === "Object" || kind === "Dictionary") && !isOrdinary(value)
+        ? "Described"
+        : kind;
+    const copy = shallowCopy(value, container);
+    this.remember(value, copy);
+    if (depth < MAX_RECURSION) this.fill(copy, container, depth + 1);
+    else (this.postponed ??= []).push([copy, container]);
     return copy;
   }
 
@@ -169,6 +167,12 @@ export class Copier {
         if (collection instanceof Set) collection.add(this.of(value, depth));
         else collection.set(this.of(key, depth), this.of(value, depth));
       }
+    } else if (kind === "Described") {
+      for (const key of Reflect.ownKeys(copy)) {
+        const field = Object.getOwnPropertyDescriptor(copy, key) as PropertyDescriptor;
+        if ("value" in field) Object.defineProperty(copy, key, { value: this.of(field.value, depth) });
+        else this.hasMetLive = true;
+      }
     } else {
       const fields = copy as Record<PropertyKey, unknown>;
       for (const key in fields) {
@@ -186,17 +190,35 @@ export function isDense(array: readonly unknown[]): boolean {
   return !array.includes(undefined) || Object.keys(array).at(-1) === String(array.length - 1);
 }
 
-/** A `"List"` is a dense array. */
-type Container = "Object" | "Dictionary" | "List" | "Array" | "Map" | "Set";
+/** Whether assigning would copy all of an object's fields. */
+function isOrdinary(object: object): boolean {
+  for (const key of Object.getOwnPropertyNames(object)) {
+    const field = Object.getOwnPropertyDescriptor(object, key) as PropertyDescriptor;
+    if (!field.enumerable || !("value" in field)) return false;
+  }
+  return true;
+}
+
+/** A proxy that makes its members up, as a mock or the client of a remote service does, has nothing to copy. */
+function makesMembersUp(object: object): boolean {
+  try {
+    return (object as Dictionary).flowNodesProbe !== undefined;
+  } catch {
+    return true;
+  }
+}
+
+/** A `"List"` is a dense array, and `"Described"` an object whose getters and hidden fields are kept. */
+type Container = "Object" | "Described" | "Dictionary" | "List" | "Array" | "Map" | "Set";
 
 /** How an object is copied, if it is data. */
 function kindOf(value: object): Container | "Bytes" | "Leaf" | undefined {
   const prototype: unknown = Object.getPrototypeOf(value);
-  if (prototype === Object.prototype) return "Object";
+  if (prototype === Object.prototype) return makesMembersUp(value) ? undefined : "Object";
   const name = prototype === Array.prototype ? "Array" : builtInName(value);
   if (name === "Array") return isDense(value as unknown[]) ? "List" : name;
-  if (name === "Object" && prototype === null) return "Dictionary";
-  if (name === "Object" || name === "Map" || name === "Set") return name;
+  if (name === "Object") return makesMembersUp(value) ? undefined : prototype ? name : "Dictionary";
+  if (name === "Map" || name === "Set") return name;
   if (name === "Date" || name === "RegExp") return "Leaf";
   return name === "ArrayBuffer" || ArrayBuffer.isView(value) ? "Bytes" : undefined;
 }
@@ -204,6 +226,14 @@ function kindOf(value: object): Container | "Bytes" | "Leaf" | undefined {
 function shallowCopy(source: object, kind: Container): object {
   if (kind === "Object") return { ...source };
   if (kind === "Dictionary") return Object.assign(Object.create(null) as object, source);
+  if (kind === "Described") {
+    const fields = Object.getOwnPropertyDescriptors(source) as Record<PropertyKey, PropertyDescriptor>;
+    for (const key of Reflect.ownKeys(fields)) {
+      const field = fields[key] as PropertyDescriptor;
+      Object.assign(field, { configurable: true }, "value" in field && { writable: true });
+    }
+    return Object.create(Object.getPrototypeOf(source) as object | null, fields) as object;
+  }
   if (kind === "Map") return new Map(source as Map<unknown, unknown>);
   if (kind === "Set") return new Set(source as Set<unknown>);
   const list = Array.prototype.slice.call(source) as unknown[];

@@ -23,35 +23,50 @@ export const actors = new Map<number, Actor>();
 /** Each is told once, of the next callback of a timer or of I/O that is none of its actors'. */
 export const watchers = new Set<Watcher>();
 /** Bun and Deno have only part of the async hooks, and say so in no other way. */
-export const isTracking = !("Bun" in globalThis || "Deno" in globalThis);
+const isTracking = !("Bun" in globalThis || "Deno" in globalThis);
 let lastId = NOBODY;
 let users = 0;
 
+/** The actor whose code runs now, and those whose code has called it. */
+let current = NOBODY;
+const callers: number[] = [];
+
 const callbacks: HookCallbacks = {
   init(_id, _type, _trigger, resource: Resource) {
-    const id = (executionAsyncResource() as Resource)[ACTOR];
-    if (id) resource[ACTOR] = id;
+    if (current !== NOBODY) resource[ACTOR] = current;
   },
   before() {
     const resource = executionAsyncResource() as Resource;
-    const id = resource[ACTOR];
-    const actor = id ? actors.get(id) : undefined;
+    const id = resource[ACTOR] ?? NOBODY;
+    callers.push(current);
+    current = NOBODY;
     // A promise always keeps its maker's context. A callback may be run by a connection that someone else opened.
-    const isCallback = watchers.size > 0 && !("then" in resource);
-    if (actor === undefined && !isCallback) return;
-    resource[ACTOR] = NOBODY;
-    if (isCallback)
-      for (const watcher of watchers)
-        if (watcher !== actor?.watcher && watchers.delete(watcher)) watcher.onOutsider();
-    actor?.onResume();
-    resource[ACTOR] = id;
+    if (watchers.size > 0 && !("then" in resource)) {
+      const own = actors.get(id)?.watcher;
+      for (const watcher of watchers) if (watcher !== own && watchers.delete(watcher)) watcher.onOutsider();
+    }
+    resume(id);
+  },
+  after() {
+    resume(callers.pop() ?? NOBODY);
   },
 };
 const hook = isTracking ? createHook(callbacks) : undefined;
 
+function resume(id: number): void {
+  current = NOBODY;
+  if (id !== NOBODY) actors.get(id)?.onResume();
+  current = id;
+}
+
 /** Follows async contexts until the returned function is called. That slows all promises a little. */
 export function track(): () => void {
-  if (users++ === 0) hook?.enable();
+  if (users++ === 0) {
+    // The hooks were turned off between a `before` and its `after`.
+    callers.length = 0;
+    current = NOBODY;
+    hook?.enable();
+  }
   return () => {
     if (--users === 0) hook?.disable();
   };
@@ -63,15 +78,11 @@ export function newActorId(): number {
 
 /** Calls `call`, and makes all that it awaits or schedules this actor's. The caller resumes afterwards. */
 export function runAs<Result>(id: number, call: () => Result): Result {
-  if (!isTracking) return call();
-  const resource = executionAsyncResource() as Resource;
-  const caller = resource[ACTOR];
-  resource[ACTOR] = id;
+  const caller = current;
+  current = id;
   try {
     return call();
   } finally {
-    resource[ACTOR] = NOBODY;
-    if (caller) actors.get(caller)?.onResume();
-    resource[ACTOR] = caller;
+    resume(caller);
   }
 }

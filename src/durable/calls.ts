@@ -39,7 +39,8 @@ export class Calls {
         : `it calls ctx.lock with the key "${key}" more than once. Give each call its own.`,
     );
     const recorded = this.recorded(name);
-    if (recorded !== undefined) return this.detach(run.heap.revive(recorded.stored("value")), recorded);
+    if (recorded !== undefined)
+      return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
 
     const hook = place.hook as Hook;
     transaction.enter(place, false, hook);
@@ -54,7 +55,7 @@ export class Calls {
         frame = log.open(this.frameFor(caller), name, "value", stored, "from", from);
       });
       transaction.leave();
-      return frame ? this.detach(value, frame) : value;
+      return frame ? this.detach(value, frame, statesOf(place)) : value;
     };
     const fail = (error: unknown): never => {
       if (!transaction.undo(place)) transaction.refuse(place, error);
@@ -90,7 +91,12 @@ export class Calls {
     const hook = this.place.hook as Hook;
     const starter = writes.running?.place.isWithin(this.place) ? writes.running : undefined;
     transaction.commit();
-    if (!transaction.isOpen) writes.check({ places: [this.place], states: [this.place] }, hook);
+    // While a section is midway, its changes have been set apart before this hook's code went on.
+    if (!transaction.isOpen || writes.midway)
+      writes.check(
+        { places: [this.place], states: inner.shared === caller.run.shared ? [this.place] : [] },
+        hook,
+      );
     hook.hasRunsAtOnce = this.open.size > 0;
     writes.suspend(hook);
     // Sections have to take turns also where their states differ, or their changes could not be told apart.
@@ -159,11 +165,13 @@ export class Calls {
       if (failure && !place.frame?.has("output") && !run.heap.check(failure.error, "error"))
         log.put(place.frame, "failure", transaction.store(place, failure.error, "error"));
     });
-    transaction.whenClosed(() => {
-      if (failure) this.hooks.flush();
+    const detach = (): void => {
       if (place.frame)
         this.detach([inner.shared, inner.options.input, inner.value, failure?.error], place.frame);
-    });
+    };
+    // A run that has succeeded is stored already, and its hook goes on at once. A failure reaches it later.
+    if (failure === undefined) detach();
+    else transaction.whenClosed(() => (this.hooks.flush(), detach()));
     const { hook } = this.place;
     if (hook && this.open.size === 0) writes.start(hook);
   }
@@ -186,6 +194,16 @@ export class Calls {
         new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`),
       );
     }
+  }
+
+  /** Call inside a record, when an attempt has failed and its writes are stored. The next one does not repeat it. */
+  endAttempt(execution: Execution): void {
+    const { log } = this.parts;
+    if (execution.phase === "exec") {
+      for (const frame of this.frames()) log.close(frame);
+      this.claimed.clear();
+    }
+    this.frameFor(execution);
   }
 
   /** When the hook is recorded. */
@@ -241,13 +259,13 @@ export class Calls {
   }
 
   /** Makes the objects that a call has made the hook's own, so that its changes to them leave the record as it is. */
-  private detach<Value>(value: Value, frame: Frame): Value {
+  private detach<Value>(value: Value, frame: Frame, keep: unknown[] = []): Value {
     if (typeof value !== "object") return value;
     const { run } = this.parts;
-    const keep = statesOf(this.place);
     for (const { shared, options } of this.open) keep.push(shared, options.input);
     visit(run.heap, { places: [this.place] }, (reached) => keep.push(reached));
     run.heap.forget(value, keep, frame.number("from") as number);
+    if (this.place.hook) this.place.hook.made = undefined;
     return value;
   }
 }

@@ -81,8 +81,10 @@ export class Hooks {
     if (!execution.definition.isWait) await transaction.stored(place);
     transaction.commit();
     // What the hook that started this run has changed since is not this one's.
-    if (writes.suspended.size > 0 && !transaction.isOpen)
+    if (writes.suspended.size > 0) {
+      transaction.switchTo(undefined);
       transaction.attempt(place, () => writes.check({ places: [place] }));
+    }
     execution.throwIfStopped();
     const hook = (place.hook ??= new Hook(place, false));
     writes.start(hook);
@@ -99,6 +101,27 @@ export class Hooks {
     const recording = this.finish(hook);
     if (recording !== undefined) await recording;
     return execution.result;
+  }
+
+  /** Stores what the attempts so far have written, if anything, together with the `record` that they are over. */
+  keepAttempt(place: Place, record: () => void): Promise<void> | undefined {
+    const { transaction, writes, run } = this.parts;
+    const { hook, fields } = place;
+    if (hook === undefined || place.isWhole || transaction.isOver) return undefined;
+    transaction.commit();
+    if (transaction.isOpen)
+      return new Promise<void>((resolve) => transaction.whenClosed(resolve)).then(() =>
+        this.keepAttempt(place, record),
+      );
+    transaction.attempt(place, () => {
+      writes.check({ places: [place] }, hook);
+      // A node that keeps something live in a field is repeated whole.
+      if (hook.held.size === 0 || (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem))
+        return;
+      writes.releaseChanges(hook);
+      transaction.write({ places: [place] }, record);
+    });
+    return undefined;
   }
 
   /** Begins a `post`, or the first part of a `prep`. */
@@ -174,8 +197,7 @@ export class Hooks {
     const { transaction, writes } = this.parts;
     const [first] = hooks as [Hook];
     for (const hook of hooks)
-      if (hook.left && hook !== writes.running)
-        transaction.attempt(hook.place, () => writes.checkUntouched(hook));
+      if (hook.left) transaction.attempt(hook.place, () => writes.checkUntouched(hook));
     if (!writes.isAlone(first))
       transaction.attempt(first.place, () => writes.check({ places: hooks.map(({ place }) => place) }));
     const places: Place[] = [];
@@ -297,7 +319,7 @@ function blaming<Result>({ execution }: { execution: Execution }, record: () => 
   }
 }
 
-function after<Result>(
+export function after<Result>(
   waiting: PromiseLike<void> | undefined,
   next: () => Result,
 ): Result | PromiseLike<Awaited<Result>> {

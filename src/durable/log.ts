@@ -1,4 +1,5 @@
 import { nextTick } from "node:process";
+import { setImmediate } from "node:timers";
 import type { Stored } from "./codec/index.js";
 import { encodeEntry, type Key, type LogRecord } from "./format.js";
 import type { Frame } from "./image.js";
@@ -102,7 +103,9 @@ export class Log {
 
   /** Lets those go on whom `stored` would now keep waiting for a hold that waits for them. */
   excuse(): void {
-    this.waiting = this.waiting.filter(([resolve, isExcused]) => !isExcused?.() || (resolve(), false));
+    this.waiting = this.waiting.filter(
+      ([resolve, isExcused]) => !isExcused?.() || (setImmediate(resolve), false),
+    );
   }
 
   /** Writes what is left and `last`, which may refer to the root frame alone, and gives up the claim. */

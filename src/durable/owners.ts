@@ -1,7 +1,6 @@
-import { Item } from "../internal.js";
 import type { Heap } from "./codec/index.js";
 import type { Hook } from "./place.js";
-import { statesOf, visit } from "./reach.js";
+import { itemsOf, statesOf, visit } from "./reach.js";
 
 /** The hooks that have started and are not recorded yet. */
 export interface InFlight {
@@ -32,11 +31,11 @@ export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
   const inItems = new Map<object, Hook>();
   const inSeveral = new Set<object>();
   for (const hook of new Set([...suspects, ...active])) {
-    const { execution } = hook.place;
-    if (!(execution instanceof Item)) continue;
+    const [item] = itemsOf(hook.place);
+    if (typeof item !== "object") continue;
     // An item that holds the state itself does not make all of that its own.
     const states = statesOf(hook.place);
-    heap.walk(execution.prepared, (object) => {
+    heap.walk(item, (object) => {
       if (states.includes(object) || inSeveral.has(object) || inItems.get(object) === hook) return false;
       return Boolean(inItems.has(object) ? inSeveral.add(object) : inItems.set(object, hook));
     });

@@ -107,6 +107,11 @@ export class Hook {
   hasRunsAtOnce = false;
   /** What it has been given for its own, as it left that when other code last took over. */
   left: Snapshot | undefined;
+  /** How often its code has gone on beside its inner runs, and the sum of that for the hooks round it at `left`. */
+  turns = 0;
+  outerTurns = 0;
+  /** The new objects in what it has changed, which cannot be stored before it is. */
+  made: Snapshot | undefined;
   /** It asks a lazy source for an item. */
   isPull = false;
 

@@ -1,5 +1,5 @@
 // What the code of a step or item can get hold of, and so may have changed.
-import { Item, type Run } from "../internal.js";
+import { Item, type Execution, type Run } from "../internal.js";
 import type { Heap, Snapshot } from "./codec/index.js";
 import type { Overrides } from "./overrides.js";
 import type { Place } from "./place.js";
@@ -23,6 +23,13 @@ export function statesOf({ execution }: Place): unknown[] {
   const states = [];
   for (let run: Run | undefined = execution.run; run; run = run.parent?.run) states.push(run.shared);
   return states;
+}
+
+/** The batch item of a place or, inside an inner run, of the nearest hook round it that has one. */
+export function itemsOf({ execution }: Place): unknown[] {
+  for (let hook: Execution | undefined = execution; hook; hook = hook.run.parent?.origin)
+    if (hook instanceof Item) return [hook.prepared];
+  return [];
 }
 
 /** Shows `visitor` all that is in reach. A hook reaches what the hooks that started its run do, by their closures. */

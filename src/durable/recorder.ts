@@ -14,7 +14,7 @@ import { NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
 import { Calls } from "./calls.js";
 import { checkGraph, kindOf } from "./graph-changes.js";
-import { Hooks, type Parts } from "./hooks.js";
+import { after, Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { Instances } from "./instances.js";
 import type { Supplies } from "./names.js";
@@ -105,6 +105,11 @@ export class Recorder implements Journal {
         return this.hooks.prep(place, call);
       case "work":
         return this.hooks.work(place, call);
+      case "retry":
+        return after(
+          this.hooks.keepAttempt(place, () => this.callsOf(place).endAttempt(execution)),
+          call,
+        );
       case "pull":
         return this.batches.pull(place, this.pools.get(place) as Pool, call);
       case "post":
@@ -176,7 +181,7 @@ export class Recorder implements Journal {
     calls?.forgetFailures();
     transaction.record(place, () => {
       calls?.forgetFailures();
-      log.remove(place.frame, "attempt");
+      log.remove(place.frame, "attempt", "error");
       if (mayPrepAgain && !place.frame?.has("result") && !place.frame?.child("wait"))
         log.remove(place.frame, "prepared");
       if (execution.vertex.onError === undefined || execution instanceof Item)

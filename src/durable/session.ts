@@ -284,7 +284,7 @@ export class Session {
       throw reason;
     }
 
-    for (const { held } of hooks) for (const object of held) run.heap.undo(object);
+    for (const hook of hooks) writes.discard(hook);
     const { wakeAt } = this;
     await this.end("paused", wakeAt);
     this.isReusable = !isNew && hooks.length === 0 && !recorder.hasInnerRuns;

@@ -1,3 +1,4 @@
+import { nextTurn } from "../internal.js";
 import { actors, newActorId, runAs, track, watchers, type Watcher } from "./async-context.js";
 import type { Stored } from "./codec/index.js";
 import { Holds } from "./holds.js";
@@ -221,8 +222,11 @@ export class Transaction implements Watcher {
   stored(place: Place): Promise<void> | undefined {
     if (this.isOpen && !this.isOver)
       return new Promise<void>((resolve) => this.waiting.push(resolve)).then(() => this.stored(place));
+    // The hook round a run that has failed may be about to fail too, which nothing should delay.
+    if (place.execution.run.isStopped) return undefined;
     const isNeeded = (): boolean => this.holds.needs(place);
-    return isNeeded() ? undefined : this.log.stored(isNeeded);
+    // Work that cannot wait for the log gives such a failure a turn to stop it.
+    return isNeeded() ? nextTurn() : this.log.stored(isNeeded);
   }
 
   /** Calls `callback` as soon as no section is midway, with all that sections have written stored. */
@@ -234,6 +238,7 @@ export class Transaction implements Watcher {
 
   /** Runs `record`, and stores with it what it has made of `reach`, which has been checked. */
   write(reach: Reach, record: () => void): void {
+    this.writes.checkMade();
     this.isCommitting = true;
     this.run.heap.scan();
     record();

@@ -1,10 +1,11 @@
-import { Item, UsageError } from "../internal.js";
-import { actors, isTracking, type Actor } from "./async-context.js";
+import { UsageError } from "../internal.js";
+import { actors, type Actor } from "./async-context.js";
 import type { Heap, Snapshot } from "./codec/index.js";
+import { Intrusions } from "./intrusions.js";
 import type { Loaded } from "./load.js";
 import { findOwners, type InFlight } from "./owners.js";
 import type { Hook, Place } from "./place.js";
-import { pathTo, statesOf, visit, type Reach } from "./reach.js";
+import { pathTo, visit, type Reach } from "./reach.js";
 
 /**
  * Keeps the rule for writes outside `post` and `ctx.lock`: a hook may change only what no other work in flight
@@ -22,20 +23,25 @@ export class Writes implements InFlight {
   declare actorFor: (hook: Hook) => Actor;
   /** The states that have been compared since anything may have changed them unseen. None are listed until then. */
   private checked: Set<unknown> | undefined;
-  private readonly watched = new WeakMap<object, Hook>();
+  /** The hooks that hold changes. */
+  private readonly makers = new Set<Hook>();
+  private readonly intrusions: Intrusions;
   private readonly heap: Heap;
 
   constructor(private readonly run: Loaded) {
     this.heap = run.heap;
     this.heap.onConflict = (object) => {
-      const { place } = this.holders.get(object) as Hook;
-      throw this.refusal(object, { places: [place], states: [place] }, place);
+      throw this.conflict(object);
     };
+    this.intrusions = new Intrusions(run.heap, this);
   }
 
   start(hook: Hook): void {
     if (this.active.has(hook)) return;
-    if (!this.suspended.delete(hook)) actors.set(hook.id, this.actorFor(hook));
+    if (!this.suspended.delete(hook)) {
+      this.intrusions.admit(hook);
+      actors.set(hook.id, this.actorFor(hook));
+    }
     // Two or more are all marked already.
     for (const other of this.active) {
       if (other.isCancelled) continue;
@@ -70,27 +76,48 @@ export class Writes implements InFlight {
 
   /** Before the code of `next` runs, or some that is no hook's. Settles whose the changes so far are. */
   switchTo(next: Hook | undefined): void {
-    const { running } = this;
-    if (running && this.suspended.has(running)) this.checkBeside(running);
-    else if (running && (running.left === undefined || running.left.changed().length > 0))
-      running.left = this.snapshotOwn(running);
+    const { running, woken } = this;
+    // A hook shares all that it can reach with its inner runs, so that is compared before and after its code.
+    if (woken) this.check({ places: [woken.place] });
+    else if (running) this.intrusions.note(running);
     this.running = undefined;
-    if (next && this.suspended.has(next)) this.checkBeside(next);
-    else if (next) this.checkUntouched(next);
+    if (next && !this.suspended.has(next)) this.checkUntouched(next);
+    else if (next && this.hookCount > 1) {
+      this.check({ places: [next.place] });
+      next.turns++;
+      if (this.active.size === 1)
+        for (const hook of this.active) hook.isCrowded ||= !hook.place.hasInnerRunAlone;
+    }
     this.running = next;
   }
 
   /** Refuses a change that another hook has made to what is this one's own. */
   checkUntouched(hook: Hook): void {
-    for (const object of hook.left?.changed() ?? []) {
-      const isOthers = this.midway?.has(object) === true || (this.holders.get(object) ?? hook) !== hook;
-      if (!isOthers && !this.heap.isAsStored(object))
-        throw this.refusal(object, { places: [hook.place], since: hook.left });
+    if (hook.left === undefined || hook === this.running) return;
+    const object = this.intrusions.find(
+      hook,
+      (each) =>
+        this.midway?.has(each) || (this.holders.get(each) ?? hook) !== hook || this.heap.isAsStored(each),
+    );
+    if (object) throw this.refusal(object, { places: [hook.place], since: hook.left });
+  }
+
+  /** Refuses others' changes to new objects that an unfinished hook holds: it would make those anew, without them. */
+  checkMade(hooks: Iterable<Hook> = this.makers): void {
+    for (const { made, place } of hooks) {
+      const object = made?.changed().find((each) => this.heap.idOf(each) === undefined);
+      if (object === undefined || place.hook === this.running) continue;
+      throw new UsageError(
+        `${pathTo(this.heap, object, { places: [place], states: [place] })} was made by ${place.execution.path}, and ` +
+          "changed by other work before that hook had returned. A durable run would lose the change. Make the object " +
+          "in prep or in ctx.lock, or return the change to the hook.",
+      );
     }
   }
 
   /** Notes what sections have changed so far, with the objects that they have added. */
   snapshotChanges(reach: Reach): Snapshot {
+    this.checkMade();
     const changed = new Set(this.changes(reach));
     return this.heap.snapshot(
       [...changed],
@@ -112,9 +139,14 @@ export class Writes implements InFlight {
     return this.checked?.has(execution.run.shared) === false;
   }
 
-  /** Lets a hook's changes be stored. */
+  /** Takes a hook out of flight, and lets its changes be stored. */
   release(hook: Hook): void {
     this.stop(hook);
+    this.releaseChanges(hook);
+  }
+
+  releaseChanges(hook: Hook): void {
+    if (!this.makers.delete(hook)) return;
     for (const object of hook.held) {
       this.heap.release(object);
       this.holders.delete(object);
@@ -125,13 +157,19 @@ export class Writes implements InFlight {
   /** Takes back what a hook that has failed has changed. */
   undo(hook: Hook): void {
     if (this.active.has(hook)) this.check({ places: [hook.place] }, hook);
-    this.takeBack(hook.held, hook.place);
+    this.discard(hook);
+  }
+
+  /** The same for the changes that are known already. */
+  discard(hook: Hook): void {
+    const changed = [...hook.held];
     this.release(hook);
+    this.takeBack(changed, hook.place);
   }
 
   takeBack(changed: Iterable<object>, first: Place): void {
     const objects = new Set(changed);
-    for (const object of objects) this.heap.undo(object);
+    for (const object of objects) this.heap.revert(object);
     for (let place: Place | undefined = first; place; place = place.outer)
       for (const overrides of [place.fields, place.params])
         if (objects.has(overrides?.stored as object)) overrides?.restore();
@@ -156,12 +194,20 @@ export class Writes implements InFlight {
     const changed = this.changes(reach).filter((object) => !midway?.has(object));
     if (changed.length > 0) {
       const ownerOf = caller && this.isAlone(caller) ? () => caller : findOwners(this.heap, this);
+      const owners = new Set<Hook>();
       for (const object of changed) {
         const owner = ownerOf(object);
-        if (owner === undefined || (this.holders.get(object) ?? owner) !== owner)
-          throw this.refusal(object, reach);
+        if (owner === undefined) throw this.refusal(object, reach);
+        if ((this.holders.get(object) ?? owner) !== owner) throw this.conflict(object);
         this.hold(object, owner);
+        owners.add(owner);
       }
+      // The hook that has made a change may end before the one whose item it has changed goes on.
+      for (const owner of owners) this.checkUntouched(owner);
+    }
+    for (const hook of this.makers) {
+      if (hook.made && this.suspended.has(hook) && hook !== this.running) this.checkMade([hook]);
+      else this.noteMade(hook);
     }
     for (const { execution } of reach.states ?? []) {
       this.checked?.add(execution.run.shared);
@@ -201,41 +247,32 @@ export class Writes implements InFlight {
   private hold(object: object, hook: Hook): void {
     this.heap.hold(object);
     hook.held.add(object);
+    this.makers.add(hook);
     this.holders.set(object, hook);
   }
 
-  /** A hook shares all that it can reach with its inner runs, so that is compared before and after its code. */
-  private checkBeside({ place }: Hook): void {
-    if (this.hookCount === 1) return;
-    this.check({ places: [place] });
-    if (this.active.size === 1)
-      for (const hook of this.active) hook.isCrowded ||= !hook.place.hasInnerRunAlone;
+  private noteMade(hook: Hook): void {
+    const { heap } = this;
+    hook.made = heap.snapshot(
+      [...hook.held],
+      (object) => hook.held.has(object) || heap.idOf(object) === undefined,
+    );
   }
 
-  /** Other hooks may reach a batch item, and a hook keeps what it has given to an inner run. */
-  private snapshotOwn(hook: Hook): Snapshot | undefined {
-    const { heap, watched } = this;
-    const { place } = hook;
-    const { run, prepared } = place.execution;
-    const isItem = place.execution instanceof Item && !place.isAlone;
-    // An item of a lazy source is not stored, but what it holds may be.
-    const roots: unknown[] = isItem ? heap.knownIn(prepared) : [];
-    if (place.hasInnerRunAlone)
-      roots.push(...[run.shared, run.options.input].filter((root) => !heap.isState(root)));
-    if (roots.length === 0 || !isTracking) return undefined;
-    const state = statesOf(place).at(-1);
-    return heap.snapshot(roots, (object) => {
-      if (!isItem) return !heap.isState(object);
-      // What two items hold is neither's own, and any change to it is refused as it is.
-      const other = watched.get(object) ?? hook;
-      if (object === state || (other !== hook && this.active.has(other))) return false;
-      return Boolean(watched.set(object, hook));
-    });
+  private conflict(object: object): UsageError {
+    const { place } = this.holders.get(object) as Hook;
+    return new UsageError(
+      `${pathTo(this.heap, object, { places: [place], states: [place] })} was changed outside post and ctx.lock by ` +
+        `${place.execution.path}, and again by a locked call or other work before that hook had returned. A durable ` +
+        "run could store neither change alone. Make the first in prep or ctx.lock, or both in the hook.",
+    );
   }
 
-  private refusal(object: object, reach: Reach, by?: Place): UsageError {
-    const hooks = by ? [by] : [...this.active].slice(0, 3).map(({ place }) => place);
-    const suspects = hooks.map(({ execution }) => execution.path).join(", ");
+  private refusal(object: object, reach: Reach): UsageError {
+    const suspects = [...this.active]
+      .slice(0, 3)
+      .map(({ place }) => place.execution.path)
+      .join(", ");
     return new UsageError(
       `${pathTo(this.heap, object, reach)} was changed outside post and ctx.lock, while other work could reach it` +
         `${suspects && ` (in flight: ${suspects})`}. A durable run could repeat or lose such a change. Make it in post, ` +

@@ -45,7 +45,7 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
     waitAfter: (error: unknown) => waitAfterFailure(execution, error),
     attempt(number: number): unknown {
       execution.attempt = number;
-      return attempt(execution);
+      return tryAgain(execution, () => attempt(execution));
     },
     wait(waitMs: number, error: unknown, attempt: number): Promise<unknown> | undefined {
       execution.announce("node:retry", { attempt, waitMs, error, index: execution.index });
@@ -91,9 +91,13 @@ export function fallBack(execution: Execution, error: unknown, prepared = execut
   execution.announce("node:fallback", { attempts: execution.attempt, error, index: execution.index });
   execution.phase = "fallback";
   execution.extras.error = error;
-  return whenCallable(execution, () =>
-    callHook(execution, () => instance.execFallback(prepared, error, execution)),
-  );
+  const call = (): unknown => callHook(execution, () => instance.execFallback(prepared, error, execution));
+  return tryAgain(execution, () => whenCallable(execution, call));
+}
+
+function tryAgain(execution: Execution, call: () => unknown): unknown {
+  const { journal } = execution.run;
+  return journal ? journal.call(execution, "retry", call) : call();
 }
 
 /** Calls a hook through the listeners that stand round hooks. */

@@ -54,7 +54,7 @@ export class Watch {
 export class FieldGuard {
   private readonly ring = new Watch(this);
   /** The node's own fields, for which it now has accessors. */
-  readonly fields = new Map<PropertyKey, PropertyDescriptor>();
+  readonly fields = new Map<PropertyKey, { field: PropertyDescriptor; getter: () => unknown }>();
 
   private uses = 0;
 
@@ -86,9 +86,10 @@ export class FieldGuard {
   guardField(key: PropertyKey): void {
     const field = Object.getOwnPropertyDescriptor(this.node, key);
     if (field === undefined || !("value" in field)) return;
-    this.fields.set(key, field);
+    const getter = (): unknown => this.check(key, field.value);
+    this.fields.set(key, { field, getter });
     Reflect.defineProperty(this.node, key, {
-      get: () => this.check(key, field.value),
+      get: getter,
       set: (value: unknown) => {
         this.check(key, WRITE);
         field.value = value;
@@ -112,6 +113,14 @@ export class FieldGuard {
     }
     return value;
   }
+}
+
+/** A node's own field as it would be without its guard. */
+export function fieldOf(node: object, key: PropertyKey, guard: FieldGuard | undefined): PropertyDescriptor {
+  const field = Object.getOwnPropertyDescriptor(node, key) ?? {};
+  const guarded = guard?.fields.get(key);
+  // eslint-disable-next-line @typescript-eslint/unbound-method -- it is only compared
+  return guarded && guarded.getter === field.get ? guarded.field : field;
 }
 
 /** Fields that only hooks assign are missing from the node, so its prototype has to notice them. */

@@ -1,7 +1,7 @@
 import type { Hooks } from "../graph/context.js";
 import { DEFINITION, type Definition, type Wirable } from "../graph/definition.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
-import { FieldGuard, guardedPrototype, withoutGuards } from "./field-guard.js";
+import { FieldGuard, fieldOf, guardedPrototype, withoutGuards } from "./field-guard.js";
 import type { Fields, Locals } from "./locals.js";
 
 /** The `recipe` of a generated node whose instances hold the user's data, such as a workflow's fields. */
@@ -49,19 +49,23 @@ function recipeOf(definition: Definition): Recipe {
     }) as object;
     byClass.set(base, (common = { prototype, guarded: guardedPrototype(base, guardOf) }));
   }
-  let oddKeys: PropertyKey[] | undefined;
-  for (const key of Object.getOwnPropertyNames(node)) {
-    const field = Object.getOwnPropertyDescriptor(node, key) as PropertyDescriptor;
-    if (!field.enumerable || !("value" in field)) (oddKeys ??= []).push(key);
-  }
-  for (const key of Object.getOwnPropertySymbols(node)) if (key !== DEFINITION) (oddKeys ??= []).push(key);
   return (definition.recipe = {
     prototype: common.prototype,
     guarded: common.guarded,
-    oddKeys,
+    oddKeys: oddKeysOf(definition, undefined),
     guard: undefined,
     live: undefined,
   });
+}
+
+function oddKeysOf({ node }: Definition, guard: FieldGuard | undefined): PropertyKey[] | undefined {
+  let oddKeys: PropertyKey[] | undefined;
+  for (const key of Object.getOwnPropertyNames(node)) {
+    const field = fieldOf(node, key, guard);
+    if (!field.enumerable || !("value" in field)) (oddKeys ??= []).push(key);
+  }
+  for (const key of Object.getOwnPropertySymbols(node)) if (key !== DEFINITION) (oddKeys ??= []).push(key);
+  return oddKeys;
 }
 
 /** The object that hooks run on: it has the node's class, the run's params, and a copy of the node's data. */
@@ -96,10 +100,13 @@ export function instanceFor(definition: Definition, params: object, locals: Loca
 /** Tells whether any field holds more than a primitive. */
 function copyFields(instance: Fields, definition: Definition, recipe: Recipe, locals: Locals): boolean {
   const { node, name } = definition;
+  const keys = Object.keys(node);
+  // A test's stub may come and go between runs, as a field that is not enumerable.
+  const hidden = Object.getOwnPropertyNames(node).length - keys.length;
+  if (hidden > 0 || recipe.oddKeys !== undefined) recipe.oddKeys = oddKeysOf(definition, recipe.guard);
   const { oddKeys } = recipe;
   let hasObjects = oddKeys !== undefined;
   locals.beginNode();
-  const keys = Object.keys(node);
   for (let position = 0; position < keys.length; position++) {
     const key = keys[position] as string;
     if (oddKeys?.includes(key)) continue;
@@ -113,7 +120,7 @@ function copyFields(instance: Fields, definition: Definition, recipe: Recipe, lo
   }
   if (oddKeys !== undefined) {
     for (const key of oddKeys) {
-      const field = recipe.guard?.fields.get(key) ?? Object.getOwnPropertyDescriptor(node, key) ?? {};
+      const field = fieldOf(node, key, recipe.guard);
       const copy = "value" in field ? { value: locals.copy(field.value, name, key) } : {};
       Object.defineProperty(instance, key, { ...field, ...copy });
     }

@@ -3,8 +3,11 @@ import type { Execution, Item, Step } from "./execution.js";
 import type { Pass } from "./pass.js";
 import type { Pool } from "./pool.js";
 
-/** The user's code that a journal stands round. `"work"` is all attempts and the fallback of a node or item, and `"run"` the start of a run. */
-export type Call = "run" | "prep" | "work" | "post" | "lock" | "pull";
+/**
+ * The user's code that a journal stands round. `"run"` is the start of a run, and `"work"` all attempts and the fallback
+ * of a node or item. Within that, `"retry"` is each of them but the first.
+ */
+export type Call = "run" | "prep" | "work" | "retry" | "post" | "lock" | "pull";
 
 /** What a wait node waits for. */
 export interface Wait {

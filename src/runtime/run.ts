@@ -206,7 +206,10 @@ export class Run extends Scope implements StepOwner {
     this.end(isPause ? { status: "paused" } : { status: "failed", error: reason });
     super.stop(reason);
     this.emitter?.printFailure();
-    this.reject?.(reason);
+    const { journal, parent, root } = this;
+    // The hook that waits for a recorded run may act on its failure only once that is recorded.
+    if (journal === undefined || parent === undefined || parent.scope.isStopped) this.reject?.(reason);
+    else void journal.stored(root).then(() => this.reject?.(reason));
   }
 
   onEnd(cleanUp: (ending: Ending) => void): void {

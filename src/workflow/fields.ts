@@ -2,6 +2,7 @@ import {
   Copier,
   describe,
   FieldGuard,
+  fieldOf,
   isThenable,
   UsageError,
   withoutGuards,
@@ -127,7 +128,7 @@ export class Fields {
     const slots: Slots = {};
     for (const key of this.keysOf(this.workflow)) {
       if (key === "state") continue;
-      const field = this.guard.fields.get(key) ?? Object.getOwnPropertyDescriptor(this.workflow, key) ?? {};
+      const field = fieldOf(this.workflow, key, this.guard);
       if ("value" in field) slots[slotOf(key)] = field.value;
       else this.accessors[key] = { ...field, configurable: true };
       this.holdsLive ||= !("value" in field);

@@ -147,7 +147,7 @@ describe("a heap", () => {
     fc.assert(property, { seed: 7, numRuns: 200 });
   });
 
-  it("names a change by its path, and reports a held object that changes again", () => {
+  it("names a change by its path, and stores other fields of a held object but not a held one", () => {
     const [recording, user] = [new Recording(), { id: 1, name: "a" } as Item];
     const { heap } = recording;
     const state = { users: [{}, user] };
@@ -159,10 +159,12 @@ describe("a heap", () => {
     expect(heap.pathTo(user, {}, "this")).toBeUndefined();
     heap.hold(user);
     delete user.id;
+    expect(recording.load(recording.save(state))).toEqual({ users: [{}, { name: "a" }] });
+    user.name = "c";
     heap.onConflict = (object) => {
       throw new Error(heap.pathTo(object, state, "shared"));
     };
-    expect(() => recording.save(state)).toThrow("shared.users[1].id");
+    expect(() => recording.save(state)).toThrow("shared.users[1].name");
   });
 
   it("stores changes to what has just left the state, unless it cannot", () => {

@@ -167,13 +167,20 @@ export class Heap {
 
   /** Gives the object its stored members back, in place, and releases it. */
   undo(object: object): void {
-    const { shape, members } = this.linkOf(object) ?? {};
+    this.release(object);
+    this.revert(object);
+  }
+
+  /** Takes back what has changed since the object was held or stored. */
+  revert(object: object): void {
+    const link = this.linkOf(object);
+    const [shape, members] = [link?.shape, link?.held ?? link?.members];
     if (shape === undefined || members === undefined) return;
     if (!shape.holds(object, members)) {
       clearFields(object, Reflect.ownKeys(object));
       shape.fill(object, members);
     }
-    this.release(object);
+    this.scan();
   }
 
   /** Visits the data that `value` leads to, by stored and present members. `visit` says whether to go into an object. */
@@ -192,8 +199,11 @@ export class Heap {
   }
 
   /** Notes how the objects stand that `roots` lead to, as far as they are included. */
-  snapshot(roots: readonly unknown[], isIncluded: (object: object) => boolean): Snapshot {
-    const snapshot = new Snapshot();
+  snapshot(
+    roots: readonly unknown[],
+    isIncluded: (object: object) => boolean,
+    snapshot = new Snapshot(),
+  ): Snapshot {
     for (const root of roots) {
       this.walk(root, (object, shape) => {
         if (shape.isImmutable || snapshot.has(object) || !isIncluded(object)) return false;
@@ -281,19 +291,22 @@ export class Heap {
     reader.read(null);
   }
 
-  /** Unlinks the objects in `value` from `fromId` on that `keep` does not lead to. Their stored form stays. */
+  /** Unlinks the objects in `value` from `fromId` on that neither `keep` nor an older one leads to. Their stored form stays. */
   forget(value: unknown, keep: unknown, fromId: number): void {
     const seen = new Set<object>();
     const isFirstVisit = (object: object): boolean => !seen.has(object) && Boolean(seen.add(object));
     const forgotten: Link[] = [];
-    this.walk(keep, isFirstVisit);
+    const kept = [keep];
     this.walk(value, (object) => {
       if (!isFirstVisit(object)) return false;
       const link = this.linkOf(object);
-      if (link !== undefined && link.id >= fromId) forgotten.push(link);
-      return true;
+      if (link !== undefined && link.id < fromId) return !kept.push(object);
+      return link === undefined || Boolean(forgotten.push(link));
     });
-    for (const link of forgotten) this.links.cut(link);
+    if (forgotten.length === 0) return;
+    seen.clear();
+    this.walk(kept, isFirstVisit);
+    for (const link of forgotten) if (!seen.has(link.object)) this.links.cut(link);
     this.scan();
   }
 

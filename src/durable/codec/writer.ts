@@ -1,9 +1,9 @@
 import { cannotStore, type Classes } from "./classes.js";
 import { isFrozen } from "./copy.js";
-import { editsBetween, firstDifference } from "./edits.js";
+import { editsBetween, firstDifference, type Members } from "./edits.js";
 import type { Link, Links } from "./links.js";
 import type { Change, Objects, Stored } from "./objects.js";
-import { pairCopies } from "./pairing.js";
+import { entriesOf, pairCopies } from "./pairing.js";
 import { hasIdentity } from "./search.js";
 import { isObject } from "./shapes.js";
 import { SHORTEST_SHARED, Texts } from "./texts.js";
@@ -65,7 +65,7 @@ export class Writer {
       if (link.isNew) this.update(link);
       else if (shape.isImmutable) continue;
       else if (link.held !== undefined) {
-        if (!shape.holds(object, link.held)) this.onConflict(object);
+        if (!shape.holds(object, link.held)) this.updateHeld(link, link.held);
       } else if (link.comparedIn !== scan && !shape.holds(object, link.members as unknown[])) {
         if (stamp > 0 || this.isStorable(object)) this.update(link);
       }
@@ -143,10 +143,27 @@ export class Writer {
     return links.byObject.get(root);
   }
 
-  private update(link: Link): void {
+  /** Stores the fields of a held object that have changed since, unless its holder has changed one of them. */
+  private updateHeld(link: Link, held: Members): void {
+    const { object, shape } = link;
+    if (shape.layout !== "fields" && shape.layout !== "map") this.onConflict(object);
+    const members = shape.membersOf(object);
+    const [stored, before, now] = [entriesOf(link.members as Members), entriesOf(held), entriesOf(members)];
+    const isSame = (one: typeof now, other: typeof now, key: unknown): boolean =>
+      one.has(key) === other.has(key) && Object.is(one.get(key), other.get(key));
+    for (const key of new Set([...before.keys(), ...now.keys()])) {
+      if (isSame(before, now, key)) continue;
+      if (!isSame(stored, before, key)) this.onConflict(object);
+      if (now.has(key)) stored.set(key, now.get(key));
+      else stored.delete(key);
+    }
+    link.held = members;
+    this.update(link, [...stored].flat());
+  }
+
+  private update(link: Link, after = link.shape.membersOf(link.object)): void {
     const { id, object, shape, isNew, children } = link;
     if (shape.flawOf(object, isNew) !== undefined) throw UNSTORABLE;
-    const after = shape.membersOf(object);
     const encode = shape.layout === "bytes" ? (chunk: unknown) => chunk as Stored : this.encode;
     let before = link.members;
     let kept = 0;

@@ -71,7 +71,7 @@ export class OldJournal implements Journal {
   }
 
   call(execution: Execution, kind: Call, call: () => unknown, key?: string): unknown {
-    if (kind === "run") return this.recorder.call(execution, kind, call);
+    if (kind === "run" || kind === "retry") return this.recorder.call(execution, kind, call);
     const isOld = this.old.partOf(execution.origin) !== undefined;
     return this.recorder.call(execution, kind, isOld ? this.standIn(execution, kind, call, key) : call, key);
   }
@@ -118,7 +118,7 @@ export class OldJournal implements Journal {
 
   private standIn(
     execution: Execution,
-    kind: Exclude<Call, "run">,
+    kind: Exclude<Call, "run" | "retry">,
     call: () => unknown,
     key: string | undefined,
   ): () => unknown {
