@@ -171,7 +171,12 @@ export class Calls {
     };
     // A run that has succeeded is stored already, and its hook goes on at once. A failure reaches it later.
     if (failure === undefined) detach();
-    else transaction.whenClosed(() => (this.hooks.flush(), detach()));
+    else {
+      transaction.whenClosed(() => {
+        this.hooks.flush();
+        detach();
+      });
+    }
     const { hook } = this.place;
     if (hook && this.open.size === 0) writes.start(hook);
   }

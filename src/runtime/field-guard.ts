@@ -119,7 +119,6 @@ export class FieldGuard {
 export function fieldOf(node: object, key: PropertyKey, guard: FieldGuard | undefined): PropertyDescriptor {
   const field = Object.getOwnPropertyDescriptor(node, key) ?? {};
   const guarded = guard?.fields.get(key);
-  // eslint-disable-next-line @typescript-eslint/unbound-method -- it is only compared
   return guarded && guarded.getter === field.get ? guarded.field : field;
 }
 
