@@ -44,9 +44,8 @@ export async function bundle(format) {
 function chunkOf(id, { getModuleInfo }) {
   if (getModuleInfo(id).isEntry) return undefined;
   const path = relative(join(ROOT, "src"), id).replaceAll(sep, "/");
-  return CORE.some((part) => path.startsWith(part)) && !APART.includes(path)
-    ? "core"
-    : path.slice(0, -".ts".length);
+  if (!CORE.some((part) => path.startsWith(part))) return path.slice(0, -".ts".length);
+  return Object.keys(APART).find((name) => APART[name].includes(path)) ?? "core";
 }
 
 /** What users' bundlers need of the ES modules. */

@@ -9,8 +9,17 @@ export const readJson = (...path) => JSON.parse(readFileSync(join(ROOT, ...path)
 
 /** These parts of src ship as one module: V8 loads an import on every use, but not a constant of the same module. */
 export const CORE = ["common/", "graph/", "runtime/", "nodes/", "flows/"];
-/** These do not, so that a bundler can leave them out. */
-export const APART = ["nodes/wait-nodes.ts", "common/schema.ts"];
+/** These ship in other modules, so that a bundler can leave them out. */
+export const APART = {
+  waits: ["nodes/wait-nodes.ts", "common/schema.ts"],
+  batches: [
+    "nodes/batch-nodes.ts",
+    "flows/batch-flows.ts",
+    "runtime/pool.ts",
+    "runtime/item.ts",
+    "runtime/guest.ts",
+  ],
+};
 
 /**
  * What users may import, from the table in tsconfig.entries.json. Run `npm run exports` after a name there changes.

@@ -1,11 +1,11 @@
 export { BaseNode } from "./nodes/base-node.js";
-export { BatchNode, Node } from "./nodes/sync-nodes.js";
-export { AsyncBatchNode, AsyncNode, AsyncParallelBatchNode } from "./nodes/async-nodes.js";
+export { AsyncNode, Node } from "./nodes/nodes.js";
+export { AsyncBatchNode, AsyncParallelBatchNode, BatchNode } from "./nodes/batch-nodes.js";
 export { AskNode, ReceiveNode, SleepNode } from "./nodes/wait-nodes.js";
 export { defineNode } from "./nodes/define-node.js";
 export { END } from "./nodes/wiring.js";
-export { BatchFlow, Flow } from "./flows/sync-flows.js";
-export { AsyncBatchFlow, AsyncFlow, AsyncParallelBatchFlow } from "./flows/async-flows.js";
+export { AsyncFlow, Flow } from "./flows/flows.js";
+export { AsyncBatchFlow, AsyncParallelBatchFlow, BatchFlow } from "./flows/batch-flows.js";
 export { share } from "./common/clone.js";
 export { goto } from "./graph/goto.js";
 export { rateLimit } from "./runtime/rate-limit.js";

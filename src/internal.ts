@@ -43,8 +43,9 @@ export { orderGraph } from "./graph/order.js";
 export { closesLoop, escapeName, planOf, type Edge, type Plan, type Vertex } from "./graph/plan.js";
 export { dataOf, edgesTaken } from "./graph/route.js";
 export { checkedRoot } from "./graph/validate.js";
-export { AsyncFlow, AsyncParallelBatchFlow } from "./flows/async-flows.js";
-export { AsyncNode } from "./nodes/async-nodes.js";
+export { AsyncParallelBatchFlow } from "./flows/batch-flows.js";
+export { AsyncFlow } from "./flows/flows.js";
+export { AsyncNode } from "./nodes/nodes.js";
 export { AskNode } from "./nodes/wait-nodes.js";
 export type { ReceiveOptions } from "./nodes/wait-nodes.js";
 export type * from "./nodes/types.js";
@@ -52,7 +53,7 @@ export { edgeOf, wireNext, wireOn, type Chained, type Labelled, type Target } fr
 
 // Starting runs, and looking into one from a hook's `ctx`.
 export type { FlowEvent, Listener, Usage } from "./runtime/events.js";
-export { executionOf, Item, ownerOfSignal, Step, type Execution } from "./runtime/execution.js";
+export { executionOf, ownerOfSignal, Step, type Execution } from "./runtime/execution.js";
 export { FieldGuard, fieldOf, withoutGuards, type Watch } from "./runtime/field-guard.js";
 export { fieldsOf, instanceFor, type InstanceMaker } from "./runtime/instances.js";
 export type { Locals } from "./runtime/locals.js";
@@ -65,5 +66,6 @@ export { fallBack, startWork, waitAfterFailure } from "./runtime/attempt.js";
 export { guestOf, type Guest, type Setting } from "./runtime/guest.js";
 export { TIMED_OUT, type Call, type Journal, type Remote, type Wait } from "./runtime/journal.js";
 export { timeoutOf as lockTimeoutOf } from "./runtime/lock.js";
+export { Item } from "./runtime/item.js";
 export { Pass } from "./runtime/pass.js";
 export { isCollection, Pool } from "./runtime/pool.js";

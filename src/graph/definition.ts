@@ -16,6 +16,8 @@ export interface Wirable {
 export interface Mode {
   isAsync: boolean;
   batch?: "sequential" | "parallel";
+  /** For a batch: hands a step's items out. A class brings it along, so that a bundler can leave batches out. */
+  startPool?: (step: unknown) => unknown;
   /** Its `exec` waits for an answer, a message or a time, and applies `timeoutMs` itself. */
   isWait?: boolean;
 }
@@ -71,6 +73,7 @@ export class Definition {
   readonly options: Options;
   readonly isAsync: boolean;
   readonly batch: Mode["batch"];
+  readonly startPool: Mode["startPool"];
   readonly isWait: boolean;
   /** A flow's first node. */
   start: Definition | undefined = undefined;
@@ -102,6 +105,7 @@ export class Definition {
     this.options = options === undefined ? NO_OPTIONS : { ...NO_OPTIONS, ...options };
     this.isAsync = mode.isAsync;
     this.batch = mode.batch;
+    this.startPool = mode.startPool;
     this.isWait = mode.isWait === true;
   }
 

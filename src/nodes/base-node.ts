@@ -37,7 +37,14 @@ export function preset(
 ): void {
   const inherited = Reflect.get(target, PRESET) as Preset | undefined;
   keepName(target, name);
-  Reflect.set(target, PRESET, { isAsync: false, batch: undefined, isWait: false, ...inherited, ...changes });
+  Reflect.set(target, PRESET, {
+    isAsync: false,
+    batch: undefined,
+    startPool: undefined,
+    isWait: false,
+    ...inherited,
+    ...changes,
+  });
 }
 
 /**

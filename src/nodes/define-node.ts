@@ -2,7 +2,7 @@ import { describe, UsageError } from "../common/errors.js";
 import { checkOptions, is, NODE_RULES, type NodeOptions } from "../common/options.js";
 import type { AnyParams, Context } from "../graph/context.js";
 import type { Inherited } from "../graph/hooks.js";
-import { AsyncNode } from "./async-nodes.js";
+import { AsyncNode } from "./nodes.js";
 import type { IsInherited } from "./types.js";
 
 /** `Awaited`, through which an annotated parameter says nothing about the hook before it. */

@@ -9,7 +9,7 @@ import { TimedAttempt } from "../runtime/attempt.js";
 import { executionOf, type Execution } from "../runtime/execution.js";
 import { TIMED_OUT, type Wait } from "../runtime/journal.js";
 import type { RunOptions } from "../runtime/run.js";
-import { AsyncNode } from "./async-nodes.js";
+import { AsyncNode } from "./nodes.js";
 import { preset } from "./base-node.js";
 
 /** Options of {@link AskNode}. */

@@ -4,7 +4,8 @@ import { DEFAULT_ACTION } from "../graph/definition.js";
 import type { Edge } from "../graph/plan.js";
 import { actionOf } from "../graph/route.js";
 import type { EventDetails, FlowEvent, ItemDetails, Listener } from "./events.js";
-import type { Execution, Item, Step } from "./execution.js";
+import type { Execution, Step } from "./execution.js";
+import type { Item } from "./item.js";
 
 /** Hands a run's events to its listener and to those of the runs round it. A run with no listener has none. */
 export class Emitter {

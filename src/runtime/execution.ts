@@ -13,7 +13,6 @@ import { explainPrivateAccess } from "./private-members.js";
 import type { Stage } from "./lifecycle.js";
 import { callLocked, type SharedLock } from "./lock.js";
 import type { Kept, Pass } from "./pass.js";
-import type { Pool } from "./pool.js";
 import type { Run } from "./run.js";
 import type { Scope } from "./scope.js";
 
@@ -233,44 +232,5 @@ export class Step extends Execution {
 
   get segment(): string {
     return (this.enclosing ? "/" : "") + escapeName(this.vertex.name) + (this.lap > 1 ? `@${this.lap}` : "");
-  }
-}
-
-/** One item of a batch node, or one pass of a batch flow. */
-export class Item extends Execution {
-  stage = START;
-  override readonly run: Run;
-  override readonly scope: Scope;
-  override readonly vertex: Vertex;
-  override readonly options: Options;
-  override readonly instance: Hooks;
-  override readonly arrivals: Arrival | Arrival[];
-
-  constructor(
-    override readonly owner: Pool,
-    batch: Step,
-    override readonly params: object,
-    readonly position: number,
-    value: unknown,
-  ) {
-    super();
-    this.run = batch.run;
-    this.scope = owner.scope;
-    this.vertex = batch.vertex;
-    this.options = batch.options;
-    this.instance = batch.instance;
-    this.arrivals = batch.arrivals;
-    this.attempt = 1;
-    this.phase = "exec";
-    this.prepared = value;
-    this.result = this.returned = this.madeExtras = undefined;
-  }
-
-  override get index(): number {
-    return this.position;
-  }
-
-  get segment(): string {
-    return `[${this.position}]`;
   }
 }

@@ -60,6 +60,14 @@ export abstract class Group implements Owner {
     scope.leaveParent();
   }
 
+  /** The first failure in a group goes up to its flow or batch. The other tasks end when they notice. */
+  giveUp(error: unknown): undefined {
+    if (this.hasFailed) return;
+    this.hasFailed = true;
+    this.close();
+    throw error;
+  }
+
   /** A task may come to rest inside an inner run. The one that takes its slot gets this async context instead. */
   prepareForRest(): void {
     if (this.run.journal === undefined && this.run.options.drain === undefined) return;

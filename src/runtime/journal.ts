@@ -1,5 +1,6 @@
 import type { Limiter } from "../common/options.js";
-import type { Execution, Item, Step } from "./execution.js";
+import type { Execution, Step } from "./execution.js";
+import type { Item } from "./item.js";
 import type { Pass } from "./pass.js";
 import type { Pool } from "./pool.js";
 

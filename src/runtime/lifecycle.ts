@@ -6,19 +6,19 @@ import { isGoto } from "../graph/goto.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import type { Vertex } from "../graph/plan.js";
 import { edgesTaken } from "../graph/route.js";
-import { callHook, fallBack, retry, startWork } from "./attempt.js";
-import { Item, type Step } from "./execution.js";
+import { callHook, retry, startWork } from "./attempt.js";
+import type { Step } from "./execution.js";
 import { throwIfMisused } from "./field-guard.js";
-import type { Group } from "./group.js";
+import type { Item } from "./item.js";
 import { TIMED_OUT } from "./journal.js";
 import { Pass } from "./pass.js";
-import { Pool } from "./pool.js";
+import type { Pool } from "./pool.js";
 import type { Task } from "./task.js";
 
 export type Work = Step | Item | Pass | Pool;
-type Next = Work | undefined;
+export type Next = Work | undefined;
 
-/** Where a step or item goes on when its task comes back to it. */
+/** Where a step goes on when its task comes back to it. */
 export const enum Stage {
   Start,
   Prep,
@@ -31,7 +31,7 @@ export const enum Stage {
   Route,
 }
 
-const { prep: defaultPrep, post: defaultPost, execFallback: defaultFallback } = DEFAULT_HOOKS;
+const { prep: defaultPrep, post: defaultPost } = DEFAULT_HOOKS;
 
 /**
  * The one lifecycle: prep, work and post. `value` is what the step has waited for. Nothing waits between a post
@@ -61,7 +61,7 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
       step.prepared = value;
       if (definition.batch !== undefined || definition.start !== undefined) {
         step.stage = Stage.Queue;
-        return definition.batch ? startPool(step) : startPass(step);
+        return definition.startPool ? (definition.startPool(step) as Pool) : startPass(step);
       }
       step.phase = "exec";
       const turn = run.isSync ? undefined : run.pace.due();
@@ -110,44 +110,21 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
   }
 }
 
-/** One item of a batch node, or one pass of a batch flow. */
-export function resumeItem(item: Item, value: unknown, task: Task): Next {
-  const { run } = item;
-  const pool = item.owner;
-  switch (item.stage) {
-    case Stage.Start: {
-      if (run.journal?.begin(item)) return pool;
-      const turn = run.isSync ? undefined : run.pace.due();
-      if (turn !== undefined) return waitAt(Stage.Work, item, task, turn);
-    }
-
-    case Stage.Work:
-      // An item of a source may be nowhere else any more, so it is worked on all the same.
-      if (run.isDraining && pool.list !== undefined) return task.waitFor(run.drain(pool));
-      item.stage = pool.isOfPasses ? Stage.Queue : Stage.FirstAttempt;
-      if (pool.isOfPasses) return startPass(item);
-      value = startWork(item);
-      if (isThenable(value)) return task.waitFor(value);
-
-    case Stage.FirstAttempt:
-    case Stage.Retries:
-      item.result = value;
-
-    default:
-      item.stage = Stage.Route;
-      run.journal?.end(item);
-      pool.succeed(item);
-      return pool;
-  }
-}
 /* eslint-enable no-fallthrough, @typescript-eslint/unbound-method */
 
 export function failStep(step: Step, thrown: unknown, task: Task): Next {
   const { run, vertex } = step;
   if (step.stage === Stage.FirstAttempt) {
-    const next = recover(step, task, () => retry(step, thrown));
-    if (!(next instanceof Unrecovered)) return next;
-    thrown = next.error;
+    step.stage = Stage.Retries;
+    try {
+      const value = retry(step, thrown);
+      if (isThenable(value)) return task.waitFor(value);
+      step.result = value;
+      step.stage = Stage.Queue;
+      return step;
+    } catch (error) {
+      thrown = error;
+    }
   }
   const error = step.failure(thrown);
   const edges = isMistake(error) || step.scope.isStopped ? undefined : vertex.onError;
@@ -164,24 +141,6 @@ export function failStep(step: Step, thrown: unknown, task: Task): Next {
   step.returned = undefined;
   step.edges = edges;
   return leave(step);
-}
-
-export function failItem(item: Item, thrown: unknown, task: Task): Next {
-  const { run, instance, stage } = item;
-  const pool = item.owner;
-  if (stage === Stage.FirstAttempt || (stage === Stage.Queue && instance.execFallback !== defaultFallback)) {
-    const call = (): unknown => (pool.isOfPasses ? fallBack(item, thrown, item.params) : retry(item, thrown));
-    const next = recover(item, task, () =>
-      run.journal && pool.isOfPasses ? run.journal.call(item, "work", call) : call(),
-    );
-    if (!(next instanceof Unrecovered)) return next;
-    thrown = next.error;
-  }
-  const error = item.failure(thrown);
-  run.journal?.end(item, { error });
-  item.retireSignal();
-  pool.noteFailure(error, item);
-  return pool;
 }
 
 /** Gives a task of the pass the next step that may start. When all branches have ended, the flow goes on. */
@@ -203,71 +162,16 @@ export function resumePass(pass: Pass): Next {
   return pass.parent as Work;
 }
 
-/** Gives a task of the pool the next item. `pulled` is the source's answer, if the task has waited for one. */
-export function resumePool(pool: Pool, pulled: unknown, task: Task): Next {
-  const { run, scope } = pool;
-  if (scope.isStopped) throw scope.reason;
-  if (pulled === undefined && pool.hasWork) {
-    if (run.isDraining) return task.waitFor(run.drain(pool));
-    if (pool.list !== undefined) return pool.take(pool.list[pool.started]);
-    pulled = pool.pull();
-    if (isThenable(pulled)) return task.waitFor(pulled);
-  }
-  const answer = pulled as IteratorResult<unknown, unknown> | undefined;
-  if (answer !== undefined && !answer.done) return pool.take(answer.value);
-  if (!pool.retire()) return undefined;
-  pool.finish();
-  pool.close();
-  return pool.parent;
+export function failPass(pass: Pass, error: unknown): Next {
+  const hasOthers = pass.busy > 1 || pass.branches?.startable.length;
+  if (pass.hasFailed || !hasOthers || !pass.outlastsFailure || isMistake(error) || pass.scope.isStopped)
+    return pass.giveUp(error);
+  pass.failure ??= { error };
+  return pass;
 }
 
-/** The first failure in a group goes up to its flow or batch. The other tasks end when they notice. */
-export function failGroup(group: Group, error: unknown): Next {
-  if (group.hasFailed) return undefined;
-  if (
-    group instanceof Pass &&
-    (group.busy > 1 || group.branches?.startable.length) &&
-    group.outlastsFailure
-  ) {
-    if (!isMistake(error) && !group.scope.isStopped) {
-      group.failure ??= { error };
-      return group;
-    }
-  }
-  if (group instanceof Pool && group.isPulling) {
-    group.isPulling = false;
-    try {
-      group.noteFailure(group.parent.failure(error), undefined);
-      return group;
-    } catch (failure) {
-      error = failure;
-    }
-  }
-  group.hasFailed = true;
-  group.close();
-  throw error;
-}
-
-class Unrecovered {
-  constructor(readonly error: unknown) {}
-}
-
-/** Goes on from a first failure with further attempts and the fallback. */
-function recover(execution: Step | Item, task: Task, recovery: () => unknown): Next | Unrecovered {
-  execution.stage = Stage.Retries;
-  try {
-    const value = recovery();
-    if (isThenable(value)) return task.waitFor(value);
-    execution.result = value;
-    execution.stage = execution instanceof Item ? Stage.Route : Stage.Queue;
-    return execution;
-  } catch (error) {
-    return new Unrecovered(error);
-  }
-}
-
-function waitAt(stage: Stage, execution: Step | Item, task: Task, promise: PromiseLike<unknown>): undefined {
-  execution.stage = stage;
+function waitAt(stage: Stage, step: Step, task: Task, promise: PromiseLike<unknown>): undefined {
+  step.stage = stage;
   task.waitFor(promise);
 }
 
@@ -277,17 +181,11 @@ function awaitHook(stage: Stage, step: Step, task: Task, promise: PromiseLike<un
   task.waitFor(step.vertex.definition.isAsync || step.run.isWrapped ? promise : step.checked(promise));
 }
 
-function startPass(flow: Step | Item): Work {
+export function startPass(flow: Step | Item): Work {
   const pass = new Pass(flow);
   return flow.run.journal?.resume(pass)
     ? pass
     : pass.stepAt(pass.plan.vertices[0] as Vertex, flow.arrivals, undefined);
-}
-
-function startPool(step: Step): Pool {
-  const pool = new Pool(step);
-  step.run.journal?.resume(pool);
-  return pool;
 }
 
 /** Tells whether the step's hooks are to be called. */

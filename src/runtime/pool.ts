@@ -2,12 +2,15 @@ import { builtInName } from "../common/clone.js";
 import { describe, isMistake, messageOf, NodeError, UsageError } from "../common/errors.js";
 import type { Options } from "../common/options.js";
 import { isThenable, timestamp } from "../common/time.js";
-import { Item, type Step } from "./execution.js";
+import type { Step } from "./execution.js";
 import { Group, scopeWithin } from "./group.js";
+import { Item } from "./item.js";
+import type { Next } from "./lifecycle.js";
 import type { Locals } from "./locals.js";
 import { checkParams, isEmpty, mergeCopies } from "./params.js";
 import type { Run } from "./run.js";
 import type { Scope } from "./scope.js";
+import type { Task } from "./task.js";
 
 const DEFAULT_CONCURRENCY = 64;
 
@@ -27,7 +30,7 @@ export class Pool extends Group {
   started = 0;
   readonly counts = { done: 0, failed: 0, resumed: 0, resumedFallbacks: 0 };
   readonly isOfPasses: boolean;
-  isPulling = false;
+  private isPulling = false;
   private canPull = true;
 
   constructor(override readonly parent: Step) {
@@ -55,8 +58,37 @@ export class Pool extends Group {
     return this.parent.definition.batch === "parallel" && !this.roused?.size && !this.run.isDraining;
   }
 
+  /** Gives a task the next item. `pulled` is the source's answer, if the task has waited for one. */
+  resume(pulled: unknown, task: Task): Next {
+    const { run, scope, list } = this;
+    if (scope.isStopped) throw scope.reason;
+    if (pulled === undefined && this.hasWork) {
+      if (run.isDraining) return task.waitFor(run.drain(this));
+      if (list !== undefined) return this.take(list[this.started]);
+      pulled = this.pull();
+      if (isThenable(pulled)) return task.waitFor(pulled);
+    }
+    const answer = pulled as IteratorResult<unknown, unknown> | undefined;
+    if (answer !== undefined && !answer.done) return this.take(answer.value);
+    if (!this.retire()) return undefined;
+    this.finish();
+    this.close();
+    return this.parent;
+  }
+
+  fail(error: unknown): Next {
+    if (this.hasFailed || !this.isPulling) return this.giveUp(error);
+    this.isPulling = false;
+    try {
+      this.noteFailure(this.parent.failure(error), undefined);
+      return this;
+    } catch (failure) {
+      return this.giveUp(failure);
+    }
+  }
+
   /** Asks the source for an item. No other pull starts until `take` has got one. */
-  pull(): unknown {
+  private pull(): unknown {
     const { source, parent, run } = this;
     this.canPull = false;
     this.isPulling = true;
@@ -69,7 +101,7 @@ export class Pool extends Group {
     return isThenable(pulled) ? pulled.then(note) : note(pulled);
   }
 
-  take(value: unknown): Item {
+  private take(value: unknown): Item {
     const { parent } = this;
     const params = this.isOfPasses
       ? mergeCopies(parent.params, checkParams(value, "Each item that a batch flow's prep returns"))
@@ -105,7 +137,7 @@ export class Pool extends Group {
   }
 
   /** Gives the batch its results, or throws the one error that stands for all that failed. */
-  finish(): void {
+  private finish(): void {
     const { parent, started } = this;
     const failed = [...this.failed].sort(([a], [b]) => a - b);
     if (failed[0] === undefined) return void (parent.result = this.results);
@@ -154,6 +186,12 @@ export class Pool extends Group {
       );
     }
   }
+}
+
+export function startPool(step: unknown): Pool {
+  const pool = new Pool(step as Step);
+  pool.run.journal?.resume(pool);
+  return pool;
 }
 
 /** Whether all of a batch's items are there at once. */

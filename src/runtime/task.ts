@@ -1,15 +1,6 @@
-import { Item, Step } from "./execution.js";
+import { Execution, Step } from "./execution.js";
 import { wanting, type Group } from "./group.js";
-import {
-  failGroup,
-  failItem,
-  failStep,
-  resumeItem,
-  resumePass,
-  resumePool,
-  resumeStep,
-  type Work,
-} from "./lifecycle.js";
+import { failPass, failStep, resumePass, resumeStep, type Work } from "./lifecycle.js";
 import { Pass } from "./pass.js";
 
 /** How many tasks are on the call stack, because hooks have started runs. */
@@ -57,8 +48,7 @@ export class Task {
       try {
         if (isError) work = this.fail(current, value);
         else if (current instanceof Step) work = resumeStep(current, value, this);
-        else if (current instanceof Item) work = resumeItem(current, value, this);
-        else work = current instanceof Pass ? resumePass(current) : resumePool(current, value, this);
+        else work = current instanceof Pass ? resumePass(current) : current.resume(value, this);
         value = undefined;
         isError = false;
       } catch (error) {
@@ -72,7 +62,7 @@ export class Task {
 
   private fail(work: Work, error: unknown): Work | undefined {
     if (work instanceof Step) return failStep(work, error, this);
-    return work instanceof Item ? failItem(work, error, this) : failGroup(work, error);
+    return work instanceof Pass ? failPass(work, error) : work.fail(error, this);
   }
 
   // Apart from `waitFor`, since a function that makes closures pays for them on every call.
@@ -91,7 +81,7 @@ export class Task {
 }
 
 function outerOf(work: Work, error: unknown): Work | undefined {
-  if (!(work instanceof Step || work instanceof Item)) return work.parent as Work;
+  if (!(work instanceof Execution)) return work.parent as Work;
   if (work !== work.run.root) return work.owner as Work;
   work.run.stop(error);
   return undefined;

@@ -1,10 +1,11 @@
+import { ASYNC_FLOW_RULES, FLOW_RULES, type AsyncFlowOptions, type FlowOptions } from "../common/options.js";
 import type { AnyParams } from "../graph/context.js";
 import { DEFINITION, definitionOf } from "../graph/definition.js";
-import { FLOW_RULES, is, type BatchOptions, type FlowOptions } from "../common/options.js";
 import { findProblems } from "../graph/validate.js";
 import { BaseNode, preset } from "../nodes/base-node.js";
 import type { AsyncProblem, StartNode } from "../nodes/checks.js";
-import type { SynchronousNodeFor } from "../nodes/types.js";
+import { AsyncNode } from "../nodes/nodes.js";
+import type { NodeFor, SynchronousNodeFor } from "../nodes/types.js";
 
 /**
  * Runs synchronous nodes along their edges, from `start`. A flow is a node, so flows nest.
@@ -35,24 +36,31 @@ export class Flow<Shared = unknown, Params = AnyParams, Start = unknown> extends
   }
 }
 
-/** Makes one pass for each params object that `prep` returns. `post` gets each pass's result. */
-export class BatchFlow<Shared = unknown, Params = AnyParams, Start = unknown> extends Flow<
+/**
+ * Runs nodes of both kinds along their edges, from `start`. Branches advance independently.
+ *
+ * @example
+ * plan.next([search, ask]).next(write);
+ * await new AsyncFlow(plan).run(shared, { timeoutMs: 60_000 });
+ */
+export class AsyncFlow<Shared = unknown, Params = AnyParams, Start = unknown> extends AsyncNode<
   Shared,
-  Params,
-  Start
+  Params
 > {
   static {
-    preset(this, "BatchFlow", { batch: "sequential", rules: { ...FLOW_RULES, failFast: is.boolean } });
+    preset(this, "AsyncFlow", { rules: ASYNC_FLOW_RULES });
   }
 
   /** @hidden */
-  declare readonly isBatch: true;
+  declare readonly isFlow: true;
 
-  // eslint-disable-next-line @typescript-eslint/no-useless-constructor -- it widens the options' type
-  constructor(
-    start: StartNode<Start, Params, SynchronousNodeFor<Shared, Params>, AsyncProblem<Start>>,
-    options?: FlowOptions & BatchOptions,
-  ) {
-    super(start, options);
+  constructor(start: StartNode<Start, Params, NodeFor<Shared, Params>>, options?: AsyncFlowOptions) {
+    super(options);
+    this[DEFINITION].startAt(definitionOf(start));
+  }
+
+  /** What would keep this flow from running. Empty if nothing would. */
+  validate(): string[] {
+    return findProblems(this[DEFINITION]);
   }
 }

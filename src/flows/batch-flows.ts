@@ -1,44 +1,35 @@
+import { ASYNC_FLOW_RULES, FLOW_RULES, is } from "../common/options.js";
+import type { AsyncFlowOptions, BatchOptions, FlowOptions, ParallelOptions } from "../common/options.js";
 import type { AnyParams } from "../graph/context.js";
-import { DEFINITION, definitionOf } from "../graph/definition.js";
-import {
-  ASYNC_FLOW_RULES,
-  is,
-  type AsyncFlowOptions,
-  type BatchOptions,
-  type ParallelOptions,
-} from "../common/options.js";
-import { findProblems } from "../graph/validate.js";
-import { AsyncNode } from "../nodes/async-nodes.js";
 import { preset } from "../nodes/base-node.js";
-import type { StartNode } from "../nodes/checks.js";
-import type { NodeFor } from "../nodes/types.js";
+import type { AsyncProblem, StartNode } from "../nodes/checks.js";
+import type { NodeFor, SynchronousNodeFor } from "../nodes/types.js";
+import { startPool } from "../runtime/pool.js";
+import { AsyncFlow, Flow } from "./flows.js";
 
-/**
- * Runs nodes of both kinds along their edges, from `start`. Branches advance independently.
- *
- * @example
- * plan.next([search, ask]).next(write);
- * await new AsyncFlow(plan).run(shared, { timeoutMs: 60_000 });
- */
-export class AsyncFlow<Shared = unknown, Params = AnyParams, Start = unknown> extends AsyncNode<
+/** Makes one pass for each params object that `prep` returns. `post` gets each pass's result. */
+export class BatchFlow<Shared = unknown, Params = AnyParams, Start = unknown> extends Flow<
   Shared,
-  Params
+  Params,
+  Start
 > {
   static {
-    preset(this, "AsyncFlow", { rules: ASYNC_FLOW_RULES });
+    preset(this, "BatchFlow", {
+      batch: "sequential",
+      startPool,
+      rules: { ...FLOW_RULES, failFast: is.boolean },
+    });
   }
 
   /** @hidden */
-  declare readonly isFlow: true;
+  declare readonly isBatch: true;
 
-  constructor(start: StartNode<Start, Params, NodeFor<Shared, Params>>, options?: AsyncFlowOptions) {
-    super(options);
-    this[DEFINITION].startAt(definitionOf(start));
-  }
-
-  /** What would keep this flow from running. Empty if nothing would. */
-  validate(): string[] {
-    return findProblems(this[DEFINITION]);
+  // eslint-disable-next-line @typescript-eslint/no-useless-constructor -- it widens the options' type
+  constructor(
+    start: StartNode<Start, Params, SynchronousNodeFor<Shared, Params>, AsyncProblem<Start>>,
+    options?: FlowOptions & BatchOptions,
+  ) {
+    super(start, options);
   }
 }
 
@@ -51,6 +42,7 @@ export class AsyncBatchFlow<Shared = unknown, Params = AnyParams, Start = unknow
   static {
     preset(this, "AsyncBatchFlow", {
       batch: "sequential",
+      startPool,
       rules: { ...ASYNC_FLOW_RULES, failFast: is.boolean },
     });
   }
