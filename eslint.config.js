@@ -9,7 +9,7 @@ const MAY_IMPORT = {
   graph: ["common"],
   runtime: ["common", "graph"],
   nodes: ["common", "graph", "runtime"],
-  flows: ["common", "graph", "nodes"],
+  flows: ["common", "graph", "runtime", "nodes"],
   support: [],
   polyfill: [],
   workflow: ["support"],

@@ -30,7 +30,8 @@ export interface Site {
 }
 
 const SERVERS = {
-  Redis: { isThere: hasRedis, start: () => startRedis("--appendonly", "yes") },
+  // With "everysec", Redis puts its writes off while the disk is busy, and a kill then loses them.
+  Redis: { isThere: hasRedis, start: () => startRedis("--appendonly", "yes", "--appendfsync", "no") },
   PostgreSQL: { isThere: hasPostgres, start: () => startPostgres("fsync=off", "max_connections=300") },
 };
 

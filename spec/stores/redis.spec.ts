@@ -12,7 +12,7 @@ import { describeServerFaults } from "./server-faults.js";
   let client: Redis;
 
   beforeAll(async () => {
-    server = await startRedis("--appendonly", "yes");
+    server = await startRedis("--appendonly", "yes", "--appendfsync", "no");
     client = new Redis(server.url).on("error", () => undefined);
   });
   afterAll(async () => {
