@@ -93,7 +93,7 @@ export class Writes implements InFlight {
 
   /** Refuses a change that another hook has made to what is this one's own. */
   checkUntouched(hook: Hook): void {
-    if (hook.left === undefined || hook === this.running) return;
+    if (hook.left === undefined || hook === this.running || hook.isCancelled) return;
     const object = this.intrusions.find(
       hook,
       (each) =>
