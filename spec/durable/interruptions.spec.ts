@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { describe, expect, it } from "@jest/globals";
 import fc from "fast-check";
 import { AskNode, AsyncFlow, AsyncNode, goto } from "flow-nodes";
@@ -6,7 +7,7 @@ import { settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
 import { expectAsPlain, mortal } from "./interrupt.js";
 import { checkAgainstPlainRun } from "./oracle.js";
-import { blocks, dawdler } from "./random-flows.js";
+import { blocks, dawdler, type Block } from "./random-flows.js";
 
 // For a longer search: SEED=1 GRAPHS=2000 npm test -- spec/durable/interruptions
 const SEED = Number(process.env.SEED ?? 20270101);
@@ -30,6 +31,19 @@ describe("a random flow that is interrupted at each of its writes", () => {
     3_600_000,
   );
 });
+
+const found = JSON.parse(readFileSync(new URL("found-flows.json", import.meta.url), "utf8")) as Record<
+  string,
+  [Block, number]
+>;
+
+it.each(Object.entries(found))(
+  "a flow from a longer search ends as a plain run does, where %s",
+  async (_, [block, seed]) => {
+    await expect(checkAgainstPlainRun(block, seed, MOST_WRITES)).resolves.toEqual(expect.any(Number));
+  },
+  120_000,
+);
 
 it("pairs a join's arrivals by their laps, which overlap, wherever the run is interrupted", async () => {
   const overlapping = (seed: number) => () => {

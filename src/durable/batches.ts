@@ -30,13 +30,11 @@ export class Batches {
       counts.done++;
     }
     for (const item of frame?.list ?? []) {
+      const position = Number(String(item.key).slice(1, -1));
+      if (position >= pool.begunBefore) pool.begunBefore = position + 1;
       if (!item.has("failure")) continue;
       if (this.repeatsFailed) log.remove(item, "failure");
-      else
-        pool.failed.set(
-          Number(String(item.key).slice(1, -1)),
-          run.heap.revive(item.stored("failure")) as NodeError,
-        );
+      else pool.failed.set(position, run.heap.revive(item.stored("failure")) as NodeError);
     }
     counts.failed = pool.failed.size;
     counts.resumed = counts.done + counts.failed;

@@ -198,7 +198,7 @@ export class Hooks {
     const [first] = hooks as [Hook];
     for (const hook of hooks)
       if (hook.left) transaction.attempt(hook.place, () => writes.checkUntouched(hook));
-    if (!writes.isAlone(first))
+    if (!writes.isAlone(first) || writes.woken)
       transaction.attempt(first.place, () => writes.check({ places: hooks.map(({ place }) => place) }));
     const places: Place[] = [];
     transaction.attempt(first.place, () => {

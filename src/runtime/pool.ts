@@ -28,6 +28,8 @@ export class Pool extends Group {
   readonly results: unknown[];
   readonly failed = new Map<number, NodeError>();
   started = 0;
+  /** How many items an earlier call of a durable run had started. They may wait for answers, also behind a repeated one. */
+  begunBefore = 0;
   readonly counts = { done: 0, failed: 0, resumed: 0, resumedFallbacks: 0 };
   readonly isOfPasses: boolean;
   private isPulling = false;
@@ -55,7 +57,8 @@ export class Pool extends Group {
     if (this.list === undefined ? !this.canPull : this.started === this.list.length) return false;
     if (this.idle === 0) return true;
     // An item that rests frees its slot in a parallel batch, and has the first claim to one when it is roused.
-    return this.parent.definition.batch === "parallel" && !this.roused?.size && !this.run.isDraining;
+    const mayOverlap = this.parent.definition.batch === "parallel" || this.started < this.begunBefore;
+    return mayOverlap && !this.roused?.size && !this.run.isDraining;
   }
 
   /** Gives a task the next item. `pulled` is the source's answer, if the task has waited for one. */
