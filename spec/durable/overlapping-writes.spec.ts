@@ -303,6 +303,12 @@ describe("parallel items may each change themselves", () => {
       return new AsyncFlow(load);
     }, fresh));
 
+  it("when each also holds an inner run's own state", () =>
+    expectAsPlain(() => {
+      const prep = (s: Shared) => (s.rows = s.rows.map((row) => ({ ...row, s })));
+      return asyncNode("Caller", { exec: (_, parent) => mark(prep).run(fresh(), { parent }) });
+    }, fresh));
+
   it("when they are in an inner run's own state", () =>
     expectAsPlain(
       () =>

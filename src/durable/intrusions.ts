@@ -96,11 +96,11 @@ export class Intrusions {
     const items = this.isExposed ? itemsOf(place).flatMap((item) => heap.knownIn(item)) : [];
     const given = place.hasInnerRunAlone ? [run.shared, run.options.input] : [];
     if (items.length + given.length === 0) return undefined;
-    const state = statesOf(place).at(-1);
+    const states = statesOf(place);
     const snapshot = heap.snapshot(items, (object) => {
       // What two items hold is neither's own, and any change to it is refused as it is.
       const other = watchers.get(object) ?? hook;
-      if (object === state || (other !== hook && flight.active.has(other))) return false;
+      if (states.includes(object) || (other !== hook && flight.active.has(other))) return false;
       return Boolean(watchers.set(object, hook));
     });
     return heap.snapshot(given, (object) => !heap.isState(object), snapshot);
