@@ -103,7 +103,11 @@ export class Intrusions {
       if (states.includes(object) || (other !== hook && flight.active.has(other))) return false;
       return Boolean(watchers.set(object, hook));
     });
-    return heap.snapshot(given, (object) => !heap.isState(object), snapshot);
+    return heap.snapshot(
+      given,
+      (object) => !heap.isState(object) && states.lastIndexOf(object) <= 0,
+      snapshot,
+    );
   }
 }
 

@@ -15,7 +15,7 @@ export interface InFlight {
 
 const MANY = Symbol("many");
 
-type OwnerOf = (object: object) => Hook | undefined;
+export type OwnerOf = (object: object) => Hook | undefined;
 
 /**
  * A hook owns its batch item, and whatever else it alone can reach. The shared state is its own only if it runs alone.

@@ -3,7 +3,7 @@ import { actors, type Actor } from "./async-context.js";
 import type { Heap, Snapshot } from "./codec/index.js";
 import { Intrusions } from "./intrusions.js";
 import type { Loaded } from "./load.js";
-import { findOwners, type InFlight } from "./owners.js";
+import { findOwners, type InFlight, type OwnerOf } from "./owners.js";
 import type { Hook, Place } from "./place.js";
 import { pathTo, visit, type Reach } from "./reach.js";
 
@@ -94,11 +94,13 @@ export class Writes implements InFlight {
   /** Refuses a change that another hook has made to what is this one's own. */
   checkUntouched(hook: Hook): void {
     if (hook.left === undefined || hook === this.running || hook.isCancelled) return;
-    const object = this.intrusions.find(
-      hook,
-      (each) =>
-        this.midway?.has(each) || (this.holders.get(each) ?? hook) !== hook || this.heap.isAsStored(each),
-    );
+    let ownerOf: OwnerOf | undefined;
+    const isAccounted = (object: object): boolean => {
+      if (this.midway?.has(object) || this.heap.isAsStored(object)) return true;
+      const owner = this.holders.get(object) ?? (ownerOf ??= findOwners(this.heap, this))(object);
+      return owner !== undefined && owner !== hook;
+    };
+    const object = this.intrusions.find(hook, isAccounted);
     if (object) throw this.refusal(object, { places: [hook.place], since: hook.left });
   }
 
