@@ -317,6 +317,17 @@ describe("parallel items may each change themselves", () => {
     ));
 });
 
+it("lets a hook catch the failure of an inner batch whose other item has changed itself, and lingers", async () => {
+  const mark = make<AsyncNode>(AsyncParallelBatchNode, "Mark", {
+    prep: (s: Shared) => s.rows,
+    exec: (row: Row, { index }) =>
+      index ? settle(2).then(() => Promise.reject(new Error("down"))) : (row.marks++, settle(20)),
+  });
+  const exec = (s: Shared, parent: Context) => mark.run(s, { parent }).catch(() => "caught");
+  const runs = durable(asyncNode("Caller", { prep: whole, exec }), { store: memoryStore() });
+  expect((await runs.start("job", fresh())).output).toBe("caught");
+});
+
 describe("a hook that goes on beside its one inner run", () => {
   type Caller = { ticks: number };
   function caller(write: (this: Caller, s: Shared, own: Shared) => unknown, isOwn: boolean) {

@@ -47,8 +47,9 @@ export class Intrusions {
 
   private mayReachItems({ place, isPull }: Hook): boolean {
     const { execution, outer } = place;
-    if (isPull || !(execution instanceof Item)) return isPull || !place.isAlone;
-    if (place.isAlone) return false;
+    if (isPull || !(execution instanceof Item))
+      return isPull || this.flight.active.size > 0 || !place.isAlone;
+    if (place.isAlone && this.flight.active.size === 0) return false;
     // The items of a batch have all else in common.
     let isFar = this.reachesFar.get(outer as Place);
     if (isFar === undefined) {

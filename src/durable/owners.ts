@@ -43,8 +43,9 @@ export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
   let byReach: OwnerOf | undefined;
   return (object) => {
     const ofItem = inItems.get(object);
-    // Others may reach an item too. Its hook finds their changes when it goes on.
-    if (ofItem && active.has(ofItem) && !ofItem.isCancelled && !inSeveral.has(object)) return ofItem;
+    // Others may reach an item too. Its hook finds their changes when it goes on, which a cancelled one may not.
+    const isSole = ofItem !== undefined && active.has(ofItem) && !inSeveral.has(object);
+    if (isSole && (!ofItem.isCancelled || ofItem.left?.holds(object))) return ofItem;
     return (byReach ??= ownersByReach(heap, flight, suspects, inItems))(object);
   };
 }

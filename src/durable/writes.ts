@@ -38,10 +38,8 @@ export class Writes implements InFlight {
 
   start(hook: Hook): void {
     if (this.active.has(hook)) return;
-    if (!this.suspended.delete(hook)) {
-      this.intrusions.admit(hook);
-      actors.set(hook.id, this.actorFor(hook));
-    }
+    this.intrusions.admit(hook);
+    if (!this.suspended.delete(hook)) actors.set(hook.id, this.actorFor(hook));
     // Two or more are all marked already.
     for (const other of this.active) {
       if (other.isCancelled) continue;

@@ -18,13 +18,17 @@ export class Snapshot {
     return this.objects.get(object)?.[1];
   }
 
+  /** Whether it has the object, and that is still the same. */
+  holds(object: object): boolean {
+    const [shape, members] = this.objects.get(object) ?? [];
+    const now = shape?.membersOf(object);
+    return now !== undefined && (now === members || isSameList(now, members as Members));
+  }
+
   /** Those that have changed since. */
   changed(): object[] {
     const changed = [];
-    for (const [object, [shape, members]] of this.objects) {
-      const now = shape.membersOf(object);
-      if (now !== members && !isSameList(now, members)) changed.push(object);
-    }
+    for (const object of this.objects.keys()) if (!this.holds(object)) changed.push(object);
     return changed;
   }
 }
