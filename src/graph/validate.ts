@@ -102,13 +102,14 @@ type Misspelling = [name: string, hook: keyof typeof DEFAULT_HOOKS];
 const misspeltByClass = new WeakMap<object, Misspelling[]>();
 
 /** The members of an object and its classes whose names are another library's spelling of a hook. */
-function misspeltHooks(object: object): Misspelling[] {
+function misspeltHooks(object: object, names = Object.keys(object)): Misspelling[] {
   const prototype = Object.getPrototypeOf(object) as object | null;
   if (prototype === null) return [];
   let found = misspeltByClass.get(prototype);
-  if (found === undefined) misspeltByClass.set(prototype, (found = misspeltHooks(prototype)));
-  for (const name of Object.getOwnPropertyNames(object)) {
-    const match = name === "name" ? null : LIKE_A_HOOK.exec(name);
+  if (found === undefined)
+    misspeltByClass.set(prototype, (found = misspeltHooks(prototype, Object.getOwnPropertyNames(prototype))));
+  for (const name of names) {
+    const match = LIKE_A_HOOK.exec(name);
     const hook = match && (match[1] ? "execFallback" : match[0].toLowerCase());
     if (hook && hook !== name) found = [...found, [name, hook as Misspelling[1]]];
   }

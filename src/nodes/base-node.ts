@@ -3,7 +3,7 @@ import { cloneData } from "../common/clone.js";
 import { describe, UsageError, type NodeError } from "../common/errors.js";
 import { checkOptions, NODE_RULES, type NodeOptions, type Rules } from "../common/options.js";
 import type { AnyParams } from "../graph/context.js";
-import { DEFINITION, Definition, ON_ERROR, type Mode } from "../graph/definition.js";
+import { DEFINITION, Definition, ON_ERROR, type Mode, type Wirable } from "../graph/definition.js";
 import { DefaultHooks } from "../graph/hooks.js";
 import { ownParams } from "../runtime/instances.js";
 import { checkParams } from "../runtime/params.js";
@@ -47,6 +47,16 @@ export function preset(
   });
 }
 
+/** Not a field, which each run would have to copy. A subclass may still have a field of that name. */
+const NAME: PropertyDescriptor & ThisType<Partial<Wirable>> = {
+  get() {
+    return this[DEFINITION]?.name;
+  },
+  set(value: unknown) {
+    Object.defineProperty(this, "name", { value, writable: true, enumerable: true, configurable: true });
+  },
+};
+
 /**
  * What every node and flow extends: the hooks, params, wiring and `run`.
  *
@@ -59,6 +69,7 @@ export function preset(
 export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks<Shared> {
   static {
     preset(this, "BaseNode", { rules: NODE_RULES });
+    Object.defineProperty(this.prototype, "name", NAME);
   }
 
   /** @hidden */
@@ -77,8 +88,7 @@ export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks
     const className = new.target.name || "Node";
     const mode = (new.target as unknown as Record<typeof PRESET, Preset>)[PRESET];
     checkOptions(className, options, mode.rules);
-    const name = (this.name = options?.name ?? className);
-    this[DEFINITION] = new Definition(this, name, mode, options);
+    this[DEFINITION] = new Definition(this, options?.name ?? className, mode, options);
   }
 
   /** In a hook, this run's own copy of the params. */

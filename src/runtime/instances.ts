@@ -18,19 +18,17 @@ interface Recipe {
   guarded: object;
   /** Fields that are symbols, accessors or not enumerable, which assignment would not copy. */
   oddKeys: PropertyKey[] | undefined;
+  searches: number;
   guard: FieldGuard | undefined;
   /** By the position of its field, each object that has been found to be live, which is slow to find out. */
   live: unknown[] | undefined;
 }
 
-const NAME: PropertyDescriptor & ThisType<Wirable> = {
-  get() {
-    return this[DEFINITION].name;
-  },
-  set(value: unknown) {
-    Object.defineProperty(this, "name", { value, writable: true, enumerable: true, configurable: true });
-  },
-};
+/**
+ * Searching a node for odd keys costs as much as a step, so it ends after this many instances without any. They come
+ * later than the constructor mostly as a test's stubs.
+ */
+const SEARCHES = 20;
 
 const byClass = new WeakMap<object, Pick<Recipe, "prototype" | "guarded">>();
 
@@ -42,17 +40,15 @@ function recipeOf(definition: Definition): Recipe {
   const base = Object.getPrototypeOf(node) as object;
   let common = byClass.get(base);
   if (common === undefined) {
-    // It hides the node's `params` accessor, since a plain field is faster, and spares each instance a `name`.
-    const prototype = Object.create(base, {
-      params: { writable: true },
-      ...(!("name" in base) && { name: NAME }),
-    }) as object;
+    // It hides the node's `params` accessor, since a plain field is faster.
+    const prototype = Object.create(base, { params: { writable: true } }) as object;
     byClass.set(base, (common = { prototype, guarded: guardedPrototype(base, guardOf) }));
   }
   return (definition.recipe = {
     prototype: common.prototype,
     guarded: common.guarded,
-    oddKeys: oddKeysOf(definition, undefined),
+    oddKeys: undefined,
+    searches: SEARCHES,
     guard: undefined,
     live: undefined,
   });
@@ -60,11 +56,11 @@ function recipeOf(definition: Definition): Recipe {
 
 function oddKeysOf({ node }: Definition, guard: FieldGuard | undefined): PropertyKey[] | undefined {
   let oddKeys: PropertyKey[] | undefined;
-  for (const key of Object.getOwnPropertyNames(node)) {
+  for (const key of Reflect.ownKeys(node)) {
+    if (key === DEFINITION) continue;
     const field = fieldOf(node, key, guard);
-    if (!field.enumerable || !("value" in field)) (oddKeys ??= []).push(key);
+    if (typeof key === "symbol" || !field.enumerable || !("value" in field)) (oddKeys ??= []).push(key);
   }
-  for (const key of Object.getOwnPropertySymbols(node)) if (key !== DEFINITION) (oddKeys ??= []).push(key);
   return oddKeys;
 }
 
@@ -101,9 +97,10 @@ export function instanceFor(definition: Definition, params: object, locals: Loca
 function copyFields(instance: Fields, definition: Definition, recipe: Recipe, locals: Locals): boolean {
   const { node, name } = definition;
   const keys = Object.keys(node);
-  // A test's stub may come and go between runs, as a field that is not enumerable.
-  const hidden = Object.getOwnPropertyNames(node).length - keys.length;
-  if (hidden > 0 || recipe.oddKeys !== undefined) recipe.oddKeys = oddKeysOf(definition, recipe.guard);
+  if (recipe.searches > 0 || recipe.oddKeys !== undefined) {
+    recipe.searches--;
+    recipe.oddKeys = oddKeysOf(definition, recipe.guard);
+  }
   const { oddKeys } = recipe;
   let hasObjects = oddKeys !== undefined;
   locals.beginNode();
@@ -111,7 +108,6 @@ function copyFields(instance: Fields, definition: Definition, recipe: Recipe, lo
     const key = keys[position] as string;
     if (oddKeys?.includes(key)) continue;
     const value = (node as Hooks & Fields)[key];
-    if (key === "name" && value === name) continue;
     const isObject = typeof value === "object" && value !== null;
     const copy = isObject && value !== recipe.live?.[position] ? locals.copy(value, name, key) : value;
     if (isObject && copy === value) (recipe.live ??= [])[position] = value;
@@ -129,14 +125,13 @@ function copyFields(instance: Fields, definition: Definition, recipe: Recipe, lo
 }
 
 /** The ordinary fields of a node itself, also while it is running. */
-export function fieldsOf({ node, name, recipe }: Definition): Record<string, unknown> {
+export function fieldsOf({ node, recipe }: Definition): Record<string, unknown> {
   if (recipe !== undefined && "make" in (recipe as object)) return (recipe as InstanceMaker).fields();
   const fields: Fields = {};
   withoutGuards(() => {
     for (const key of Object.keys(node))
       if (!(recipe as Recipe | undefined)?.oddKeys?.includes(key)) fields[key] = Reflect.get(node, key);
   });
-  if (fields.name === name) delete fields.name;
   return fields;
 }
 
