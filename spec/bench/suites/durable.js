@@ -330,7 +330,7 @@ export const rows = [
   {
     work: "parallel batch flow over rows in the state",
     per: "pass",
-    // ROWS=100000 takes minutes for each sample.
+    // ROWS=100000 takes 40 seconds for each sample.
     contenders: { [`${ROWS.toLocaleString("en")} rows`]: passesOverRows(ROWS) },
   },
   chainRow("checkpointed run of 200 steps", { laps: 20 }),
