@@ -88,7 +88,9 @@ describe("a bundler", () => {
       `AsyncNode and AsyncFlow are ${length} bytes, minified and gzipped. The goal is ${GOAL_BYTES}.\n`,
     );
     expect(await bundle('export * from "flow-nodes";', { minify: false })).toContain("function rateLimit(");
-    expect(await bundle(program, { minify: false })).not.toMatch(/function rateLimit\(|"SleepNode"|"BatchNode"|startPool\(step\) \{/);
+    expect(await bundle(program, { minify: false })).not.toMatch(
+      /function rateLimit\(|"SleepNode"|"BatchNode"|startPool\(step\) \{/,
+    );
   });
 
   it("leaves out the modules of an entry that a program does not use", async () => {

@@ -1,9 +1,7 @@
 import type { Redis, RedisOptions } from "ioredis";
 import { describe, UsageError } from "../../internal.js";
 import { loadPeer } from "../../support/peer.js";
-
-/** A `redis://` or `rediss://` URL, an ioredis client, or options for one that name a `host`, `port`, `path` or `sentinels`. */
-export type Connection = string | object;
+import type { Connection } from "./redis-store.js";
 
 export interface Connected {
   /** Throws while the client is away. Left in its queue, a command would still be sent after its caller had given up. */

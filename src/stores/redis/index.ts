@@ -1,4 +1,4 @@
 export { redisStore } from "./redis-store.js";
 
-export type { Connection } from "./connection.js";
+export type { Connection } from "./redis-store.js";
 export type { RedisOptions } from "./redis-store.js";

@@ -20,8 +20,11 @@ import {
   type Server,
   type ServerOptions,
 } from "../server-store.js";
-import { connect, isRefusal, serverOf, type Connection } from "./connection.js";
+import { connect, isRefusal, serverOf } from "./connection.js";
 import { FORMAT, sourceOf, type ScriptName } from "./scripts.js";
+
+/** A `redis://` or `rediss://` URL, an ioredis client, or options for one that name a `host`, `port`, `path` or `sentinels`. */
+export type Connection = string | object;
 
 /** Options of {@link redisStore}. */
 export interface RedisOptions extends ServerOptions {
