@@ -7,7 +7,9 @@ export interface InFlight {
   readonly active: ReadonlySet<Hook>;
   /** Those that wait for runs that they have started. */
   readonly suspended: ReadonlySet<Hook>;
-  /** The one of those whose code runs now. */
+  /** The hook whose code has run last, unless a section's has since. */
+  readonly running: Hook | undefined;
+  /** The same, if it is a suspended one. */
   readonly woken: Hook | undefined;
   /** Who has changed each object that is held back. */
   readonly holders: ReadonlyMap<object, Hook>;
@@ -22,7 +24,7 @@ export type OwnerOf = (object: object) => Hook | undefined;
  * A cancelled hook keeps its item, and what no other reaches.
  */
 export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
-  const { active, suspended, woken } = flight;
+  const { active, suspended, running, woken } = flight;
   const suspects = [...(woken ? [woken] : []), ...active].filter((hook) => !hook.isCancelled);
   // A hook that waits for its inner runs leaves a change to their work, if they have any in flight.
   for (const hook of [...suspended].reverse())
@@ -45,7 +47,7 @@ export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
     const ofItem = inItems.get(object);
     // Others may reach an item too. Its hook finds their changes when it goes on, which a cancelled one may not.
     const isSole = ofItem !== undefined && active.has(ofItem) && !inSeveral.has(object);
-    if (isSole && (!ofItem.isCancelled || ofItem.left?.holds(object))) return ofItem;
+    if (isSole && (!ofItem.isCancelled || ofItem === running || ofItem.left?.holds(object))) return ofItem;
     return (byReach ??= ownersByReach(heap, flight, suspects, inItems))(object);
   };
 }

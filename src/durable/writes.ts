@@ -14,7 +14,6 @@ import { pathTo, visit, type Reach } from "./reach.js";
 export class Writes implements InFlight {
   readonly active = new Set<Hook>();
   readonly suspended = new Set<Hook>();
-  /** The hook whose code has run last, unless a section's has since. */
   running: Hook | undefined;
   readonly holders = new Map<object, Hook>();
   /** What the sections that are midway had changed when other code took over from them. */
