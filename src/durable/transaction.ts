@@ -266,10 +266,14 @@ export class Transaction implements Watcher {
           run.names.supplies = top.supplies;
           if (places.some(({ execution }) => execution.run.shared === top.execution.run.shared))
             run.heap.storeState(top.execution.run.shared);
-          this.writes.store({ places: [], states: places });
+          // Another step's record may lead to changes of hooks in flight that no comparison has seen yet.
+          const own = new Set<Place | undefined>([undefined, ...places]);
+          const hasOthers = this.writes.hookCount > 0 && queue.some(([place]) => !own.has(place));
+          this.writes.store({ places: hasOthers ? places : [], states: places });
           changesInRecords -= log.changes;
           for (const [place, record] of queue) {
             blamed = place ?? blamed;
+            this.isCommitting = !hasOthers || own.has(place);
             record();
           }
           changesInRecords += log.changes;
