@@ -65,7 +65,7 @@ export class Calls {
     let value: unknown;
     try {
       caller.throwIfStopped();
-      value = fn();
+      value = transaction.untilQuiet(place, fn());
     } catch (error) {
       fail(error);
     }

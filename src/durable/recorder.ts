@@ -115,7 +115,7 @@ export class Recorder implements Journal {
       case "post":
         this.hooks.enter(place, true);
         execution.throwIfStopped();
-        return transaction.asSection(call);
+        return transaction.untilQuiet(place, transaction.asSection(call));
       case "lock":
         // The prep of a synchronous class is recorded in one piece, with its locked calls.
         if (!execution.definition.isAsync && place.isInSection) return call();

@@ -1,4 +1,4 @@
-import { nextTurn } from "../internal.js";
+import { isThenable, nextTurn } from "../internal.js";
 import { actors, newActorId, runAs, track, watchers, type Watcher } from "./async-context.js";
 import type { Stored } from "./codec/index.js";
 import { Holds } from "./holds.js";
@@ -55,6 +55,15 @@ export class Transaction implements Watcher {
   /** Calls a `post` or a locked function. */
   asSection<Result>(call: () => Result): Result {
     return runAs(this.id, call);
+  }
+
+  /** Passes on what a section has returned. A run inside it that is cancelled fails at once, but its writes go on. */
+  untilQuiet({ execution }: Place, value: unknown): unknown {
+    if (!isThenable(value)) return value;
+    return Promise.resolve(value).catch(async (error: unknown) => {
+      await execution.run.lock.innerPosts();
+      throw error;
+    });
   }
 
   /** Calls the code of a hook that is in flight. */

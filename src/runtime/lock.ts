@@ -111,6 +111,7 @@ export class SharedLock {
   private line: Line | undefined = undefined;
   /** The lock by which the runs that the holder has started exclude each other. */
   private inner: SharedLock | undefined = undefined;
+  declare private onFree: (() => void) | undefined;
 
   /** `nesting` is for such an inner lock. Its runs go back to the outer one when the hold ends. */
   constructor(readonly nesting?: { outer: SharedLock; runs: Set<Run>; isLeftOver: boolean }) {}
@@ -145,7 +146,15 @@ export class SharedLock {
   }
 
   endIfLeftOver(): void {
-    if (this.nesting?.isLeftOver && !this.isBusy) this.nesting.outer.release();
+    if (this.isBusy) return;
+    this.onFree?.();
+    if (this.nesting?.isLeftOver) this.nesting.outer.release();
+  }
+
+  /** Resolves when the runs that the holder has started are between posts, unless they are already. */
+  innerPosts(): Promise<void> | undefined {
+    const { inner } = this;
+    return inner?.isBusy ? new Promise((resolve) => (inner.onFree = resolve)) : undefined;
   }
 
   /** Resolves when it is this execution's turn. Someone who need not line up may have come first: check again. */
