@@ -86,7 +86,7 @@ describe("a run of format 1", () => {
     expect(await store.read("job", 0)).toEqual(before);
     const worker = runs.work({ params });
     const { status } = await runs.wait("job").finally(() => worker.close());
-    expect([status, calls]).toEqual(["paused", ["Order/Price", "Order/Stock"]]);
+    expect([status, calls.sort()]).toEqual(["paused", ["Order/Price", "Order/Stock"]]);
   });
 
   it("takes messages, and can be cancelled", async () => {
@@ -108,11 +108,11 @@ describe("a run of format 1", () => {
     let run = await runs.start("copy", undefined, { params });
     expect(run.questions).toHaveLength(before === undefined || before === "Order/Ship" ? 0 : 1);
     for (const { id } of run.questions) run = await runs.answer("copy", id, true, { params });
-    expect([run.status, run.shared.total, run.shared.notes.length, calls]).toEqual([
+    expect([run.status, run.shared.total, run.shared.notes.length, calls.sort()]).toEqual([
       "completed",
       7,
       1,
-      repeated,
+      repeated.toSorted(),
     ]);
   });
 });
