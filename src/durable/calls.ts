@@ -221,7 +221,8 @@ export class Calls {
   /** When the hook has failed, so that the next start takes its failed runs up again. */
   forgetFailures(): void {
     const { log } = this.parts;
-    for (const frame of this.frames()) if (frame.has("failure")) log.remove(frame, "failure", "output");
+    for (const frame of this.frames())
+      if (frame.has("failure")) log.removeForGood(frame, "failure", "output");
     log.remove(this.place.frame, "error", "attempt");
   }
 

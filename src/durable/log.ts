@@ -29,6 +29,9 @@ export class Log {
   /** How many holds keep the records from `heldFrom` on together and unwritten. */
   private holds = 0;
   private heldFrom = 0;
+  /** Held records that are written even if the hold never ends. They refer to frames below `firstFrame`. */
+  private readonly certain: LogRecord[] = [];
+  private readonly firstFrame: number;
   private isScheduled = false;
   private writing: Promise<void> | undefined;
   private waiting: [resolve: () => void, isExcused?: () => boolean][] = [];
@@ -41,6 +44,7 @@ export class Log {
     private readonly onError: (error: unknown) => void,
   ) {
     this.claim = run.takeover?.guard(claim) ?? claim;
+    this.firstFrame = run.image.nextFrame;
     run.heap.write = (change) => {
       this.changes++;
       this.push(change);
@@ -64,6 +68,13 @@ export class Log {
     for (const key of keys) if (frame?.isClosed === false && frame.has(key)) this.add(["put", frame.id, key]);
   }
 
+  /** `remove` for what would otherwise fail every later start in the same way. */
+  removeForGood(frame: Frame, ...keys: Key[]): void {
+    if (this.isHeld && !frame.isClosed && frame.id < this.firstFrame)
+      for (const key of keys) this.certain.push(["put", frame.id, key]);
+    this.remove(frame, ...keys);
+  }
+
   close(frame: Frame | undefined): void {
     if (frame?.isClosed === false) this.add(["close", frame.id]);
   }
@@ -80,6 +91,7 @@ export class Log {
 
   release(): void {
     if (--this.holds > 0) return;
+    this.certain.length = 0;
     if (this.pending.length > this.heldFrom + 1)
       this.pending.push(["all", this.pending.splice(this.heldFrom)]);
     this.schedule();
@@ -116,7 +128,7 @@ export class Log {
     for (const record of last) this.run.image.apply(record);
     this.state = state;
     await this.writing;
-    await this.append([...this.pending.splice(0), ...last], isSound, true);
+    await this.append([...this.pending.splice(0), ...this.certain, ...last], isSound, true);
   }
 
   private push(record: LogRecord): void {
