@@ -85,9 +85,7 @@ export class Batches {
     // The item before may have writes that are yet to be taken back.
     if (pool.limit === 1) transaction.commit();
     if (pool.limit > 1 || !transaction.isOpen) return this.pullNow(place, pool, call);
-    return new Promise<void>((resolve) => transaction.whenClosed(resolve)).then(() =>
-      this.pullNow(place, pool, call),
-    );
+    return transaction.closed().then(() => this.pullNow(place, pool, call));
   }
 
   private pullNow(place: Place, pool: Pool, call: () => unknown): unknown {
@@ -96,7 +94,7 @@ export class Batches {
     const recorded = place.frame?.child("prints")?.values.size ?? 0;
     // A write that has passed for a post's in a shared comparison is found when it is made again.
     if (pool.started <= recorded && (isFirst || pool.counts.resumed > 0)) transaction.commit();
-    const wasQuiet = writes.active.size + writes.suspended.size === 0 && !transaction.isOpen;
+    const wasQuiet = writes.hookCount === 0 && !transaction.isOpen;
     const hook = new Hook(place, false);
     hook.isPull = true;
     writes.start(hook);

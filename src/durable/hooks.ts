@@ -1,5 +1,6 @@
 import { setImmediate } from "node:timers";
 import { isCollection, isMistake, isThenable, Item, UsageError, type Execution } from "../internal.js";
+import { after } from "./after.js";
 import { runAs } from "./async-context.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
@@ -65,7 +66,7 @@ export class Hooks {
     if (!place.isInSection || !hook?.isPrep) return;
     place.isInSection = false;
     // Beside an inner run, its hook may yet start another.
-    const isAlone = place.isAlone && writes.active.size + writes.suspended.size === 0;
+    const isAlone = place.isAlone && writes.hookCount === 0;
     if (!transaction.withdraw(() => isAlone || writes.keepOwn(hook))) {
       transaction.awaitPrep(hook);
       transaction.leave();
@@ -109,10 +110,7 @@ export class Hooks {
     const { hook, fields } = place;
     if (hook === undefined || place.isWhole || transaction.isOver) return undefined;
     transaction.commit();
-    if (transaction.isOpen)
-      return new Promise<void>((resolve) => transaction.whenClosed(resolve)).then(() =>
-        this.keepAttempt(place, record),
-      );
+    if (transaction.isOpen) return transaction.closed().then(() => this.keepAttempt(place, record));
     transaction.attempt(place, () => {
       writes.check({ places: [place] }, hook);
       // A node that keeps something live in a field is repeated whole.
@@ -317,11 +315,4 @@ function blaming<Result>({ execution }: { execution: Execution }, record: () => 
   } catch (error) {
     throw execution.failure(error);
   }
-}
-
-export function after<Result>(
-  waiting: PromiseLike<void> | undefined,
-  next: () => Result,
-): Result | PromiseLike<Awaited<Result>> {
-  return waiting === undefined ? next() : (waiting.then(next) as PromiseLike<Awaited<Result>>);
 }

@@ -10,11 +10,12 @@ import {
   type Pass,
   type Wait,
 } from "../internal.js";
+import { after } from "./after.js";
 import { NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
 import { Calls } from "./calls.js";
 import { checkGraph, kindOf } from "./graph-changes.js";
-import { after, Hooks, type Parts } from "./hooks.js";
+import { Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { Instances } from "./instances.js";
 import type { Supplies } from "./names.js";

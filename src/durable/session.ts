@@ -157,7 +157,7 @@ export class Session {
       if (this.waits.wantsMessages) await this.readInbox().catch(() => undefined);
       // The post of a branch that an error edge has cancelled may still be midway.
       const { transaction } = this.parts;
-      if (transaction.isOpen) await new Promise<void>((resolve) => transaction.whenClosed(resolve));
+      if (transaction.isOpen) await transaction.closed();
       this.waits.wakeDue();
       await nextTurn();
       if (!this.isIdle || run.hasEnded || this.waits.isWaking) return;
@@ -236,7 +236,7 @@ export class Session {
   private async complete(shared: unknown, output: unknown): Promise<RunOutcome> {
     const { transaction } = this.parts;
     // The post of a branch that an error edge has cancelled may still be midway.
-    await new Promise<void>((resolve) => transaction.whenClosed(resolve));
+    await transaction.closed();
     if (transaction.isOver) throw this.early?.reason;
     this.waits.refuseRest();
     // To its caller a DAG's failure is a result. It is stored as a failure, so that `start` goes on from it.

@@ -147,8 +147,7 @@ export class Transaction implements Watcher {
   store(place: Place, value: unknown, label: string, replaced?: unknown, isFresh = false): Stored {
     const { heap, names } = this.run;
     if (typeof value === "object" && !this.isCommitting) {
-      const { active, suspended } = this.writes;
-      if (active.size + suspended.size > 0)
+      if (this.writes.hookCount > 0)
         this.writes.check({
           places: [],
           values: isFresh ? Object.values(value as object) : [value],
@@ -243,6 +242,11 @@ export class Transaction implements Watcher {
     this.commit();
     if (this.isOpen) this.waiting.push(() => this.whenClosed(callback));
     else callback();
+  }
+
+  /** `whenClosed` as a promise. */
+  closed(): Promise<void> {
+    return new Promise((resolve) => this.whenClosed(resolve));
   }
 
   /** Runs `record`, and stores with it what it has made of `reach`, which has been checked. */

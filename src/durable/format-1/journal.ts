@@ -10,12 +10,13 @@ import {
   type Pass,
   type Wait,
 } from "../../internal.js";
+import { after } from "../after.js";
 import type { Waits } from "../waits.js";
 import { OldCalls } from "./calls.js";
 import type { OldGraph } from "./graph.js";
 import { checkNotLost, checkPull, keepPath, postWithoutLost } from "./items.js";
 import type { OldRun } from "./old-run.js";
-import { after, prepAgain } from "./preps.js";
+import { prepAgain } from "./preps.js";
 import { KEPT } from "./records.js";
 import { replayPass } from "./replay.js";
 import { fits, redo } from "./work.js";

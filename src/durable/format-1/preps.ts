@@ -1,4 +1,5 @@
-import { AskNode, isCollection, isThenable, setOwn, type Execution } from "../../internal.js";
+import { AskNode, isCollection, setOwn, type Execution } from "../../internal.js";
+import { after } from "../after.js";
 import { isObject } from "../codec/shapes.js";
 import { placeOf } from "../place.js";
 import type { FactOf } from "./facts.js";
@@ -6,10 +7,6 @@ import { placeItems } from "./items.js";
 import { listingOf, type Listing } from "./listing.js";
 import type { OldRun } from "./old-run.js";
 import { fingerprint, valueIn } from "./prints.js";
-
-export function after(value: unknown, next: (settled: unknown) => unknown): unknown {
-  return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
-}
 
 /** Gives an unfinished step the prepared value that it had. Format 1 stored that only if `prep` wrote to the state. */
 export function prepAgain(old: OldRun, step: Execution, call: () => unknown): unknown {
