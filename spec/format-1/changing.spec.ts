@@ -2,7 +2,7 @@ import { describe, expect, it } from "@jest/globals";
 import type { Wirable } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { asyncNode } from "../support/nodes.js";
-import { pages, payments } from "./changing.js";
+import { equalRuns, pages, payments, timed } from "./changing.js";
 import { leftAfter, refusalOf } from "./left.js";
 import { build } from "./logs.js";
 import { params } from "./programs.js";
@@ -118,6 +118,58 @@ describe("a hook of format 1 that goes by the state", () => {
     await expect(go()).rejects.toThrow("may or may not be Caller/Inner.");
     expect([(await go({ Caller: word })).total, calls]).toEqual([total, paths]);
   });
+
+  it.each([
+    ["half done", 1, true, "new"],
+    ["finished", 3, true, "new"],
+    ["half done", 1, false, "same"],
+    ["finished", 3, false, "same"],
+  ] as const)(
+    "asks if a run with a key is the only equal one, which is %s",
+    async (_, steps, skips, word) => {
+      const { go, watch } = await resumable("equal inner runs with an input", "step", steps);
+      const flow = equalRuns(watch, { skips });
+      await expect(go(undefined, flow)).rejects.toThrow(`"Caller": "${word}"`);
+      expect(await go({ Caller: word }, flow)).toMatchObject({
+        total: 3,
+        notes: ["Caller/Inner/End", "Caller/Inner@2/End", "Caller/Inner@3/End"],
+      });
+    },
+  );
+
+  it("does not take a run without a key for the first of several equal ones", async () => {
+    const { go, watch } = await resumable("equal inner runs with an input", "step", 6);
+    const flow = equalRuns(watch, { hasKeys: false });
+    await expect(go(undefined, flow)).rejects.toThrow("may or may not be Caller/Inner.");
+    expect((await go({ Caller: "new" }, flow)).total).toBe(3);
+  });
+
+  it.each([
+    ["inner runs for what has not begun, in a second attempt", "Caller", ["Caller/Inner@2/End"]],
+    ["an inner run for what has not begun, in a prep", "Main", []],
+  ])("asks before it gives up a half-done run: %s", async (program, step, notes) => {
+    const { go } = await resumable(program, "step");
+    await expect(go()).rejects.toThrow(`has not started the half-done run ${step}/Inner again`);
+    expect((await go({ [step]: "new" })).notes).toEqual(notes);
+  });
+});
+
+describe("a hook of format 1 that makes the same calls again", () => {
+  it("goes on after its only locked call", async () => {
+    const { go } = await resumable("one lock", "lock");
+    expect((await go()).notes).toEqual(["a"]);
+  });
+
+  it.each([2, 3, 4, 5, 6, 7])("owes nothing to a run of an earlier attempt, after step %i", async (steps) => {
+    const { go } = await resumable("an inner run that fails midway, and a second attempt", "step", steps);
+    expect(await go()).toMatchObject({ total: 3, notes: ["Caller/Inner@2/End", "Caller/Inner@3/End"] });
+  });
+});
+
+it("gives an open flow's post the time that its prep reads on resuming, as release 0.1 did", async () => {
+  const { go } = await resumable("a flow's prep that reads the clock", "step");
+  const later = timed(() => 2);
+  expect((await go(undefined, later)).notes).toEqual([2]);
 });
 
 it("refuses any other word in the option unmatched", () => {

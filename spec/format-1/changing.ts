@@ -1,7 +1,7 @@
 // Programs whose hooks do something else when they are called again. Stored logs depend on them, so they must not change.
 import { randomUUID } from "node:crypto";
 import { AsyncBatchFlow, AsyncBatchNode, AsyncFlow, type AsyncNode, type Context } from "flow-nodes";
-import { settle } from "../support/async.js";
+import { raise, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
 import { keyed, type programs, type State, type Watcher } from "./programs.js";
 
@@ -39,6 +39,42 @@ export function pages(skipsDone: boolean): AsyncFlow {
       }
     },
   });
+}
+
+function onePage(): AsyncFlow {
+  return besideSteps({
+    prep: (s: State) => s,
+    async exec(s: State, ctx: Context) {
+      await ctx.lock(() => s.notes.push("a"));
+      await settle(20);
+    },
+  });
+}
+
+export function timed(now: () => number): AsyncFlow {
+  const hooks = { prep: now, post: (s: State, time: number) => void s.notes.push(time) };
+  return makeFlow<AsyncFlow>(AsyncFlow, asyncNode("Work"), hooks);
+}
+
+/** An inner flow that counts its start, and then its end. */
+function twoSteps(watch: Watcher, check = (): unknown => undefined): AsyncFlow {
+  const begin = asyncNode("Begin", { post: (s: State) => void s.total++ });
+  begin.next(
+    asyncNode("End", {
+      exec: (_, ctx) => (check(), watch(ctx.path, "exec")),
+      post: (s: State, _p, _r, ctx) => void s.notes.push(ctx.path),
+    }),
+  );
+  return new AsyncFlow(begin, { name: "Inner" });
+}
+
+export function equalRuns(watch: Watcher, { skips = true, hasKeys = true } = {}): AsyncNode {
+  const inner = twoSteps(watch);
+  const exec = async (s: State, ctx: Context) => {
+    for (let n = skips ? s.notes.length : 0; n < 3; n++)
+      await inner.run(s, { parent: ctx, input: "equal", ...(hasKeys && keyed(n)) });
+  };
+  return asyncNode("Caller", { prep: (s) => s, exec });
 }
 
 export const changing: typeof programs = {
@@ -93,6 +129,38 @@ export const changing: typeof programs = {
     };
     return [asyncNode("Caller", { prep: (s) => s, exec })];
   },
+
+  "equal inner runs with an input": (watch) => [equalRuns(watch)],
+
+  "inner runs for what has not begun, in a second attempt"(watch) {
+    const inner = twoSteps(watch);
+    const exec = async (s: State, ctx: Context) => {
+      if (s.total === 0 && ctx.attempt === 1) throw new Error("again");
+      const inputs = s.total === 0 ? ["a", "b"] : ["b"];
+      await Promise.all(inputs.map((input) => inner.run(s, { parent: ctx, input })));
+    };
+    return [asyncNode("Caller", { prep: (s) => s, exec }, { maxAttempts: 2 })];
+  },
+
+  "an inner run for what has not begun, in a prep"(watch) {
+    const inner = twoSteps(watch);
+    const prep = async (s: State, ctx: Context) => s.total === 0 && inner.run(s, { parent: ctx });
+    return [makeFlow<AsyncFlow>(AsyncFlow, asyncNode("Work"), { prep })];
+  },
+
+  "an inner run that fails midway, and a second attempt"(watch, isUp) {
+    let isFirst = !isUp();
+    const inner = twoSteps(watch, () => isFirst && ((isFirst = false), raise(new Error("down"))));
+    const exec = async (s: State, ctx: Context) => {
+      await ctx.lock(() => s.docs.length);
+      for (const input of ["a", "b"]) await inner.run(s, { parent: ctx, input });
+    };
+    return [asyncNode("Caller", { prep: (s) => s, exec }, { maxAttempts: 2 })];
+  },
+
+  "one lock": () => [onePage()],
+
+  "a flow's prep that reads the clock": () => [timed(() => 1)],
 
   "locks in a loop": () => [pages(true)],
 

@@ -256,7 +256,10 @@ describe("a hook of format 1 that was unfinished", () => {
 
   it("does not apply its only locked call again, and may not drop a run that waits", async () => {
     const outcome = await resumeWith((state, ctx) => ctx.lock(() => (state.total = -1)), { Caller: "same" });
-    expect(outcome).toEqual([expect.stringMatching("has not started the half-done run Caller/Inner@2"), 102]);
+    expect(outcome).toEqual([
+      expect.stringMatching("has not started the half-done run Caller/Inner again"),
+      102,
+    ]);
   });
 
   it("is refused where one of several locked calls cannot be told from the applied one", async () => {

@@ -1,15 +1,17 @@
-import { escapeName, type Execution, type Step } from "../../internal.js";
+import { escapeName, planOf, type Execution, type Step } from "../../internal.js";
 import { placeOf } from "../place.js";
 import type { FactOf } from "./facts.js";
 import type { OldRun } from "./old-run.js";
 import { Places } from "./places.js";
 import { digest, type Print } from "./prints.js";
 
-/** Finds an unfinished hook's old locked calls and inner runs again, by the names that format 1 gave them. */
+/**
+ * Finds an unfinished hook's old locked calls and inner runs again. A call is a recorded one if today's rules would
+ * give both the same name: it has no key, and the record is the only one like it. The user settles any other.
+ */
 export class OldCalls {
   private readonly used = new WeakMap<Execution, Set<FactOf<"lock">>>();
   private readonly places = new WeakMap<Execution, Places>();
-  private readonly firstAttempts = new WeakMap<Execution, number>();
 
   constructor(private readonly old: OldRun) {}
 
@@ -67,21 +69,18 @@ export class OldCalls {
     root.extras.path = pathAt(root, place);
   }
 
-  /** When a hook has returned. Runs of earlier attempts no longer count, and come before all of this one's. */
+  /** When the last hook before a step's `post`, or before the work inside it, has returned. */
   checkClaimed(hook: Execution): void {
-    const { facts } = this.old;
-    const count = facts.places.get(`${hook.path}/`)?.length ?? 0;
-    const isRetried = hook.attempt > 1 || this.old.partOf(hook)?.has(`attempt ${hook.path}`);
-    if (count === 0 || isRetried || hook.phase === "fallback") return;
-    const { taken } = this.placesOf(hook);
-    const first = facts.get("attempt", hook.path)
-      ? [...taken].reduce((a, b) => Math.min(a, b), count - 1)
-      : 0;
-    for (const key of this.old.keysInside(hook.path)) {
-      const [name = "", lap = 1] = /^\/[^/@[]+(?:@(\d+))?/.exec(key.slice(hook.path.length)) ?? [];
-      if (!name || !key.startsWith(hook.path) || taken.has(Number(lap) - 1)) continue;
-      if (Number(lap) > first)
-        this.old.isSame(hook, `its hook has not started the half-done run ${hook.path + name} again`, {
+    const { old } = this;
+    const { path, definition } = hook;
+    if (!old.facts.places.has(`${path}/`)) return;
+    const left = new Set(this.placesOf(hook).left(old.facts.firstRuns.get(path)));
+    // A flow's nodes have paths like those of the runs that its prep starts.
+    const nodes = definition.start ? planOf(definition).vertices.map(({ name }) => escapeName(name)) : [];
+    for (const key of old.keysInside(path)) {
+      const [run, name = "", lap = 1] = /^\/([^/@[]+)(?:@(\d+))?/.exec(key.slice(path.length)) ?? [];
+      if (run && key.startsWith(path) && !nodes.includes(name) && left.has(Number(lap) - 1))
+        old.isSame(hook, `its hook has not started the half-done run ${path + run} again`, {
           new: "to leave it so, or start it with the same params and input",
         });
     }
@@ -90,29 +89,27 @@ export class OldCalls {
   private placeFor(root: Step, print: Print | undefined): number {
     const { old } = this;
     const { origin, attempt, phase } = root.run.parent as Execution;
-    const { key, params, input } = root.run.options;
     const places = this.placesOf(origin);
     const hasEnded = (place: number | undefined): boolean =>
       place !== undefined && old.facts.get("step", pathAt(root, place)) !== undefined;
+    const hasBegun = (place: number): boolean => hasEnded(place) || old.facts.hasBegun(pathAt(root, place));
     const isSame = (place: number): boolean => {
       // Or the start after a refusal would have to claim a run that never began.
       if (old.wordOn(origin) === undefined) old.parts.log.close(placeOf(root).frame);
       return old.isSame(origin, `its hook starts a run that may or may not be ${pathAt(root, place)}`, {
-        same: "if it starts its runs again, in their order",
-        new: "if it leaves out those that have finished",
+        same: "if it starts all its runs again, in their order",
+        new: "if it leaves out just those that have finished",
       });
     };
 
     let [place] = places.take([print]);
     if (place !== undefined) {
-      // Format 1 has no keys, so only their order tells equal runs apart.
-      const isAlike =
-        key !== undefined && ((params ?? input) === undefined || places.isShared(print as Print));
-      if (isAlike && hasEnded(place) && !isSame(place))
+      const isOnly = root.run.options.key === undefined && !places.isShared(print as Print);
+      if (!isOnly && hasBegun(place) && !isSame(place))
         while (hasEnded(place)) [place] = places.take([print]);
     } else if (print !== undefined && (attempt === 1 || phase === "fallback")) {
-      // An old run that is still to come may be this one, with an input that is new in each call.
-      place = places.next((each) => hasEnded(each) || old.facts.hasBegun(pathAt(root, each)));
+      // An old run that the hook has not started again may be this one, with an input that is new in each call.
+      place = places.left(phase === "prep" ? 0 : old.facts.firstRuns.get(origin.path)).find(hasBegun);
       if (place !== undefined && !isSame(place)) place = undefined;
     }
     return places.reserve(place);
@@ -132,10 +129,10 @@ export class OldCalls {
     const { facts, parts } = this.old;
     if (phase !== "exec") return 0;
     const [part, key] = [this.old.partOf(origin), `attempt ${path}`];
-    const first = this.firstAttempts.get(origin) ?? part?.number(key) ?? facts.get("attempt", path)?.[2] ?? 1;
-    this.firstAttempts.set(origin, first);
-    if (attempt > 1) parts.log.put(part, key, first + attempt - 1);
-    return first + attempt - 1;
+    // The count never goes back, also where a failed run starts its attempts again.
+    const count = Math.max(part?.number(key) ?? 0, (facts.get("attempt", path)?.[2] ?? 1) + attempt - 1);
+    if (attempt > 1) parts.log.put(part, key, count);
+    return count;
   }
 }
 

@@ -69,11 +69,15 @@ export class Facts {
   readonly places = new Map<string, string[][]>();
   /** How many places were given out last, in one go. */
   readonly lastAdded = new Map<string, number>();
+  /** By retried hook: the first place of its last attempt. The runs before it no longer count. */
+  readonly firstRuns = new Map<string, number>();
   /** By pass, in the order in which they finished. */
   readonly steps = new Map<string, FactOf<"step">[]>();
   /** The latest of each path that is open or answered. */
   readonly questions = new Map<string, OldQuestion>();
   private readonly latest = new Map<string, FactOf<Latest>>();
+  /** By hook: how many runs an attempt has started that began in the process that is being read. */
+  private readonly started = new Map<string, number>();
   private begun: Set<string> | undefined;
 
   constructor(records: readonly OldRecord[] = []) {
@@ -127,7 +131,12 @@ export class Facts {
         return;
       case "lock":
         append(this.locks, record[1], record);
+        if (record[2].startsWith("exec")) this.countRuns(record[1], -1);
         return;
+      case "attempt":
+        if (this.get("attempt", record[1])?.[2] !== record[2]) this.started.set(record[1], 0);
+        this.countRuns(record[1], 1);
+        break;
       case "places":
         for (const prints of record[2]) append(this.places, record[1], [prints].flat());
         this.lastAdded.set(record[1], record[2].length);
@@ -142,6 +151,7 @@ export class Facts {
       case "running":
       case "completed":
       case "failed":
+        this.started.clear();
         this.ending = record[0] === "running" ? undefined : record;
         if (record[0] === "failed" && record[3]) this.undo(record[3]);
         return;
@@ -149,6 +159,14 @@ export class Facts {
         append(this.steps, record[1].slice(0, Math.max(0, record[1].lastIndexOf("/"))), record);
     }
     this.latest.set(`${record[0]} ${record[1]}`, record);
+  }
+
+  /** A retry has one `attempt` fact for each of its locked calls and runs, which is stored later than a run's place. */
+  private countRuns(hook: string, change: number): void {
+    const count = this.started.get(hook);
+    if (count === undefined) return;
+    this.started.set(hook, count + change);
+    this.firstRuns.set(hook, (this.places.get(`${hook}/`)?.length ?? 0) - count - change);
   }
 
   private paths(): string[] {

@@ -32,7 +32,7 @@ export function placeItems(old: OldRun, batch: Execution, prepared: unknown, lis
   const added = list.length - all.taken.size;
   // When release 0.1 itself resumed with a list of which it knew nothing, it started over in new places.
   const first = added === list.length && facts.lastAdded.get(path) === added ? recorded.length - added : 0;
-  let missing = [...recorded.keys()].filter((place) => place >= first && !all.taken.has(place));
+  let missing = all.left(first);
   // Whether a pass has ended shows when it is replayed.
   const isDone = (place: number): boolean =>
     definition.start

@@ -129,10 +129,10 @@ export class OldJournal implements Journal {
     switch (kind) {
       case "prep":
         return () => {
-          const prepared = prepAgain(old, execution, call);
-          return (execution.definition.batch ?? execution.definition.start)
-            ? old.gate.waitFor(prepared)
-            : prepared;
+          const isContainer = execution.definition.batch ?? execution.definition.start;
+          const isLast = isContainer ?? execution.instance.exec === DEFAULT_HOOKS.exec;
+          const prepared = prepAgain(old, execution, isLast ? () => claiming(call()) : call);
+          return isContainer ? old.gate.waitFor(prepared) : prepared;
         };
       case "work":
         return () => {

@@ -8,7 +8,6 @@ export class Places {
   /** How far each of those lists has been used. */
   private readonly used = new Map<string, number>();
   private count: number;
-  private last = -1;
 
   /** `recorded` has each place with the fingerprints that it is known by. */
   constructor(private readonly recorded: readonly string[][]) {
@@ -28,14 +27,12 @@ export class Places {
   reserve(place = this.count): number {
     this.taken.add(place);
     this.count = Math.max(this.count, place + 1);
-    if (place < this.recorded.length) this.last = Math.max(this.last, place);
     return place;
   }
 
-  /** The first place that passes `test` after all that are taken. */
-  next(test: (place: number) => boolean): number | undefined {
-    for (let place = this.last + 1; place < this.recorded.length; place++) if (test(place)) return place;
-    return undefined;
+  /** The recorded places from this one on that are not taken. */
+  left(from = 0): number[] {
+    return [...this.recorded.keys()].filter((place) => place >= from && !this.taken.has(place));
   }
 
   isShared({ content, identity = "" }: Print): boolean {
