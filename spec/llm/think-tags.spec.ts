@@ -31,10 +31,11 @@ describe("reasoning in think tags", () => {
     await expect(model.chat({ prompt })).rejects.toThrow(/gave no answer/);
   });
 
-  it("that has no opening tag fails a stream, and is taken back by an agent", async () => {
+  it("that has no opening tag fails each call that has streamed it, and is taken back by an agent", async () => {
     const { model } = await serve(streamsText("Hm.\n", "</think>\n\n", "Yes"));
     await expect(collect(model.stream({ prompt }))).rejects.toThrow(/reasoning parser/);
-    expect((await model.run({ prompt, onChunk: () => undefined })).text).toBe("Yes");
+    await expect(model.chat({ prompt, onChunk: () => undefined })).rejects.toThrow(/reasoning parser/);
+    await expect(model.run({ prompt, onChunk: () => undefined })).rejects.toThrow(/reasoning parser/);
     const emits = await emitsOf(new AgentNode({ model }).stream({}, { input: prompt }));
     expect(emits.slice(-2)).toEqual([{ type: "retry" }, { type: "text", text: "Yes" }]);
   });

@@ -22,8 +22,8 @@ export interface Reader {
 export interface Delivery {
   reader?: Reader;
   rewind?: () => void;
-  /** The reader has text that cannot be taken back. */
-  isFinal?: boolean;
+  /** How many characters the reader has got that cannot be taken back. */
+  given: number;
 }
 
 /** Few enough that usual passages stay within a provider's limit of tokens for one request. */
@@ -58,7 +58,7 @@ export class Client {
     kind: { operation?: "embeddings" },
     request: (context: RequestContext) => Promise<Result>,
     caller: Caller,
-    delivery: Delivery = {},
+    delivery: Delivery = { given: 0 },
   ): Promise<Result> {
     const { backend, options } = this;
     const { reportedAs: provider = backend.provider, model } = backend;
@@ -74,7 +74,7 @@ export class Client {
       try {
         delivery.rewind?.();
         result = await watchdog.watch(request);
-        if ("message" in result) refuseEmpty(result, backend);
+        if ("message" in result) checkReply(result, backend, delivery);
       } catch (thrown) {
         const error = watchdog.isCallersError(thrown) ? thrown : backend.explain(thrown);
         report({ error });
@@ -94,15 +94,20 @@ export class Client {
         controller.abort(new TimeoutError(message));
       });
       const retryIf = (error: unknown): boolean =>
-        !delivery.isFinal && !signal.aborted && (options.retryIf?.(error) ?? error instanceof ModelError);
+        !delivery.given && !signal.aborted && (options.retryIf?.(error) ?? error instanceof ModelError);
       return retry(() => attempt(watchdog), { ...options, retryIf }, signal);
     });
   }
 }
 
-/** A reply with nothing in it is an answer only if the model ended it normally. */
-function refuseEmpty(reply: Reply, backend: Backend): void {
+function checkReply(reply: Reply, backend: Backend, { given }: Delivery): void {
   const { message, finishReason } = reply;
+  // Reasoning with no opening tag looks like the answer until its closing tag comes.
+  if (given > 0 && given !== message.content.length)
+    throw new PermanentModelError(
+      `${labelOf(backend)} streamed its reasoning as if it were the answer, with no opening <think>. Turn on the server's reasoning parser, or use chat() or run() without onChunk.`,
+    );
+  // A reply with nothing in it is an answer only if the model ended it normally.
   if (message.content !== "" || message.toolCalls !== undefined || finishReason === "stop") return;
   const [label, cut] = [labelOf(backend), cutOf(reply)];
   if (cut === undefined) throw new ModelError(`${label} broke off before it gave any text or tool call.`);
@@ -144,7 +149,7 @@ class Watchdog implements RequestContext {
     const { reader, rewind } = this.delivery;
     if (text && reader !== undefined) {
       this.isDelivering = true;
-      this.delivery.isFinal = rewind === undefined;
+      if (rewind === undefined) this.delivery.given += text.length;
       const reading = reader.onChunk(text);
       if (isThenable(reading)) {
         this.waitingSince = Infinity;

@@ -50,7 +50,7 @@ export class Conversation {
 
   private async send(request: ModelRequest, reader: Reader | undefined): Promise<Reply> {
     const { clients, caller } = this;
-    const delivery: Delivery = { reader, rewind: reader?.mark?.() };
+    const delivery: Delivery = { reader, rewind: reader?.mark?.(), given: 0 };
     for (let index = 0; ; index++) {
       const client = clients[index] as Client;
       this.label = labelOf(client.backend);
@@ -58,7 +58,7 @@ export class Conversation {
         return await client.ask(request, caller, delivery);
       } catch (error) {
         const isCancelled = caller.signals.some(({ aborted }) => aborted);
-        if (index === clients.length - 1 || delivery.isFinal || isCancelled || isMistake(error)) throw error;
+        if (index === clients.length - 1 || delivery.given || isCancelled || isMistake(error)) throw error;
       }
     }
   }

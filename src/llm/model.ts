@@ -137,7 +137,7 @@ export class Model {
   async #loop(owner: string, options: ToolLoopOptions | undefined, caller: Caller): Promise<object> {
     const { prompt, onChunk, system = this.#binding.system, tools = this.#binding.tools } = options ?? {};
     const messages = messagesOf(owner, options?.messages, prompt);
-    const listener = onChunk && new ChunkListener(onChunk, messages.length, owner === "stream()");
+    const listener = onChunk && new ChunkListener(onChunk, messages.length);
     const settings = { ...options, system, tools, listener };
     const { handoff, ...result } = await runLoop(this.#clients, caller, messages, settings);
     return result;

@@ -1,6 +1,5 @@
 import type { Context } from "../../internal.js";
 import type { Reader } from "../client.js";
-import { PermanentModelError } from "../errors.js";
 import { ShownText } from "./shown-text.js";
 import type { LoopState } from "./state.js";
 
@@ -18,7 +17,7 @@ export interface LoopListener extends Reader {
   /** Before each request, and at the end. The state may have come from a store or an earlier attempt. */
   catchUp(state: LoopState, hasEnded: boolean): unknown;
   /** A request has ended with this text. It differs from the chunks if those turn out to have held reasoning. */
-  onText(text: string): void;
+  onText?(text: string): void;
   /** The reply is now part of the state. If it is invalid as `output`, the next reply replaces it. */
   onReply(state: LoopState, isInvalid: boolean): void;
   emit?(event: AgentEvent): void;
@@ -26,34 +25,16 @@ export interface LoopListener extends Reader {
 
 /** Gives `onChunk` the text of every reply, also of those that an earlier attempt or process got. */
 export class ChunkListener implements LoopListener {
-  /** The length of the chunks of the reply in progress. */
-  private length = 0;
-
   constructor(
-    private readonly give: (text: string) => unknown,
+    readonly onChunk: (text: string) => unknown,
     /** How many of the messages it has dealt with. */
     private seen: number,
-    /** The caller gets no result but the chunks, so they have to be the answer. */
-    private readonly isOnlyResult: boolean,
   ) {}
 
   async catchUp({ messages }: LoopState): Promise<void> {
     for (const { role, content } of messages.slice(this.seen))
-      if (role === "assistant" && content !== "") await this.give(content);
+      if (role === "assistant" && content !== "") await this.onChunk(content);
     this.seen = messages.length;
-    this.length = 0;
-  }
-
-  onChunk(text: string): unknown {
-    this.length += text.length;
-    return this.give(text);
-  }
-
-  onText(text: string): void {
-    if (!this.isOnlyResult || text.length === this.length) return;
-    throw new PermanentModelError(
-      "The stream began with the model's reasoning, which had no opening <think>. Turn on the server's reasoning parser, or use chat() or run().",
-    );
   }
 
   onReply({ messages }: LoopState): void {
