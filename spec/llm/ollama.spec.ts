@@ -15,13 +15,26 @@ describe("a long prompt for Ollama", () => {
     ]);
   });
 
-  it.each([sends(200, { done: true }), fails(404)])(
-    "is sent after any other end of the trial (%#)",
+  it("is sent once a trial has shown that it fits, also after a busy server", async () => {
+    const { modelAt, seen } = await serve(fails(503), sends(200, { done: true }), says("Fits"));
+    expect((await modelAt("ollama").chat({ prompt })).text).toBe("Fits");
+    expect(seen.map(({ url }) => url)).toEqual(["/api/chat", "/api/chat", "/v1/chat/completions"]);
+  });
+
+  it.each([fails(404), fails(403), sends(200, "<h1>Welcome</h1>")])(
+    "is not sent through a proxy that hides the trial's path (%#)",
     async (trial) => {
-      const { modelAt } = await serve(trial, says("Fits"));
-      expect((await modelAt("ollama").chat({ prompt })).text).toBe("Fits");
+      const { modelAt, seen } = await serve(trial, says("Cut"));
+      await expect(modelAt("ollama").chat({ prompt })).rejects.toThrow(/proxy hides that path/);
+      expect(seen).toHaveLength(1);
     },
   );
+
+  it("gets a trial under any base path", async () => {
+    const { host, seen } = await serve(sends(200, { done: true }), says("Fits"));
+    await fromUrl(`llm+ollama://${host}/m?base_path=/gpu`).chat({ prompt });
+    expect(seen.map(({ url }) => url)).toEqual(["/gpu/api/chat", "/gpu/chat/completions"]);
+  });
 
   it("gets no trial from a cloud model", async () => {
     const { host, seen } = await serve(says("Fits"));

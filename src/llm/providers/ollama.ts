@@ -1,4 +1,5 @@
 // Ollama's compatible API silently drops what does not fit a model's context. Only its own API can be told not to.
+import { isRecord } from "../../internal.js";
 import { parsedIfJson } from "../messages.js";
 import { compatible } from "./compatible.js";
 import type { Params, Provider, Send } from "./provider.js";
@@ -13,11 +14,12 @@ const CLOUD = /(^|\.)ollama\.com$/i;
 const OVERFLOW = /exceeds (the (available )?|maximum )context|prompt too long/i;
 /** A token is at least a byte, and no default context is smaller than this. */
 const SURE_TO_FIT = 2048;
+const UNCHECKED =
+  "Ollama would silently cut a prompt that does not fit, and /api/chat did not confirm that this one does. If a proxy hides that path, open it, or go unchecked with llm+openai://.";
 
 function intercept(send: Send): Send {
   return async (address, init) => {
-    const [, root, path] = /^(.*)\/v1\/(embeddings|chat\/completions)$/.exec(address) ?? [];
-    if (root === undefined) return send(address, init);
+    const [, root = "", path] = /^(.*?)(?:\/v1)?\/(embeddings|chat\/completions)$/.exec(address) ?? [];
     const sendUncut = (api: string, body: Params): Promise<Response> =>
       send(`${root}/api/${api}`, { ...init, body: JSON.stringify({ ...body, truncate: false }) });
 
@@ -43,8 +45,10 @@ function intercept(send: Send): Send {
     };
     const trial = await sendUncut("chat", body);
     const text = await trial.text();
-    if (!trial.ok && OVERFLOW.test(text)) return new Response(text, { status: trial.status });
-    return send(address, init);
+    const answer = parsedIfJson(text);
+    if (trial.ok && isRecord(answer) && answer.done) return send(address, init);
+    const failure = OVERFLOW.test(text) ? text : `${text.slice(0, 300)} (${UNCHECKED})`;
+    return new Response(failure, { status: trial.ok ? 404 : trial.status, headers: trial.headers });
   };
 }
 
