@@ -68,6 +68,7 @@ export function describeServerFaults(site: Site): void {
     it("counts a write once when its reply is lost", async () => {
       let losesNext = false;
       let lost = 0;
+      let meanwhile = (): Promise<unknown> => Promise.resolve();
       const proxy = createServer((client) => {
         const upstream = connect(site.server().port, "127.0.0.1");
         client.on("error", () => undefined).pipe(upstream);
@@ -75,7 +76,7 @@ export function describeServerFaults(site: Site): void {
         upstream.on("data", (data) => {
           if (!losesNext) return void client.write(data);
           [losesNext, lost] = [false, lost + 1];
-          upstream.destroy();
+          void meanwhile().then(() => upstream.destroy());
         });
       }).listen(0, "127.0.0.1");
       await once(proxy, "listening");
@@ -88,7 +89,13 @@ export function describeServerFaults(site: Site): void {
       expect(await losing(() => store.send("job", "hello"))).toBe("running");
       expect(await losing(() => store.cancel("job"))).toBe("running");
       expect(await store.read("job")).toMatchObject({ run: { messages: 1 }, entries: ["one", "two"] });
-      expect(lost).toBe(5);
+      expect(await losing(() => store.delete("job"))).toBe(true);
+      expect(await losing(() => store.delete("job"))).toBe(false);
+      // The id is taken again before the deletion is repeated.
+      meanwhile = () => put(open(), "first");
+      expect(await losing(() => store.delete("first"))).toBe(true);
+      expect((await store.list()).map(({ id }) => id)).toEqual(["first"]);
+      expect(lost).toBe(8);
       await store.close();
       proxy.close();
     });

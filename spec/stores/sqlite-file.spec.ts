@@ -12,7 +12,7 @@ import {
 import { randomUUID } from "node:crypto";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterEach, beforeEach, describe, expect, it } from "@jest/globals";
+import { afterEach, beforeEach, describe, expect, it, jest } from "@jest/globals";
 import { RunBusyError, StoreError, type Store } from "flow-nodes/durable";
 import { sqliteStore } from "flow-nodes/sqlite";
 import Database from "libsql";
@@ -233,5 +233,34 @@ describe("processes that share a SQLite file", () => {
     await expectRefusal(/older release.*Stop that process/);
     lock.close();
     expect(await store.list()).not.toEqual([]);
+  });
+});
+
+describe("waiting for the disk", () => {
+  afterEach(() => void jest.restoreAllMocks());
+
+  it.each([
+    [false, { append: "NORMAL", send: "FULL", next: "NORMAL", cancel: "FULL" }],
+    [true, { append: "FULL", send: "FULL", next: "FULL", cancel: "FULL" }],
+  ])("with fsync: %s commits as %j", async (fsync, expected) => {
+    // Asks SQLite itself, at each commit, which mode it is in.
+    const { exec } = Database.prototype;
+    let mode: string | undefined;
+    jest.spyOn(Database.prototype, "exec").mockImplementation(function (this: Database.Database, sql) {
+      if (sql === "COMMIT") {
+        const [level] = this.prepare("PRAGMA store.synchronous").raw().get([]) as [number];
+        mode = ["OFF", "NORMAL", "FULL"][level];
+      }
+      return exec.call(this, sql);
+    });
+    const modeOf = (write: Promise<unknown>) => ((mode = undefined), write.then(() => mode));
+    store = sqliteStore(file, { fsync });
+    const claim = await store.claim("job");
+    expect({
+      append: await modeOf(claim.append("one", stateOf())),
+      send: await modeOf(store.send("job", "hello")),
+      next: await modeOf(claim.append("two", stateOf())),
+      cancel: await modeOf(store.cancel("job")),
+    }).toEqual(expected);
   });
 });

@@ -28,7 +28,7 @@ export const SERVER_RULES: Rules = { leaseMs: duration, outageMs: duration };
 export interface Write {
   kind: "claim" | "renew" | "append" | "release" | "send" | "cancel" | "delete";
   id: string;
-  /** Names a claim, a cancellation, or a message by its key. */
+  /** Names a claim, a cancellation, a deletion, or a message by its key. */
   token?: string;
   /** The caller's time. Leases go by the server's, the only one on which all processes agree. */
   time?: number;
@@ -145,7 +145,13 @@ export function serverStore({ write: writeAll, close, ...reads }: Server, leaseM
       return write({ kind: "send", id, token, text: escapeText(message) });
     },
     cancel: (id) => write({ kind: "cancel", id, token: randomUUID() }),
-    delete: async (id) => (await write({ kind: "delete", id })) === 1,
+    async delete(id) {
+      // A deletion leaves an empty row under its token, so that a repeat of it changes nothing and gets the same reply.
+      const token = randomUUID();
+      if ((await write({ kind: "delete", id, token })) !== 1) return false;
+      await write({ kind: "release", id: token, token }).catch(() => undefined);
+      return true;
+    },
     async close() {
       await latest?.catch(() => undefined);
       await Promise.all(Array.from(leases, release));

@@ -105,8 +105,11 @@ const WRITE = `
 
       ELSE
         SELECT * INTO r FROM flow_runs WHERE id = w.id FOR UPDATE;
-        CONTINUE WHEN NOT FOUND;
-        IF w.kind = 'release' THEN
+        IF w.kind = 'delete' AND EXISTS (SELECT FROM flow_runs WHERE id = w.token) THEN
+          reply := '1';
+        ELSIF r.id IS NULL THEN
+          CONTINUE;
+        ELSIF w.kind = 'release' THEN
           IF r.owner <> w.token THEN
             UPDATE flow_runs SET grace = greatest(grace, w.ms * interval '1 ms') WHERE id = w.id AND held_until IS NOT NULL;
           ELSIF r.status IS NULL THEN
@@ -121,6 +124,7 @@ const WRITE = `
           DELETE FROM flow_entries WHERE run = r.key;
           DELETE FROM flow_checkpoints WHERE run = r.key;
           DELETE FROM flow_messages WHERE run = r.key;
+          INSERT INTO flow_runs (id, owner) SELECT w.token, w.token WHERE r.entries > 0;
           reply := to_json(least(r.entries, 1));
         ELSIF r.status IS NULL OR r.status IN ('completed', 'cancelled') THEN
           reply := to_json(CASE WHEN left(r.owner, 36) = w.token THEN substr(r.owner, 37)

@@ -123,14 +123,17 @@ function kinds.cancel(run, w)
   index(run)
   return status
 end
-function kinds.delete(run)
+function kinds.delete(run, w)
+  if redis.call("EXISTS", key("run", w.token)) == 1 then return 1 end
   if isHeld(run) then return "busy" end
   unindex(run)
   redis.call("ZREM", key("runs"), run.id)
   for _, kind in ipairs({ "run", "log", "messages", "message-keys", "requests", "batches" }) do
     redis.call("UNLINK", key(kind, run.id))
   end
-  return run.createdAt and 1
+  if not run.createdAt then return end
+  set({ id = w.token }, "owner", w.token)
+  return 1
 end
 local replies = {}
 for at, w in ipairs(args.writes) do
