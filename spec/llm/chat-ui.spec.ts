@@ -157,6 +157,16 @@ describe("toChatResponse", () => {
     expect(textsOf(message).sort()).toEqual(["a1a2a3a4", "b1b2"]);
   });
 
+  it("tells the page that a cancelled durable run has not finished its answer", async () => {
+    const model = async function* () {
+      yield "Half an";
+      await runs.cancel("r");
+    };
+    const runs = durable(new AgentNode({ model }), { store: memoryStore(), keepEmits: true });
+    await expect(runs.start("r", {}, { input: "Hi" })).rejects.toThrow(/cancelled/);
+    expect(await toChatResponse(runs.follow("r")).text()).toMatch(/"type":"error".*\n\ndata: \[DONE]/);
+  });
+
   it("gives a result whose call came before it began to follow", async () => {
     const { parts } = await readChat(
       toChatResponse(emitting({ type: "tool-result", id: "a", tool: "t", output: 1 })),

@@ -273,7 +273,11 @@ describe("follow", () => {
       name: "TimeoutError",
     });
     const [events] = await Promise.all([all(runs.follow("job")), runs.cancel("job"), started]);
-    expect(events).toHaveLength(2);
+    expect(events.slice(2)).toMatchObject([
+      { type: "run:end", path: "Main", status: "failed", error: { name: "CancelledError" } },
+    ]);
+    expect(await all(runs.follow("job", { after: events[1]?.position }))).toEqual(events.slice(2));
+    expect(await all(runs.follow("job", { after: events[2]?.position }))).toEqual([]);
   });
 });
 

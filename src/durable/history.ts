@@ -4,7 +4,7 @@ import { decodeEvent, REPLY } from "./events.js";
 import type { EventRecord, LogRecord } from "./format.js";
 import { mailFrom } from "./inbox.js";
 import { readLog } from "./load.js";
-import type { RunRow, Store } from "./store.js";
+import { CancelledError, type RunRow, type Store } from "./store.js";
 import { looksAt, watcherOf } from "./watcher.js";
 
 /** An event's position is its entry's times this, plus its place in that entry, counted from 1. */
@@ -104,12 +104,28 @@ export async function* followRun(
       yield { ...decodeEvent(record, access), position };
       signal?.throwIfAborted();
     }
+    if (run.status === "cancelled") {
+      const end = await endOfCancelled(store, run);
+      if (end !== undefined && end.position > after) yield end;
+    }
     if (!wait || run.status === "cancelled") return;
     if (!isAtWork && !isUnderWay(run) && !(await hasAnswerWaiting(store, run))) return;
     from = run.entries;
     const look = looksAt(store, id, { signal });
     await look((row) => row?.entries !== from || row.status !== run.status || calls.has(id) !== isAtWork);
   }
+}
+
+/** Nothing is stored after a cancellation, but without a last event a run that was cut off would look finished. */
+async function endOfCancelled(
+  store: Store,
+  { id, entries, updatedAt }: RunRow,
+): Promise<StoredEvent | undefined> {
+  const [first] = (await eventsFrom(store, id, 0)).events;
+  if (first === undefined) return undefined;
+  const [, , path, node] = first[1];
+  const base = { node, path, parent: undefined, runId: 0, time: updatedAt, position: entries * ENTRY };
+  return { ...base, type: "run:end", status: "failed", error: new CancelledError(id), durationMs: 0 };
 }
 
 async function hasAnswerWaiting(store: Store, row: RunRow): Promise<boolean> {

@@ -48,7 +48,7 @@ export async function recordStored(
       lastEnd = undefined;
       for (const span of run.root.openInside()) span.isSuspended = true;
     } else {
-      // A fork adds an end of no length, at its own time and not at the call's.
+      // A fork or a cancellation adds an end of no length, at its own time and not at the call's.
       if (event.type !== "run:end" || event.durationMs !== 0)
         run.now = Math.max(run.now, event.time - run.idleMs);
       const shifted = { ...event, runId: run.id, time: run.now };
@@ -65,8 +65,9 @@ export async function recordStored(
       if (data !== undefined) data.payloads = { Question: formatPayload(question) };
     }
   }
-  // A run can be cancelled without any call that would tell of it.
-  const status = state?.status === "cancelled" ? "cancelled" : lastEnd?.status;
+  const isCancelled =
+    state?.status === "cancelled" || (lastEnd?.error as Error | undefined)?.name === "CancelledError";
+  const status = isCancelled ? "cancelled" : lastEnd?.status;
   const { name: node, path } = run.root;
   if (status !== undefined)
     listener({ ...lastEnd, type: "run:end", node, path, runId: run.id, time: run.now, status } as FlowEvent);
