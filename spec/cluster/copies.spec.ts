@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { createServer, type AddressInfo } from "node:net";
 import { expect, it } from "@jest/globals";
 import {
   AsyncBatchFlow,
@@ -188,6 +190,31 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
     expect(await outputOf(flow, [1], [Listed as never])).toEqual([true]);
     site.prefix += "2";
     await expect(outputOf(flow)).rejects.toThrow(/thrown Listed without its class/);
+  });
+
+  const caught = (exec: () => unknown) => {
+    const node = each({ exec });
+    node.onError().to(asyncNode("Handler", { exec: (_, ctx) => (ctx.input as any).cause.cause }));
+    return new AsyncFlow(node);
+  };
+
+  it.each([
+    ["its cause", () => new Error("Outer", { cause: new Listed() })],
+    ["one of its errors", () => new AggregateError([1, new Error("Inner", { cause: new Listed() })])],
+  ])("refuses an error edge an error that would lose the class of %s", async (_, make) => {
+    await expect(outputOf(caught(() => raise(make())))).rejects.toThrow(/thrown Listed without its class/);
+  });
+
+  it("gives an error edge a cause of a listed class", async () => {
+    const flow = caught(() => raise(new Error("Outer", { cause: new Listed() })));
+    expect(await outputOf(flow, [1], [Listed as never])).toBeInstanceOf(Listed);
+  });
+
+  it("gives an error edge the failure of a fetch", async () => {
+    const server = createServer((socket) => socket.once("data", () => socket.end())).listen(0, "127.0.0.1");
+    await once(server, "listening");
+    const flow = caught(() => fetch(`http://127.0.0.1:${(server.address() as AddressInfo).port}`));
+    expect(await outputOf(flow).finally(() => server.close())).toMatchObject({ code: "UND_ERR_SOCKET" });
   });
 
   const withField = (value: () => unknown, exec: (field: never) => unknown = () => 1) => ({

@@ -9,7 +9,6 @@ import {
   fieldsOf,
   guestOf,
   isMistake,
-  originalOf,
   startWork,
   Step,
   UsageError,
@@ -142,15 +141,30 @@ export class GuestBatch {
       error = explainFrozen(thrown);
     }
     const copy = this.copies.unpack(this.copies.pack(error, "What exec threw"));
-    const [real, arriving] = [error, copy].map((one) => (Object(originalOf(one)) as object).constructor.name);
-    if (waitMs === undefined && this.isCaught && real !== arriving && !isMistake(error))
+    const lost = waitMs === undefined && this.isCaught && !isMistake(error) && lostClassOf(error, copy);
+    if (lost)
       throw new UsageError(
-        `An error edge or a batch flow's execFallback would get a copy of a thrown ${real} without its class. List ` +
+        `An error edge or a batch flow's execFallback would get a copy of a thrown ${lost} without its class. List ` +
           "the class in the option classes of connect(), or throw a plain Error from this node's execFallback.",
         { cause: copy },
       );
     return [copy, { isError: true, isFallback: item.phase === "fallback", waitMs }];
   }
+}
+
+/** The first class that a copy lacks, of an error or of the errors that have caused it. */
+function lostClassOf(error: unknown, copy: unknown): string | undefined {
+  const pairs = new Map([[error, copy]]);
+  const causesOf = ({ cause, errors }: Partial<AggregateError>): unknown[] => [cause, errors].flat();
+  for (const pair of pairs) {
+    const [real, copied] = pair.map(Object) as [Error & { code?: unknown }, Error];
+    // Node does not export the classes behind a failed fetch, so no program can list one or test for it.
+    const isOfFetch = pair[0] !== error && String(real.code).startsWith("UND_ERR");
+    if ("stack" in real && real.constructor.name !== copied.constructor.name && !isOfFetch)
+      return real.constructor.name;
+    causesOf(real).forEach((cause, at) => pairs.set(cause, causesOf(copied)[at]));
+  }
+  return undefined;
 }
 
 function refuseLock(): never {
