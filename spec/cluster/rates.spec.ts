@@ -72,6 +72,28 @@ describeOnBoth("a rateLimit in a cluster", (site) => {
     await isHeldBack(await site.worker({ b: call(once()) }), "b");
   });
 
+  it("holds without a name across workers that have no node in common, unless rates or names differ", async () => {
+    const first = await site.worker({ a: call(once()) });
+    await first.start("a", "one");
+    await first.close();
+    const slower = rateLimit({ limit: 1, intervalMs: 7_200_000 });
+    const second = await site.worker({ b: call(once()), c: call(slower), d: call(once("own")) });
+    await Promise.all([second.start("c", "two"), second.start("d", "three")]);
+    await isHeldBack(second, "b");
+  });
+
+  it("is not paused by another of the same rate", async () => {
+    const limited = (exec: Exec) =>
+      asyncNode("Call", { exec }, { limiter: rateLimit({ limit: 100, intervalMs: 10 }) });
+    const refuse = () => raise(Object.assign(new Error("429"), { retryAfterMs: 3_600_000 }));
+    const first = await site.worker({ a: limited(refuse), b: limited(() => 1) });
+    await failureOf(first.start("a", "refused"));
+    await first.close();
+    const second = await site.worker({ a: limited(() => 1), b: limited(() => 1) });
+    await second.start("b", "free");
+    await isHeldBack(second, "a");
+  });
+
   it("is refused where workers could not tell which it is", async () => {
     const other = rateLimit({ limit: 2, intervalMs: 5, name: "api" });
     expect(() => site.client({ a: call(once("api")), b: call(other) }).work()).toThrow(/Two .* named "api"/);

@@ -1,12 +1,15 @@
 import { follow, sleep, UsageError, type Limiter, type RateLimitOptions } from "../internal.js";
 import type { Link } from "./link.js";
-import { digest } from "./servers/server.js";
+import { digest, type Window } from "./servers/server.js";
 
 const MOST_AT_ONCE = 1000;
 
+const isSameRate = (one: RateLimitOptions | undefined, other: RateLimitOptions): boolean =>
+  one?.limit === other.limit && one.intervalMs === other.intervalMs;
+
 /** Makes each `rateLimit` one window on the server, which all workers take their slots from. */
 export class Rates {
-  private readonly limiters = new Map<string, Limiter>();
+  private readonly limiters = new Map<string | Limiter, Limiter>();
   private readonly closing = new AbortController();
   private pausing: Promise<unknown> = Promise.resolve();
 
@@ -18,25 +21,17 @@ export class Rates {
     for (const limiter of places.keys()) this.of(limiter);
   }
 
-  /**
-   * The limiter that stands for a `rateLimit`. Workers know it by its name, or else by its place in each flow that has
-   * it. A slot then counts at all of those places, since another worker may have only one of the flows.
-   */
+  /** The limiter that stands for a `rateLimit` on all workers. A limiter of the user's own has none. */
   of(limiter: Limiter): Limiter | undefined {
     const { rate } = limiter;
     if (rate === undefined) return undefined;
-    const names = rate.name ? [`name:${rate.name}`] : [...(this.places.get(limiter)?.values() ?? [])];
-    const [key] = names;
-    if (key === undefined)
-      throw new UsageError(
-        'Workers cannot tell which rateLimit this is, since only an inner run has it. Give it a name, as in rateLimit({ name: "search", limit, intervalMs }).',
-      );
-    const shared = this.limiters.get(key) ?? this.limiterOn(names, rate);
-    if (shared.rate?.limit !== rate.limit || shared.rate.intervalMs !== rate.intervalMs)
+    const shared =
+      this.limiters.get(rate.name ?? limiter) ?? this.limiterOn(this.windowOf(limiter, rate), rate);
+    if (!isSameRate(shared.rate, rate))
       throw new UsageError(
         `Two rateLimits are named "${rate.name ?? ""}", and differ in their rates. Rename one.`,
       );
-    this.limiters.set(key, shared);
+    this.limiters.set(rate.name ?? limiter, shared);
     return shared;
   }
 
@@ -46,16 +41,45 @@ export class Rates {
     return this.pausing;
   }
 
+  /**
+   * Workers cannot compare objects, so unnamed limiters of one rate share a window, and no rate is ever exceeded. A
+   * worker that has several tells them apart: it marks each slot with the places in its flows that have this limiter
+   * ("+") and those that have another ("-"). A slot whose marks contradict a limiter's does not count for it.
+   */
+  private windowOf(limiter: Limiter, rate: RateLimitOptions): Window {
+    const { name, intervalMs } = rate;
+    const limit = Math.min(rate.limit, Number.MAX_SAFE_INTEGER);
+    const window: Window = {
+      key: digest(JSON.stringify(name ?? [limit, intervalMs])),
+      limit,
+      intervalMs,
+      marks: [],
+      foreign: [],
+    };
+    if (name !== undefined) return window;
+    if (!this.places.has(limiter))
+      throw new UsageError(
+        'Workers cannot tell which rateLimit this is, since only an inner run has it. Give it a name, as in rateLimit({ name: "search", limit, intervalMs }).',
+      );
+    for (const [other, places] of this.places) {
+      if (other.rate?.name !== undefined || !isSameRate(other.rate, rate)) continue;
+      for (const place of Array.from(places.values(), digest)) {
+        window.marks.push((other === limiter ? "+" : "-") + place);
+        window.foreign.push((other === limiter ? "-" : "+") + place);
+      }
+    }
+    return window;
+  }
+
   /** Asks for the slots of all who wait here in one call. While the server is away, nobody gets one. */
-  private limiterOn(names: string[], rate: RateLimitOptions): Limiter {
+  private limiterOn(window: Window, rate: RateLimitOptions): Limiter {
     const { link, closing, onError } = this;
-    const [keys, limit] = [names.map(digest), Math.min(rate.limit, Number.MAX_SAFE_INTEGER)];
     const waiting = new Set<() => void>();
     let pausedUntil = 0;
     let isServing = false;
     const take = (wanted: number, pauseMs: number): Promise<[number, number]> =>
       link
-        .call((connection) => connection.takeSlots(keys, limit, rate.intervalMs, wanted, pauseMs))
+        .call((connection) => connection.takeSlots(window, wanted, pauseMs))
         .catch((error: unknown) => (onError(error), [0, link.beatMs]));
 
     async function serve(): Promise<void> {

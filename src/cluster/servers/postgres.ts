@@ -7,22 +7,24 @@ import { digest, type Connection, type Server, type Settings } from "./server.js
 /** A notification holds less than 8,000 bytes. Those of one statement arrive together, and in order. */
 const PARTS = /.{1,7900}/g;
 const RECONNECT_MS = 200;
+/** A worker keeps two of these to wait for jobs. */
+const POOL_SIZE = 8;
 
 /** A pause is a row that fills the whole window. The lock ends with the statement, also for a stalled caller. */
 const tables = (schema: string): string => `
   SELECT pg_advisory_xact_lock(hashtext('${schema}'));
-  CREATE TABLE IF NOT EXISTS ${schema}.flow_slots (names text[] NOT NULL, until timestamptz NOT NULL, slots bigint NOT NULL);
-  CREATE OR REPLACE FUNCTION ${schema}.flow_take_slots(keys text[], most bigint, ms float8, wanted bigint, pause float8)
+  CREATE TABLE IF NOT EXISTS ${schema}.flow_slots (name text NOT NULL, marks text[] NOT NULL, until timestamptz NOT NULL, slots bigint NOT NULL);
+  CREATE OR REPLACE FUNCTION ${schema}.flow_take_slots(key text, own text[], others text[], most bigint, ms float8, wanted bigint, pause float8)
   RETURNS text LANGUAGE plpgsql SET search_path = ${schema} AS $$
   DECLARE moment timestamptz; taken bigint; soonest timestamptz;
   BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('${schema}'), 0);
     moment := clock_timestamp();
     DELETE FROM flow_slots WHERE until <= moment;
-    IF pause > 0 THEN INSERT INTO flow_slots VALUES (keys, moment + pause * interval '1 ms', most); END IF;
+    IF pause > 0 THEN INSERT INTO flow_slots VALUES (key, own, moment + pause * interval '1 ms', most); END IF;
     SELECT greatest(0, least(wanted, most - coalesce(sum(slots), 0))), least(min(until), moment + ms * interval '1 ms')
-      INTO taken, soonest FROM flow_slots WHERE names && keys;
-    IF taken > 0 THEN INSERT INTO flow_slots VALUES (keys, moment + ms * interval '1 ms', taken); END IF;
+      INTO taken, soonest FROM flow_slots WHERE name = key AND NOT marks && others;
+    IF taken > 0 THEN INSERT INTO flow_slots VALUES (key, own, moment + ms * interval '1 ms', taken); END IF;
     RETURN json_build_array(taken, CASE WHEN taken = wanted THEN 0 ELSE extract(epoch FROM soonest - moment) * 1000 END);
   END $$;`;
 
@@ -49,20 +51,15 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
       this.on("error", () => undefined);
     }
   }
-  const config = {
-    Client,
-    connectionString,
-    connectionTimeoutMillis: outageMs,
-    query_timeout: outageMs,
-    max: 2,
-  };
-  // It makes the client that waits for jobs without the option `Client`, and listens only once that has connected.
-  const backend: typeof bullmq.createPostgresBackend = (...args) => {
-    const made = bullmq.createPostgresBackend(...args);
-    Object.assign(Object(Reflect.get(made, "connection")), { pgModule: { Client } });
-    return made;
-  };
-  const pool = new pg.Pool(config).on("error", () => undefined);
+  const config = { connectionString, connectionTimeoutMillis: outageMs, query_timeout: outageMs };
+  const pool = new pg.Pool({ ...config, Client, max: POOL_SIZE, options: `-c search_path="${schema}"` });
+  // BullMQ uses that class of client only through a pool of ours, and then takes no option for the schema.
+  class JobsConnection extends bullmq.PostgresConnection {
+    override readonly schema = schema;
+  }
+  const backend: typeof bullmq.createPostgresBackend = (name, options) =>
+    new bullmq.PostgresQueueBackend(new JobsConnection(pool), name, options);
+  pool.on("error", () => undefined).setMaxListeners(0);
   const channelOf = (name: string): string => `flow_${digest(`${schema} ${name}`)}`;
   const listeners = new Map<string, (text: string) => void>();
   let parts: string[] = [];
@@ -97,7 +94,7 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
     bullmq,
     async queueOptions() {
       await migrated.get();
-      return [{ connection: { ...config, schema } }, backend as unknown as BackendFactory];
+      return [{ connection: pool as never }, backend as unknown as BackendFactory];
     },
     async publish(channel, text) {
       const all = Buffer.from(text).toString("base64").match(PARTS) ?? [];
@@ -111,9 +108,10 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
       listeners.set(channelOf(channel), listener);
       return listen();
     },
-    async takeSlots(...values) {
+    async takeSlots({ key, marks, foreign, limit, intervalMs }, wanted, pauseMs) {
       await slots.get();
-      const sql = `SELECT "${schema}".flow_take_slots($1, $2, $3, $4, $5) AS value`;
+      const sql = `SELECT "${schema}".flow_take_slots($1, $2, $3, $4, $5, $6, $7) AS value`;
+      const values = [key, marks, foreign, limit, intervalMs, wanted, pauseMs];
       const { rows } = await pool.query<{ value: string }>(sql, values);
       return JSON.parse(rows[0]?.value as string) as [number, number];
     },

@@ -10,24 +10,32 @@ import type { Connection, Server, Settings } from "./server.js";
 const LONGEST_PUBLISHED = 32_000;
 const KEPT_MS = 600_000;
 
+/** The window's key lists the sets of marks that are in use. Each set has a key for its slots, and one for its pause. */
 const TAKE_SLOTS = `
 local limit, interval, wanted, pause = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local window, own = KEYS[1], KEYS[1] .. ":" .. ARGV[6]
 local clock = redis.call("TIME")
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local taken, wait = wanted, 0
-for _, window in ipairs(KEYS) do
-  local paused = math.max(pause, redis.call("PTTL", window .. ":pause"))
-  if paused == pause and pause > 0 then redis.call("SET", window .. ":pause", 1, "PX", pause) end
-  redis.call("ZREMRANGEBYSCORE", window, "-inf", now - 1)
-  local free = paused > 0 and 0 or math.max(0, limit - redis.call("ZCARD", window))
-  local soonest = redis.call("ZRANGE", window, 0, 0, "WITHSCORES")[2] or now + interval
-  if free < taken then taken, wait = free, paused > 0 and paused or soonest - now + 1 end
+if pause > math.max(0, redis.call("PTTL", own .. ":pause")) then redis.call("SET", own .. ":pause", 1, "PX", pause) end
+local lasting = math.max(interval, pause) + 1
+redis.call("ZADD", window, "GT", now + lasting, own)
+redis.call("ZREMRANGEBYSCORE", window, "-inf", now - 1)
+redis.call("PEXPIRE", window, math.max(lasting, redis.call("PTTL", window)))
+local free, paused, soonest = limit, 0, now + interval
+for _, slots in ipairs(redis.call("ZRANGE", window, 0, -1)) do
+  local counts = true
+  for at = 7, #ARGV do counts = counts and not string.find(slots, ARGV[at], #window, true) end
+  if counts then
+    redis.call("ZREMRANGEBYSCORE", slots, "-inf", now - 1)
+    free = free - redis.call("ZCARD", slots)
+    paused = math.max(paused, redis.call("PTTL", slots .. ":pause"))
+    soonest = math.min(soonest, redis.call("ZRANGE", slots, 0, 0, "WITHSCORES")[2] or soonest)
+  end
 end
-for _, window in ipairs(KEYS) do
-  for slot = 1, taken do redis.call("ZADD", window, now + interval, ARGV[5] .. slot) end
-  if taken > 0 then redis.call("PEXPIRE", window, interval + 1) end
-end
-return { taken, wait }`;
+local taken = paused > 0 and 0 or math.max(0, math.min(wanted, free))
+for slot = 1, taken do redis.call("ZADD", own, now + interval, ARGV[5] .. slot) end
+if taken > 0 then redis.call("PEXPIRE", own, interval + 1) end
+return { taken, taken == wanted and 0 or paused > 0 and paused or soonest - now + 1 }`;
 
 export function redisServer(given: string | object, settings: Settings): Server {
   const name = serverOf("connect()", given);
@@ -73,10 +81,10 @@ async function connect(address: string | object, prefix: string): Promise<Connec
       listeners.set(channelOf(channel), listener);
       await subscriber.subscribe(channelOf(channel));
     },
-    async takeSlots(names, limit, intervalMs, wanted, pauseMs) {
-      const keys = names.map((name) => `${prefix}:slots:${name}`);
-      const args = [limit, Math.ceil(intervalMs), wanted, Math.ceil(pauseMs), randomUUID()];
-      return (await ready().eval(TAKE_SLOTS, keys.length, ...keys, ...args)) as [number, number];
+    async takeSlots({ key, marks, foreign, limit, intervalMs }, wanted, pauseMs) {
+      const args = [limit, Math.ceil(intervalMs), wanted, Math.ceil(pauseMs), randomUUID(), marks.join("")];
+      const reply = await ready().eval(TAKE_SLOTS, 1, `${prefix}:slots:${key}`, ...args, ...foreign);
+      return reply as [number, number];
     },
     upgrade: (access, repeat) => takeOverRequests((call) => repeat(() => call(ready())), prefix, access),
     close() {

@@ -11,6 +11,15 @@ export interface Settings {
   outageMs: number;
 }
 
+/** A limiter's sliding window. Its slots and pauses are stored with `marks`, and it ignores those with a `foreign` mark. */
+export interface Window {
+  key: string;
+  limit: number;
+  intervalMs: number;
+  marks: string[];
+  foreign: string[];
+}
+
 /** A server that has not been connected to yet. */
 export interface Server {
   /** For messages. It holds no password. */
@@ -31,16 +40,10 @@ export interface Connection {
   /** Goes on after a lost connection. What was published meanwhile is lost. */
   subscribe(channel: string, listener: (text: string) => void): Promise<void>;
   /**
-   * Takes up to `wanted` slots that are free in all of some sliding windows, after pausing those for `pauseMs`.
-   * Gives the number taken, and the time until it is worth asking again.
+   * Takes up to `wanted` free slots of a sliding window, after pausing it for `pauseMs`. Gives the number taken,
+   * and the time until it is worth asking again.
    */
-  takeSlots(
-    names: string[],
-    limit: number,
-    intervalMs: number,
-    wanted: number,
-    pauseMs: number,
-  ): Promise<[number, number]>;
+  takeSlots(window: Window, wanted: number, pauseMs: number): Promise<[number, number]>;
   /** Takes over what an earlier release has left. `repeat` is for each of its calls to the server. */
   upgrade?(access: Access, repeat: <Result>(call: () => Promise<Result>) => Promise<Result>): Promise<void>;
   close(): unknown;
