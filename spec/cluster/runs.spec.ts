@@ -224,6 +224,33 @@ describeOnBoth("a run in a cluster", (site) => {
     expect(late).toContainEqual(expect.objectContaining({ type: "emit", data: { at: new Date(5) } }));
   });
 
+  it("stores nothing of a worker's params, and keeps the run's own beneath them", async () => {
+    const { url } = site.server;
+    const store =
+      site.name === "Redis"
+        ? redisStore(url, { prefix: site.prefix })
+        : postgresStore(url, { schema: site.prefix });
+    const read = (name: string) =>
+      asyncNode(name, {
+        async exec({ key, tier }: { key?: string; tier: string }) {
+          return `${key?.length} ${tier}`;
+        },
+        post: (seen: string[], _: unknown, text: string) => void seen.push(text),
+      });
+    const first = read("First");
+    first.next(ask("Go")).next(read("Second"));
+    const flow = new AsyncFlow(first);
+    const one = await site.worker({ flow }, { params: { key: "hunter2", tier: "worker" } });
+    const { questions } = await one.start("flow", "job", [], { params: { tier: "run" } });
+    await one.close();
+    const two = await site.worker({ flow });
+    const { shared } = await two.answer<string[]>("job", questions[0]?.id ?? "", 1);
+    const log = JSON.stringify(await store.read("job", 0).finally(() => store.close()));
+    expect([shared[0], shared.at(-1)]).toEqual(["7 worker", "undefined run"]);
+    expect(log).toContain("7 worker");
+    expect(log).not.toContain("hunter2");
+  });
+
   it("goes on when a listener throws", async () => {
     const onEvent = () => raise(new Error("bad listener"));
     const cluster = await site.worker({ flow: flowOf({ exec: () => 7 }) }, { onEvent });

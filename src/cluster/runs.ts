@@ -115,7 +115,7 @@ export class Runs {
     if (this.draining.signal.aborted) return "idle";
     if (driver === undefined) return "foreign";
     const call: WorkerCall = {
-      params,
+      ownParams: params,
       passesOver,
       remote: this.dispatcher.remoteFor(flow),
       onEvent: this.listenerFor(id),

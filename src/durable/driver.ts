@@ -13,10 +13,12 @@ import { viewOf, type RunOutcome } from "./view.js";
 /** How a worker goes on with a run. A `signal` that fires with the reason of `drain` leaves the run due, as that does. */
 export interface WorkerCall extends Pick<RunOptions, "params" | "onEvent" | "signal" | "drain"> {
   remote?: Remote;
+  /** Like `params`, but never stored. */
+  ownParams?: object;
   /** Leaves a run that does not fit the graph as it is, instead of failing it. */
   passesOver?: boolean;
-  /** Stands round the work. It gets the callers' notes, and may give `go` other options. */
-  around?: <Result>(notes: string[], go: (changes?: WorkerCall) => Promise<Result>) => Promise<Result>;
+  /** Wraps the work, which is `go`. It gets the `note` of each request that the work takes up. */
+  around?: <Result>(notes: string[], go: () => Promise<Result>) => Promise<Result>;
 }
 
 /** What a worker has found: a run that it has worked on or completed, one that another has, one that is not due, or one that does not fit. */
@@ -68,20 +70,14 @@ export class Driver {
   }
 
   /** Goes on with a run if it is due, and stores its failure. Rejects only for trouble that fails no run. */
-  async work(id: string, { passesOver, around, ...call }: WorkerCall): Promise<Finding> {
+  async work(id: string, { passesOver, around, remote, ownParams, ...call }: WorkerCall): Promise<Finding> {
     let finding: Finding = "idle";
     const use: Use = async (row, open) => {
       if (row === undefined || !isDue(row)) return undefined;
       const session = await open();
       const takeovers = row.status === "running" ? (session.run.image.root.number("takeovers") ?? 0) + 1 : 0;
-      const go = (changes?: WorkerCall): Promise<RunOutcome> => {
-        const { remote, ...options } = { ...call, ...changes };
-        return session.proceed(undefined, options, {
-          repeatsFailed: row.status === "queued",
-          takeovers,
-          remote,
-        });
-      };
+      const manner = { repeatsFailed: row.status === "queued", takeovers, remote, ownParams };
+      const go = (): Promise<RunOutcome> => session.proceed(undefined, call, manner);
       finding = "worked";
       try {
         checkTakeovers(id, takeovers);
@@ -96,7 +92,7 @@ export class Driver {
         return undefined;
       }
     };
-    const round = this.rounds.play(id, "worker", call, use);
+    const round = this.rounds.play(id, "worker", { params: ownParams, ...call }, use);
     try {
       if ((await round.outcome)?.status === "completed") return "completed";
     } catch (error) {

@@ -1,6 +1,7 @@
 import {
   cloneData,
   isPlainObject,
+  mergeParams,
   quoted,
   setOwn,
   UsageError,
@@ -67,10 +68,12 @@ export function checkSameStart({ id, heap, image }: Loaded, argument: unknown, {
 export function settleParams(
   run: Loaded,
   flow: Definition,
-  given: object | undefined,
+  asked: object | undefined,
+  own: object | undefined,
 ): { params: object | undefined; record: (log: Log) => void } {
   const { heap, image, names } = run;
   const { root } = image;
+  const given = asked && own ? mergeParams(asked, own) : (own ?? asked);
   const liveKeys = JSON.parse(root.text("liveKeys") ?? "[]") as string[];
   const supplied = { ...flow.params, ...given };
   const missing = liveKeys.filter((key) => !Object.hasOwn(supplied, key));
@@ -90,10 +93,12 @@ export function settleParams(
   let data: unknown = isPlainObject(params) || !isData(params) ? undefined : params;
   const live: string[] = [];
   if (data === undefined) {
+    const covered: Record<string, unknown> = { ...stored, ...asked };
     data = {};
     for (const [key, value] of Object.entries(params)) {
-      if (isPlainObject(params) && isData(value)) setOwn(data as object, key, value);
-      else live.push(key);
+      if (!isPlainObject(params) || !isData(value)) live.push(key);
+      else if (!Object.hasOwn(own ?? {}, key)) setOwn(data as object, key, value);
+      else if (Object.hasOwn(covered, key)) setOwn(data as object, key, covered[key]);
     }
   }
   const record = (log: Log): void => {

@@ -37,6 +37,8 @@ export interface Manner {
   /** Only for a worker: how often in a row the run has now been taken over with no step finished. */
   takeovers?: number;
   remote?: Remote;
+  /** A cluster worker's params. They are laid over the run's and never stored, since every worker has its own. */
+  ownParams?: object;
 }
 
 /** One stretch of work on a claimed run: from its stored state to its next pause, failure or end. */
@@ -94,7 +96,7 @@ export class Session {
     const unseen = await this.firstMail();
     checkPlace(run, flow);
     const { shared: queued = argument, ...options } = optionsOf(requestsOf(run, unseen), given);
-    const settled = settleParams(run, flow, options.params);
+    const settled = settleParams(run, flow, options.params, manner.ownParams);
     const { params } = settled;
     const supplies = (run.names.supplies = new Supplies(flow, { params }));
     log.hold();
