@@ -1,6 +1,6 @@
 import type { Job, Queue, Worker } from "bullmq";
-import { sleep } from "../internal.js";
 import { Lazy } from "../stores/internal.js";
+import { atMost } from "../support/at-most.js";
 import type { Link } from "./link.js";
 
 const RETRY_MS = 200;
@@ -96,12 +96,10 @@ export class JobQueue<Data> {
     const { worker, active } = this;
     if (worker === undefined) return;
     // BullMQ's own graceful close never returns while the server is down.
-    const paused = new AbortController();
-    const end = (): void => paused.abort();
-    worker.pause().then(end, end);
+    const paused = worker.pause().catch(() => undefined);
     do {
       await Promise.all(active);
-      await sleep(IDLE_MS, paused.signal).catch(() => undefined);
+      await atMost(IDLE_MS, paused);
     } while (active.size > 0);
     await worker.close(true);
   }

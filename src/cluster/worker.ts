@@ -1,5 +1,6 @@
 import { reporterOf, Supplies, WORK_RULES } from "../durable/internal.js";
-import { checkOptions, sleep, UsageError, type Rule } from "../internal.js";
+import { checkOptions, UsageError, type Rule } from "../internal.js";
+import { atMost } from "../support/at-most.js";
 import { asClusterError } from "./errors.js";
 import { Dispatcher } from "./items/dispatcher.js";
 import { Guests } from "./items/guests.js";
@@ -92,9 +93,6 @@ export class Worker {
     await items.drain();
     clearInterval(this.timer);
     this.guests.handOver();
-    const done = new AbortController();
-    const lastWords = Promise.all([rates.close(), notices.sent, items.close()]);
-    await Promise.race([lastWords, sleep(LAST_WORDS_MS, done.signal)]).catch(() => undefined);
-    done.abort();
+    await atMost(LAST_WORDS_MS, Promise.all([rates.close(), notices.sent, items.close()]));
   }
 }

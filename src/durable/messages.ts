@@ -7,7 +7,7 @@ import { eventsFrom } from "./history.js";
 import { REPLY } from "./events.js";
 import type { Mail } from "./inbox.js";
 import { enqueue, type Request } from "./queue.js";
-import { CancelledError, type RunRow, type RunStatus } from "./store.js";
+import { CancelledError, isOver, type RunRow, type RunStatus } from "./store.js";
 import { getRun } from "./view.js";
 import { notOpen, refusalsOf } from "./waits.js";
 import { watcherOf, type Look } from "./watcher.js";
@@ -42,8 +42,7 @@ export async function sendMessage(
     .then(() => queues.get(id) === settled && queues.delete(id));
   sending.set(access, queues.set(id, settled));
   const status = await stored;
-  if (status === "completed" || status === "cancelled")
-    throw new UsageError(`Run "${id}" is ${status}, so it takes no more messages.`);
+  if (isOver({ status })) throw new UsageError(`Run "${id}" is ${status}, so it takes no more messages.`);
 }
 
 /** A message must fit at least one node of its topic. A topic that only an inner run has is checked when it is taken. */

@@ -37,10 +37,20 @@ export function recordStart(
   heap.scan();
   log.put(image.root, "shared", heap.storeState(shared));
   log.put(image.root, "input", heap.store(input, "input"));
-  log.put(image.root, "first", heap.fingerprint(argument ?? {}));
-  if (options.input !== undefined) log.put(image.root, "firstInput", heap.fingerprint(options.input));
+  recordFirst(run, log, argument, options);
   noteState(run.id, argument);
   return { shared, input };
+}
+
+/** Records what `checkSameStart` compares with. */
+export function recordFirst(
+  { heap, image }: Loaded,
+  log: Log,
+  argument: unknown,
+  { input }: RunOptions,
+): void {
+  log.put(image.root, "first", heap.fingerprint(argument ?? {}));
+  if (input !== undefined) log.put(image.root, "firstInput", heap.fingerprint(input));
 }
 
 /** Refuses to go on with a run that was started with something else. */

@@ -2,7 +2,7 @@ import { checkOptions, is, UsageError, type Rule } from "../internal.js";
 import { checkId, checkOwner, existingRow, type Access } from "./access.js";
 import { followRun, historyOf, type FollowOptions, type HistoryEntry, type StoredEvent } from "./history.js";
 import { pruneRuns } from "./prune.js";
-import type { RunStatus } from "./store.js";
+import { isOver, type RunStatus } from "./store.js";
 import { watcherOf } from "./watcher.js";
 
 /** One line of `list`. */
@@ -87,7 +87,7 @@ export abstract class Operator {
       await existingRow(store, id, name);
       const status = await store.cancel(id);
       await watcherOf(store).notify(id);
-      return status !== undefined && status !== "completed" && status !== "cancelled";
+      return status !== undefined && !isOver({ status });
     });
   }
 

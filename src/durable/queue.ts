@@ -3,7 +3,7 @@ import { decodeValue, encodeValue } from "./codec/index.js";
 import { encodeError } from "./events.js";
 import { Loaded } from "./load.js";
 import { Log } from "./log.js";
-import { checkSameStart } from "./opening.js";
+import { checkSameStart, recordFirst } from "./opening.js";
 import { CancelledError, type Claim, type RunRow, type RunStatus } from "./store.js";
 import { looksAt } from "./watcher.js";
 
@@ -41,12 +41,9 @@ export async function enqueue(
     if (row) checkSameStart(run, request.shared, request);
     if (row && (isUnderWay(row) || row.status === "completed")) return row.status;
     if (claim === undefined) return undefined;
-    const { heap, image } = run;
+    const { image } = run;
     const log = new Log(claim, run, () => undefined);
-    if (row === undefined) {
-      log.put(image.root, "first", heap.fingerprint(request.shared ?? {}));
-      if (request.input !== undefined) log.put(image.root, "firstInput", heap.fingerprint(request.input));
-    }
+    if (row === undefined) recordFirst(run, log, request.shared, request);
     // A run that has failed before it began keeps what it was given.
     const earlier = requestIn(image.root.text("request"), access);
     const given = Object.entries(request).filter(([key, value]) => value !== undefined && key !== "shared");

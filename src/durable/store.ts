@@ -128,7 +128,7 @@ export class CancelledError extends FlowError {
   }
 }
 
-export function isOver({ status }: RunRow): boolean {
+export function isOver({ status }: { status: string }): boolean {
   return status === "completed" || status === "cancelled";
 }
 

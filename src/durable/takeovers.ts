@@ -1,5 +1,5 @@
-import { setTimeout as delay } from "node:timers/promises";
 import { FlowError } from "../internal.js";
+import { atMost } from "../support/at-most.js";
 
 // A run whose process keeps dying may be the cause, or only its neighbour. Running it alone tells which.
 
@@ -26,19 +26,12 @@ export async function inTurn<Result>(
   drain: AbortSignal | undefined,
   work: () => Promise<Result>,
 ): Promise<Result | undefined> {
-  while (alone !== undefined && !drain?.aborted) await briefly(alone, drain);
+  while (alone !== undefined && !drain?.aborted) await atMost(ALONE_MS, alone, drain);
   const begin = async (): Promise<Result | undefined> => (drain?.aborted ? undefined : work());
   const isSuspect = takeovers > SHARED_TAKEOVERS;
-  const turn = isSuspect ? briefly(Promise.allSettled(atWork), drain) : undefined;
+  const turn = isSuspect ? atMost(ALONE_MS, Promise.allSettled(atWork), drain) : undefined;
   const result = turn ? turn.then(begin) : begin();
-  if (turn) alone = turn.then(() => briefly(result)).then(() => (alone = undefined));
+  if (turn) alone = turn.then(() => atMost(ALONE_MS, result)).then(() => (alone = undefined));
   atWork.add(result);
   return result.finally(() => atWork.delete(result));
-}
-
-async function briefly(waiting: Promise<unknown>, drain?: AbortSignal): Promise<void> {
-  const timer = new AbortController();
-  const signal = drain ? AbortSignal.any([drain, timer.signal]) : timer.signal;
-  await Promise.race([waiting, delay(ALONE_MS, undefined, { signal })]).catch(() => undefined);
-  timer.abort();
 }

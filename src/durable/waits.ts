@@ -2,6 +2,7 @@ import {
   messageOf,
   PermanentError,
   Queue,
+  quoted,
   TIMED_OUT,
   UsageError,
   type Execution,
@@ -318,11 +319,7 @@ function leftOut(runId: string, questionId: string): UsageError {
 }
 
 export function notOpen(runId: string, questionId: string, open: readonly string[]): UsageError {
-  const listed = open
-    .slice(0, 5)
-    .map((id) => `"${id}"`)
-    .join(", ");
-  const hint = open.length === 0 ? "It has none." : `Its open questions include ${listed}.`;
+  const hint = open.length === 0 ? "It has none." : `Its open questions include ${quoted(open.slice(0, 5))}.`;
   return new UsageError(
     `Run "${runId}" has no open question "${questionId}": it has been answered, has timed out or was never asked. ${hint}`,
   );

@@ -145,9 +145,10 @@ export async function runAgent<Input, Output>(
   const runId = crypto.randomUUID();
   const startedAt = timestamp();
   const { parent, reporter } = new Caller().with(options);
-  const work = (ctx: Context<unknown>): Promise<Output> => agent[AGENT](input as Input, ctx, runId);
+  const exec = (_prepared: unknown, ctx: Context<unknown>): Promise<Output> =>
+    agent[AGENT](input as Input, ctx, runId);
   try {
-    const node = new AgentRun(agent.name, work);
+    const node = Object.assign(new AsyncNode({ name: agent.name, isolate: false }), { exec });
     const onEvent = !parent && reporter ? forwarding(reporter, options.onEvent) : options.onEvent;
     const output = (await node.run(undefined, { ...options, input, parent, onEvent })) as Output;
     return { runId, status: "succeeded", output, durationMs: timestamp() - startedAt };
@@ -156,19 +157,6 @@ export async function runAgent<Input, Output>(
     parent?.signal.throwIfAborted();
     if (error instanceof ListenerError || error instanceof Paused) throw error;
     return { runId, status: "failed", error: originalOf(error), durationMs: timestamp() - startedAt };
-  }
-}
-
-class AgentRun extends AsyncNode {
-  constructor(
-    name: string,
-    private readonly work: (ctx: Context<unknown>) => Promise<unknown>,
-  ) {
-    super({ name, isolate: false });
-  }
-
-  override exec(_prepared: unknown, ctx: Context<unknown>): Promise<unknown> {
-    return this.work(ctx);
   }
 }
 

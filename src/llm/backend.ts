@@ -52,7 +52,7 @@ const CUTS = {
 };
 
 /** What cut a reply short, if anything did. */
-export function cutOf({ finishReason, isContextFull }: Reply) {
+export function cutOf({ finishReason, isContextFull }: Pick<Reply, "finishReason" | "isContextFull">) {
   if (finishReason !== "length" && finishReason !== "content-filter") return undefined;
   const reason: keyof typeof CUTS = isContextFull ? "context-overflow" : finishReason;
   return { reason, why: CUTS[reason] };

@@ -3,7 +3,7 @@ import { checkOptions, is, RETRY_RULES, UsageError } from "../internal.js";
 import type { RetryOptions, Rule, Rules, RunOptions } from "../internal.js";
 import { CALLER_RULES, type CallerOptions } from "./caller.js";
 import type { Message } from "./messages.js";
-import { isSchema, type JsonSchema } from "./schema.js";
+import type { JsonSchema } from "./schema.js";
 import type { Tool } from "./tool.js";
 
 /**
@@ -92,7 +92,7 @@ export const STREAM_RULES: Rules = { ...PROMPT_RULES, ...STEP_RULES, onAsk: is.f
 export const RUN_RULES: Rules = { ...STREAM_RULES, ...LOOP_RULES, ...CHAT_RULES };
 export const OBJECT_RULES: Rules = {
   ...PROMPT_RULES,
-  schema: [isSchema, "a Standard Schema, such as one from zod"],
+  schema: is.schema,
   jsonSchema: is.object,
   maxAttempts: is.count,
 };

@@ -1,6 +1,6 @@
 import type * as Sdk from "@modelcontextprotocol/client";
-import { sleep } from "../internal.js";
 import { dispatcherFor } from "../llm/providers/dispatcher.js";
+import { atMost } from "../support/at-most.js";
 import { loadPeer } from "../support/peer.js";
 import type { HttpServerOptions, StdioServerOptions } from "./options.js";
 import { descendantsOf, endAll, endAtExit } from "./processes.js";
@@ -80,17 +80,9 @@ export async function httpLink(options: HttpServerOptions, timeoutMs: number): P
       return super.send(message, { ...given, onRequestStreamEnd });
     }
 
-    override close(): Promise<void> {
-      return (this.closing ??= this.closeSession());
-    }
-
     /** Frees the server's session too, without waiting long for a server that has gone. */
-    private async closeSession(): Promise<void> {
-      const timer = new AbortController();
-      const ended = Promise.race([this.terminateSession(), sleep(CLOSE_TIMEOUT_MS, timer.signal)]);
-      await ended.catch(() => undefined);
-      timer.abort();
-      await super.close();
+    override close(): Promise<void> {
+      return (this.closing ??= atMost(CLOSE_TIMEOUT_MS, this.terminateSession()).then(() => super.close()));
     }
   }
   const address = new URL(url);

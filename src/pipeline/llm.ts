@@ -9,7 +9,8 @@ import {
   type Context,
   type Rules,
 } from "../internal.js";
-import type { ChatResult, FinishReason, Model, ModelSource } from "../llm/index.js";
+import { cutOf } from "../llm/backend.js";
+import type { ChatResult, Model, ModelSource } from "../llm/index.js";
 import type { StepOptions } from "./parts.js";
 import type { Step } from "./step.js";
 import { STEP_RULES, workStep } from "./steps.js";
@@ -26,11 +27,6 @@ export interface LlmOptions extends StepOptions {
 }
 
 const RULES: Rules = { model: is.anything, system: is.name, allowPartial: is.boolean, ...STEP_RULES };
-
-const CUT_BY = new Map<FinishReason, string>([
-  ["length", "its token limit, which you can raise"],
-  ["content-filter", "the provider's content filter"],
-]);
 
 /** The steps in progress that have streamed text, with their failure if they have seen it. */
 const streamed = new WeakMap<Context<unknown>, { error?: unknown }>();
@@ -62,10 +58,10 @@ export function llm(template = "{input}", options?: LlmOptions): Step {
     async (state, ctx) => {
       const request = { prompt: render(template, state), system: system && render(system, state) };
       const { text, finishReason } = await ask(await load(), request, ctx);
-      const cause = allowPartial ? undefined : CUT_BY.get(finishReason);
-      if (cause !== undefined)
+      const cut = allowPartial ? undefined : cutOf({ finishReason });
+      if (cut !== undefined)
         throw new PermanentError(
-          `the reply was cut short by ${cause}. To take it as it is, pass allowPartial: true.`,
+          `the reply was cut short: ${cut.why} To take it as it is, pass allowPartial: true.`,
         );
       return state.update({ output: text }).addMemory("assistant", text);
     },

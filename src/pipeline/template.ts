@@ -1,4 +1,5 @@
 import { quoted, UsageError } from "../internal.js";
+import { asJson } from "../llm/messages.js";
 import type { State } from "./state.js";
 
 const PLACEHOLDER = /\{(input|output|memory|data\.[^{}\s]+)\}/g;
@@ -13,7 +14,7 @@ export function render(template: string, state: State): string {
 }
 
 function textOf(value: unknown): string {
-  if (typeof value === "object") return JSON.stringify(value, listCollections);
+  if (typeof value === "object") return asJson(value);
   return (value as string | number | boolean | undefined)?.toString() ?? "";
 }
 
@@ -26,9 +27,4 @@ function lookUp(data: State["data"], name: string): unknown {
   if (value !== undefined) return value;
   const known = quoted(Object.keys(data));
   throw new UsageError(`the template has {${name}}, which is not set. data has ${known || "no keys"}.`);
-}
-
-/** JSON would show a Map or a Set as `{}`. */
-function listCollections(_key: string, value: unknown): unknown {
-  return value instanceof Map || value instanceof Set ? [...(value as Iterable<unknown>)] : value;
 }

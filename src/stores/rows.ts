@@ -6,6 +6,11 @@ export const STATUSES: RunStatus[] = ["queued", "running", "paused", "completed"
 /** A run's row as a database gives it: in the order of {@link RunRow}, with escaped texts. */
 export type StoredRow = (string | number | null)[];
 
+/** As SQL: the runs that can move now, and those that wait only for a time. */
+export const IS_READY =
+  "(status = 'queued' OR status = 'running' OR status = 'paused' AND messages > messages_seen)";
+export const IS_TIMED = "status = 'paused' AND wake_at IS NOT NULL AND messages <= messages_seen";
+
 export const limitOf = (limit = Infinity): number => Math.min(limit, Number.MAX_SAFE_INTEGER);
 
 /** Databases hold neither NUL nor lone surrogates. Such a text becomes U+0001 and its JSON, and others stay. */

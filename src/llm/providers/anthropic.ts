@@ -1,12 +1,12 @@
 import { loadPeer } from "../../support/peer.js";
-import { refusesRarePatterns, rethrow, type Provider } from "./provider.js";
+import { refusesRarePatterns, type Provider } from "./provider.js";
 
 export const anthropic: Provider = {
   base: "https://api.anthropic.com/v1",
   keyVariable: "ANTHROPIC_API_KEY",
   protocol: {
     async open(model, connection) {
-      const sdk = await loadPeer(() => import("@ai-sdk/anthropic").catch(rethrow), "@ai-sdk/anthropic@3");
+      const sdk = await loadPeer(() => import("@ai-sdk/anthropic"), "@ai-sdk/anthropic@3");
       return { language: sdk.createAnthropic(connection)(model) };
     },
     lacksEmbeddings: true,

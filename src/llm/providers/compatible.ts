@@ -1,15 +1,14 @@
 // Servers that copy OpenAI's Chat Completions API, such as llama-server, vLLM and gateways.
 import { loadPeer } from "../../support/peer.js";
 import { metadataExtractor, rawReply, withLenientArguments } from "./compatible-replies.js";
-import { rethrow, type Protocol, type Provider } from "./provider.js";
+import type { Protocol, Provider } from "./provider.js";
 
 /** llama.cpp turns a bound into that many rules of a grammar, and gives up when they are too many. */
 const LARGEST_BOUND = 200;
 
 export const compatible: Protocol = {
   async open(model, connection) {
-    const load = () => import("@ai-sdk/openai-compatible").catch(rethrow);
-    const sdk = await loadPeer(load, "@ai-sdk/openai-compatible@2");
+    const sdk = await loadPeer(() => import("@ai-sdk/openai-compatible"), "@ai-sdk/openai-compatible@2");
     const features = { includeUsage: true, supportsStructuredOutputs: true, metadataExtractor };
     const over = (send: typeof fetch) =>
       sdk.createOpenAICompatible({ name: "compatible", ...connection, ...features, fetch: send });

@@ -2,7 +2,7 @@ import { isRecord } from "../../internal.js";
 import { loadPeer } from "../../support/peer.js";
 import type { LanguageModel } from "../from-model.js";
 import type { JsonSchema } from "../schema.js";
-import { rethrow, type Params, type Protocol, type Provider, type Send } from "./provider.js";
+import type { Params, Protocol, Provider, Send } from "./provider.js";
 
 interface CallOptions {
   tools?: { name: string; inputSchema: JsonSchema }[];
@@ -55,7 +55,7 @@ const generation = (field: string) => (value: unknown) => ({ generationConfig: {
 
 const protocol: Protocol = {
   async open(model, connection) {
-    const sdk = await loadPeer(() => import("@ai-sdk/google").catch(rethrow), "@ai-sdk/google@3");
+    const sdk = await loadPeer(() => import("@ai-sdk/google"), "@ai-sdk/google@3");
     const over = (send: Send) => sdk.createGoogleGenerativeAI({ ...connection, fetch: send as typeof fetch });
     const language = withWholeSchemas((send) => over(send)(model), connection.fetch);
     return { language, embedding: over(connection.fetch).embedding(model) };

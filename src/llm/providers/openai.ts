@@ -4,7 +4,7 @@ import type { ModelUrl } from "../url.js";
 import { compatible, FINISH_REASONS, mistral, OVERFLOW } from "./compatible.js";
 import { groq } from "./groq.js";
 import { minimax } from "./minimax.js";
-import { refusesRarePatterns, rethrow, type Protocol, type Provider } from "./provider.js";
+import { refusesRarePatterns, type Protocol, type Provider } from "./provider.js";
 
 interface Refusing {
   refusal?: string | null;
@@ -28,7 +28,7 @@ const CHAT_ONLY = [
 const opener =
   (api: "chat" | "responses"): Protocol["open"] =>
   async (model, connection) => {
-    const sdk = await loadPeer(() => import("@ai-sdk/openai").catch(rethrow), "@ai-sdk/openai@3");
+    const sdk = await loadPeer(() => import("@ai-sdk/openai"), "@ai-sdk/openai@3");
     // With no key the package would still send "Bearer".
     const headers = (connection.apiKey === "" ? { Authorization: undefined } : {}) as Record<string, string>;
     const provider = sdk.createOpenAI({ ...connection, headers });

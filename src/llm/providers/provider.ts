@@ -109,8 +109,3 @@ export class ReportedFailure extends Error {
 /** Hosted providers check a pattern with engines that have no lookaround, back-reference or Unicode class. */
 export const refusesRarePatterns: Refuses = (keyword, value) =>
   keyword === "pattern" && /\(\?<?[=!]|\\[1-9kpP]/.test(String(value));
-
-/** A bundler leaves an import alone when it has a `catch`, so that packages which are not used can be missing. */
-export function rethrow(error: unknown): never {
-  throw error;
-}

@@ -4,6 +4,8 @@ import { Refusal } from "../outage.js";
 import {
   escapeOrNull,
   escapeText,
+  IS_READY,
+  IS_TIMED,
   limitOf,
   rowOf,
   STATUSES,
@@ -12,7 +14,7 @@ import {
   type StoredRow,
 } from "../rows.js";
 import type { Server, Write } from "../server-store.js";
-import { flowKey, IS_READY, IS_TIMED, quoted, rowIn, type Query } from "./schema.js";
+import { flowKey, quoted, rowIn, type Query } from "./schema.js";
 
 const ofFlow = (flow: string): string =>
   `${flowKey("flow")} = ${flowKey(`${flow}::text`)} AND flow IS NOT DISTINCT FROM ${flow}`;

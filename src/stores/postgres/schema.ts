@@ -1,4 +1,4 @@
-import { checkVersion } from "../rows.js";
+import { checkVersion, IS_READY, IS_TIMED } from "../rows.js";
 
 /** Runs a query whose rows have one column of text, `value`. */
 export type Query = (sql: string, values?: unknown[]) => Promise<string[]>;
@@ -8,8 +8,6 @@ export const rowIn = (run: string): string =>
 
 /** An index takes only short texts, and no order follows from `IS NULL`. */
 export const flowKey = (flow: string): string => `coalesce(left(${flow}, 200), '')`;
-export const IS_READY = "(status IN ('queued', 'running') OR status = 'paused' AND messages > messages_seen)";
-export const IS_TIMED = "status = 'paused' AND wake_at IS NOT NULL AND messages <= messages_seen";
 
 /** `changed_at` stays behind `updated_at` while a run is at work, so that an entry changes no index of `flow_runs`. */
 const TABLES = `

@@ -2,6 +2,8 @@ import { unknownAfter, type LogTail, type RunQuery, type RunRow } from "../../du
 import {
   escapeOrNull,
   escapeText,
+  IS_READY,
+  IS_TIMED,
   limitOf,
   rowOf,
   STATUSES,
@@ -11,7 +13,7 @@ import {
 } from "../rows.js";
 import type { Database } from "./database.js";
 import type { Presence } from "./presence.js";
-import { entriesOf, IS_READY, IS_TIMED, LENGTH, UPDATED_AT } from "./schema.js";
+import { entriesOf, LENGTH, UPDATED_AT } from "./schema.js";
 
 /** A run's row in the table, which is there from its first claim. */
 export interface Found {

@@ -1,5 +1,5 @@
 import { StoreError } from "../../durable/store.js";
-import { checkVersion } from "../rows.js";
+import { checkVersion, IS_READY, IS_TIMED } from "../rows.js";
 import type { Database } from "./database.js";
 import type { Presence } from "./presence.js";
 
@@ -16,9 +16,6 @@ const ofLastEntry = (value: string): string =>
 
 export const LENGTH = `max(runs.entries, ${ofLastEntry("(entries.key & 0xffffffff) + 1")})`;
 export const UPDATED_AT = `max(updated_at, ${ofLastEntry("time")})`;
-export const IS_READY =
-  "(status = 'queued' OR status = 'running' OR status = 'paused' AND messages > messages_seen)";
-export const IS_TIMED = "status = 'paused' AND wake_at IS NOT NULL AND messages <= messages_seen";
 
 /** Each leads from the version that is its index to the next. */
 const MIGRATIONS = [
