@@ -6,7 +6,7 @@ import { ALL_WORKERS } from "./notices.js";
 import type { Site } from "./site.js";
 import type { WaitOptions } from "./types.js";
 
-/** Stores what is asked of a run. With a `flow`, a worker has to be told. */
+/** Stores what is asked of a run. It gives the run's `flow` if a worker now has something to do. */
 export type Submission = () => Promise<{ flow: string | undefined; receipt?: durable.Receipt }>;
 
 /** The calls that this process has under way as a client. */
@@ -44,7 +44,7 @@ export class Calls {
     });
   }
 
-  /** A call that has queued work fails the run when its own signal or time ends the wait. */
+  /** Waits for a run. With a `submission`, the call's signal or timeout fails the run, and does not just end the wait. */
   async wait(id: string, options: WaitOptions = {}, submission?: Submission): Promise<durable.StoredRun> {
     durable.checkId(id);
     options.signal?.throwIfAborted();

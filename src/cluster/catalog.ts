@@ -13,7 +13,7 @@ import {
 /** The flows that `connect` was given. */
 export class Catalog {
   readonly flows = new Map<string, Definition>();
-  /** By limiter and flow: the first place at which that flow has it. */
+  /** By limiter and flow: the path of the first node in that flow that has the limiter. */
   readonly limiters = new Map<Limiter, Map<string, string>>();
   hasDistributed = false;
 
@@ -35,7 +35,7 @@ export class Catalog {
     }
   }
 
-  /** `holder` says whose flows these are. */
+  /** The message for a flow that is not here. `holder` names this process in it. */
   unknown(name: unknown, holder: string): string {
     return `There is no flow ${describe(name)}: ${holder} has ${quoted(this.flows.keys())}. Add it to the flows of connect().`;
   }

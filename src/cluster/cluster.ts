@@ -28,7 +28,7 @@ export class Cluster<Name extends string = string> extends durable.Operator {
   private worker: Worker | undefined;
   private closing: Promise<void> | undefined;
 
-  /** @hidden Its parameter has no more exact type, which would need BullMQ's to be installed. */
+  /** @hidden `site` is a `Site`. That type would make users without BullMQ's types fail to compile. */
   constructor(site: object) {
     super(site as Site);
     this.calls = new Calls((this.site = site as Site));
@@ -185,7 +185,7 @@ export class Cluster<Name extends string = string> extends durable.Operator {
     }
   }
 
-  /** The caller may change its own while this process connects. */
+  /** Copies an argument at once, since the caller may change it while this process connects. */
   private copy<Value>(value: Value, label: string): Value {
     return value === undefined
       ? value

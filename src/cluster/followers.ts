@@ -6,7 +6,7 @@ import type { Site } from "./site.js";
 interface Follower {
   onEvent: Listener;
   failure?: { error: unknown };
-  /** Has not fired while events are still to come. */
+  /** Set once events are expected, and aborted when `run:end` has come. */
   ending: AbortController | undefined;
 }
 
@@ -31,7 +31,7 @@ export class Followers {
     });
   }
 
-  /** Gives `onEvent` the run's events for as long as `wait` takes. That calls `expect` once it has queued work. */
+  /** Gives `onEvent` the run's events while `wait` runs. `wait` calls `expect` if there will be a `run:end`. */
   async during<Result>(
     id: string,
     onEvent: Listener | undefined,

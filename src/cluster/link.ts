@@ -7,7 +7,7 @@ export const BEATS_A_LEASE = 8;
 
 /** This process's connections to the server. */
 export class Link {
-  /** How often a process looks for what a lost notice or job would have told it. */
+  /** The time between beats. At each beat, a process makes up for any notice or job that was lost. */
   readonly beatMs: number;
   /** Resolves once what an earlier release has left is taken over. */
   readonly opened: Lazy<void>;

@@ -20,9 +20,9 @@ interface Types {
   unknown: [id: string, message: string];
   /** To all workers: the call that queued this run has given up. */
   abort: [id: string, reason: string];
-  /** To a run's worker, at each beat: the sender has items of this batch. */
+  /** To a run's worker, at each beat: the sender is working on items of this batch. */
   joined: { batch: string; slots: number; hasCopies: boolean };
-  /** The reply, with what `exec` needs if the guest lacks that. */
+  /** The reply, with the batch's params and fields if that worker lacks them. */
   batch: { batch: string; copies?: string; isOver?: true };
   report: Report;
 }
@@ -31,7 +31,7 @@ type Notice = [type: keyof Types, data: unknown];
 
 export const ALL_WORKERS = "workers";
 
-/** Messages between processes. They only save time: any may be lost, and is made up for at a later beat. */
+/** Publish and subscribe between processes. Any notice may be lost: work then goes on at a later beat, from the store. */
 export class Notices {
   readonly address = randomUUID();
   private readonly handlers = new Map<string, (data: never, from: string) => void>();

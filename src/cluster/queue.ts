@@ -8,7 +8,7 @@ const IDLE_MS = 500;
 /** On PostgreSQL, adding in bulk makes temporary tables, which costs as much as this many jobs. */
 const FEWEST_IN_BULK = 10;
 
-/** As JSON of our own, since PostgreSQL's cannot hold every text. */
+/** A job's data is JSON inside a string, since PostgreSQL's own JSON type cannot hold every text. */
 interface Payload {
   json: string;
 }
@@ -109,7 +109,7 @@ export class JobQueue<Data> {
   }
 }
 
-/** One that has failed to connect stays failed, so it is closed. */
+/** A queue or worker that has failed to connect never recovers, so it is closed and the caller makes a new one. */
 async function whenReady<Made extends Pick<Worker, "close"> & { waitUntilReady(): Promise<unknown> }>(
   made: Made,
 ): Promise<Made> {

@@ -29,9 +29,9 @@ export class Runs {
   private readonly tasks = new Set<Promise<void>>();
   /** By run and address: the beats since a process last asked for that run's events. */
   private readonly followers = new Map<string, Map<string, number>>();
-  /** By run: ends the wait for a worker that it fits. */
+  /** The runs that this worker has offered to others. Aborting one ends the wait for a taker. */
   private readonly offers = new Map<string, AbortController>();
-  /** The runs that others have offered, and that this worker has a place in line for. */
+  /** The runs that others have offered, and that this worker has taken on. */
   private readonly adopted = new Set<string>();
   private readonly draining = new AbortController();
   private readonly handing = new AbortController();
@@ -130,7 +130,7 @@ export class Runs {
     return driver.work(id, call);
   }
 
-  /** Whoever has had a run's claim sees to its next ticket, since others that came meanwhile have found it busy. */
+  /** Issues the run's next ticket, if it needs one. Tickets that came while this worker had the run were dropped as busy. */
   private async passOn({ id, from }: Ticket): Promise<void> {
     const { store, tickets } = this.site;
     const [row] = await store.list({ ids: [id] });

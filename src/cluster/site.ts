@@ -19,7 +19,7 @@ export interface Site {
   keepEmits: boolean;
 }
 
-/** The same for a worker. */
+/** What the parts of a worker have in common. */
 export interface WorkSite extends Site {
   items: JobQueue<Chunk>;
   itemSlots: number;

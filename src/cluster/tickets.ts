@@ -23,7 +23,7 @@ export interface Note {
 
 /** The queue of runs. */
 export class Tickets extends JobQueue<Ticket[]> {
-  /** A burst of tickets shares jobs, which cost more than a short run, but has enough of them to spread. */
+  /** A job costs more than a short run, so a burst of n tickets goes in about √n / 2 jobs: few, but enough to spread. */
   private readonly burst = new Batcher<Ticket>(async (tickets) => {
     const size = Math.floor(2 * Math.sqrt(tickets.length - 1)) || 1;
     const jobs: NewJob<Ticket[]>[] = [];
@@ -41,7 +41,7 @@ export class Tickets extends JobQueue<Ticket[]> {
     return this.burst.add(ticket).catch(() => undefined);
   }
 
-  /** One job for a run and a time, however many ask. A far time is reached in laps, so that no job outlives its run by much. */
+  /** Adds one job for each run and time, however many ask. None waits over two days, so a deleted run leaves none for long. */
   issueOnce(tickets: Ticket[], wakeAt = 0): Promise<void> {
     const now = Date.now();
     const at = Math.min(Math.ceil(wakeAt), now - (now % DAY_MS) + 2 * DAY_MS);

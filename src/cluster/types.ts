@@ -27,7 +27,7 @@ export interface WorkOptions extends RunWorkOptions {
 
 /** The run options that travel to a worker. */
 export interface QueueOptions {
-  /** Plain data. Live objects go in the `params` of {@link Cluster.work}. */
+  /** Plain data, which is stored with the run. Secrets and live objects go in the `params` of {@link Cluster.work}. */
   params?: object;
   input?: unknown;
   /** The time that the run may take on a worker. For a call that waits, the time in the queue counts too. */

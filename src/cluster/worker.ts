@@ -86,7 +86,7 @@ export class Worker {
     }, link.beatMs);
   }
 
-  /** The last runs may still need this worker for their items. */
+  /** Stops taking runs before items, since the last runs may still need this worker for their items. */
   private async windDown(): Promise<void> {
     const { tickets, items, rates, notices } = this.site;
     await Promise.all([this.runs.drain(), tickets.drain()]);

@@ -55,7 +55,10 @@ export async function readRun(
   return tail && { row: tail.run, run: await loadRun(id, classes, tail, flow) };
 }
 
-/** The row of a run that has to be there and, with a `name`, to be that flow's. One that this process has only just started is waited for. */
+/**
+ * A run's row. Throws if there is no such run or, given a flow's `name`, if the run is another flow's. It waits for
+ * a run that this process has started and not stored yet.
+ */
 export async function existingRow(store: Store, id: string, name?: string): Promise<RunRow> {
   checkId(id);
   for (; ; await looksAt(store, id)()) {

@@ -51,7 +51,10 @@ export function answerRun(
   );
 }
 
-/** Gives `undefined` if the worker that had the answer has closed before taking it. */
+/**
+ * Answers in this process: in the session that is waiting at the question, or else in a new round. Gives `undefined`
+ * if that session was a worker's, which has closed before taking the answer.
+ */
 async function answerHere(rounds: Rounds, answer: Answer): Promise<RunOutcome | undefined> {
   const { id, questionId, options } = answer;
   let round = rounds.latest.get(id);
@@ -106,7 +109,7 @@ function addRound(rounds: Rounds, { id, options }: Answer, after: Round | undefi
   return round;
 }
 
-/** Hands an answer to the worker that has the run. If that lets go of the run first, this call goes on with it. */
+/** Hands an answer to the worker that has the run, through its inbox. If the worker lets go of the run first, this call goes on with it. */
 async function answerThere(
   rounds: Rounds,
   { id, questionId, value, options = {} }: Answer,
@@ -130,7 +133,7 @@ async function answerThere(
   return outcomeOf(await waitForRun(setup, id, look));
 }
 
-/** Params cannot be given to a session that has begun, so an answer that changes them waits for one of its own. */
+/** Whether these options leave the run's params as they are. If not, the answer has to wait for a session of its own. */
 function keepsParams(run: Loaded | undefined, { params }: RunOptions = {}): boolean {
   if (params === undefined || run === undefined) return params === undefined;
   const { heap, image } = run;

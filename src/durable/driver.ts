@@ -10,7 +10,7 @@ import { CancelledError, StoreError, type RunRow } from "./store.js";
 import { checkTakeovers, inTurn } from "./takeovers.js";
 import { viewOf, type RunOutcome } from "./view.js";
 
-/** How a worker goes on with a run. A `signal` that fires with the reason of `drain` leaves the run due, as that does. */
+/** A worker's options for one run. If `signal` fires with the reason of `drain`, the run is left due, and not failed. */
 export interface WorkerCall extends Pick<RunOptions, "params" | "onEvent" | "signal" | "drain"> {
   remote?: Remote;
   /** Like `params`, but never stored. */
@@ -21,7 +21,7 @@ export interface WorkerCall extends Pick<RunOptions, "params" | "onEvent" | "sig
   around?: <Result>(notes: string[], go: () => Promise<Result>) => Promise<Result>;
 }
 
-/** What a worker has found: a run that it has worked on or completed, one that another has, one that is not due, or one that does not fit. */
+/** What came of `work`. A "busy" run is claimed by another, an "idle" one is not due, and a "foreign" one does not fit. */
 export type Finding = "worked" | "completed" | "busy" | "idle" | "foreign";
 
 /** Works on the runs of one flow in this process, for a caller or for a worker. */
@@ -76,8 +76,8 @@ export class Driver {
       if (row === undefined || !isDue(row)) return undefined;
       const session = await open();
       const takeovers = row.status === "running" ? (session.run.image.root.number("takeovers") ?? 0) + 1 : 0;
-      const manner = { repeatsFailed: row.status === "queued", takeovers, remote, ownParams };
-      const go = (): Promise<RunOutcome> => session.proceed(undefined, call, manner);
+      const how = { repeatsFailed: row.status === "queued", takeovers, remote, ownParams };
+      const go = (): Promise<RunOutcome> => session.proceed(undefined, call, how);
       finding = "worked";
       try {
         checkTakeovers(id, takeovers);

@@ -32,7 +32,7 @@ export async function forkRun(
   await existingRow(store, id, name);
   const tail = await store.read(id, 0);
   if (tail === undefined) throw noSuchRun(id);
-  // A run without a flow's name is refused by its graph.
+  // A run of release 0.1 has no flow's name. Loading it refuses it if its graph is another flow's.
   if (tail.run.flow === undefined) await loadRun(id, classes, tail, flow);
   const records =
     (await forkOfFormat1(tail, options?.before)) ?? (await recordsBefore(tail, options?.before));
@@ -64,7 +64,7 @@ export async function forkRun(
     });
   };
   await withClaim(store, newId, write, refuse);
-  // What the source has read is in its log.
+  // The messages that the source has read came with its log. This copies the unread ones.
   for (const text of options?.before === undefined ? await store.inbox(id, tail.run.messagesSeen) : [])
     if ((JSON.parse(text) as Mail).topic !== undefined) await store.send(newId, text);
   const fork = viewOf(run, "paused", wakeAt);
@@ -72,7 +72,7 @@ export async function forkRun(
   return fork;
 }
 
-/** Records that belong together are never split, so a step that was stored with others begins where they do. */
+/** The records before the step at `path` started. An "all" record that holds that start is left out whole. */
 async function recordsBefore(tail: LogTail, path: string | undefined): Promise<LogRecord[]> {
   const before: LogRecord[] = [];
   const isStart = (event: EventRecord): boolean => event[1] === "node:start" && event[2] === path;

@@ -5,7 +5,7 @@ import { StoreError } from "./store.js";
 /** The stored format's version. docs/stored-format.md describes it. */
 export const FORMAT = 2;
 
-/** The key of a frame, under the run's, that has a log of format 1 and a child for each part of it that still counts. */
+/** The key of the frame in which an imported run keeps its format-1 log, with a child for each part that is still needed. */
 export const OLD = "format 1";
 
 /** Longer paths are not stored: in flows nested thousands deep they would add up to gigabytes. */

@@ -10,7 +10,7 @@ export function kindOf({ batch, start }: Definition): string {
   return (batch ? "batch " : "") + (start ? "flow" : "node");
 }
 
-/** The values with which the frame of a node begins: all that a later graph has to agree with. */
+/** What is recorded of a node when a run reaches it, so that `checkGraph` can tell whether a later graph still fits. */
 export function describeNode(plan: Plan, vertex: Vertex): (Key | Stored)[] {
   const values: (Key | Stored)[] = ["node", vertex.name];
   const { length } = namesakesOf(plan, vertex);
@@ -54,7 +54,7 @@ export function checkGraph(runId: string, root: Definition, top: Frame | undefin
   );
 }
 
-/** `isAhead` tells whether an unfinished branch leads to the node. */
+/** Why the run cannot go on from this node, if so. `isAhead` tells whether an unfinished branch leads to the node. */
 function differenceAt(
   plan: Plan,
   vertex: Vertex,
@@ -75,7 +75,7 @@ function differenceAt(
       ? undefined
       : `removed: the edge from ${from ?? ""} into the join ${place}`;
   if (isWaiting && frame.has("join")) return `removed: the join ${place}, which holds an arrival`;
-  // It would run twice.
+  // The other branch would run the node a second time.
   if (isAhead && !vertex.canRepeat)
     return `added: a way into ${place}, which the run has reached, from an unfinished branch`;
   return undefined;

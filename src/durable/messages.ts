@@ -97,7 +97,7 @@ export async function sendAnswer(
   if (row.status === "cancelled") throw new CancelledError(id);
   const refusal = refusalsOf(run)(questionId, time);
   if (refusal) throw refusal;
-  // An answer takes a failed run up again, which mail alone does not.
+  // Workers pass over a failed run that has mail, so it is queued to take the answer.
   const name = row.flow ?? access.name;
   if ((await post(access, id, mail)) === "failed" && name !== undefined)
     await enqueue({ ...access, name }, id, {});

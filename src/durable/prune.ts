@@ -24,7 +24,7 @@ async function pruneRun(access: Access, row: RunRow): Promise<boolean | undefine
   const { store, name, flow } = access;
   const { id, status, entries } = row;
   if (!isOwner(row, name)) return false;
-  // A run without a flow's name is another flow's if its graph is.
+  // A run of release 0.1 has no flow's name, so its stored graph says whose it is.
   const tail = row.flow === undefined && flow ? await store.read(id) : undefined;
   if (tail && !(await loadRun(id, access.classes, tail, flow).catch(() => undefined))) return false;
   try {

@@ -1,3 +1,5 @@
+// A round is one claim on a run by this process: for a `start`, for some answers, or for a worker. A round that goes
+// on with the run has a session (session.ts), which records until the run pauses, fails or ends.
 import type { RunOptions } from "../internal.js";
 import { checkOwner, readRun, type Setup } from "./access.js";
 import type { Answer } from "./answers.js";
@@ -8,7 +10,7 @@ import type { RunOutcome } from "./view.js";
 import { WarmRuns } from "./warm-runs.js";
 import { looksAt, POLL_MS, watcherOf } from "./watcher.js";
 
-/** One claim on a run by this process, with its session and the answers that go into that. */
+/** One claim on a run, with the answers that this process has been given for it. */
 export interface Round {
   caller: "start" | "answer" | "worker";
   answers: Map<string, Answer>;
@@ -20,7 +22,7 @@ export interface Round {
 /** What a round does with the run that it has claimed. `open` loads it. */
 export type Use = (row: RunRow | undefined, open: () => Promise<Session>) => Promise<RunOutcome | undefined>;
 
-/** How often a call looks at a claimed run whose holder has yet to write, and so to show who it is. */
+/** Only a claim's first write shows whether a worker holds it. A call polls this many times for that write. */
 const MOST_LOOKS = 2000 / POLL_MS;
 
 /** Claims the runs of one flow and loads them. */

@@ -30,8 +30,8 @@ import { Waits } from "./waits.js";
 import { watcherOf } from "./watcher.js";
 import { Writes } from "./writes.js";
 
-/** How a session goes about its run, besides the run options. */
-export interface Manner {
+/** What a session takes besides the run options. */
+export interface SessionOptions {
   /** Whether failed items and DAG steps are taken up again. */
   repeatsFailed: boolean;
   /** Only for a worker: how often in a row the run has now been taken over with no step finished. */
@@ -87,16 +87,16 @@ export class Session {
   }
 
   /** `argument` is used only by a new run. */
-  async proceed(argument: unknown, given: RunOptions, manner: Manner): Promise<RunOutcome> {
+  async proceed(argument: unknown, given: RunOptions, how: SessionOptions): Promise<RunOutcome> {
     const { run, log, claim } = this;
     const { flow, store } = this.setup;
-    const { repeatsFailed, takeovers, remote } = manner;
+    const { repeatsFailed, takeovers, remote, ownParams } = how;
     const { root } = run.image;
     const isNew = !root.has("shared");
     const unseen = await this.firstMail();
     checkPlace(run, flow);
     const { shared: queued = argument, ...options } = optionsOf(requestsOf(run, unseen), given);
-    const settled = settleParams(run, flow, options.params, manner.ownParams);
+    const settled = settleParams(run, flow, options.params, ownParams);
     const { params } = settled;
     const supplies = (run.names.supplies = new Supplies(flow, { params }));
     log.hold();
@@ -119,7 +119,7 @@ export class Session {
     const opening = { supplies, params, repeatsFailed, onStart: (top: Place) => this.adopt(top) };
     const recorder = new Recorder(this.parts, this.waits, opening);
     try {
-      // The run exists, and counts this try, before any hook can end the process.
+      // Stores the start and the count of takeovers first, since a hook may crash the process.
       if (claim.run?.status !== "paused" || takeovers !== undefined) await log.stored();
       if (this.early) throw this.early.reason;
       const running = { ...options, input, params, onEvent: this.listener(recorder, options.onEvent) };
@@ -155,7 +155,7 @@ export class Session {
   private adopt(top: Place): void {
     const { run } = (this.top = top).execution;
     const pauseIfIdle = async (): Promise<void> => {
-      // If this fails, a message that it misses leaves the run due.
+      // A failed read loses nothing: an unseen message leaves the paused run due.
       if (this.waits.wantsMessages) await this.readInbox().catch(() => undefined);
       // The post of a branch that an error edge has cancelled may still be midway.
       const { transaction } = this.parts;

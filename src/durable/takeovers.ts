@@ -3,13 +3,13 @@ import { atMost } from "../support/at-most.js";
 
 // A run whose process keeps dying may be the cause, or only its neighbour. Running it alone tells which.
 
-/** Takeovers in a row that finish no step: so many run beside other runs, and so many in all. */
+/** Of the takeovers in a row that finish no step, how many run beside other runs, and how many are allowed in all. */
 const SHARED_TAKEOVERS = 2;
 const MOST_TAKEOVERS = 4;
 /** How long a suspect waits for the other runs to end, and then holds new ones back. */
 const ALONE_MS = 30_000;
 
-/** Of all the workers in this process, since they die together. */
+/** The runs at work in any worker of this process, since those all die together. */
 const atWork = new Set<Promise<unknown>>();
 let alone: Promise<unknown> | undefined;
 

@@ -33,7 +33,7 @@ export interface RunOutcome<Shared = unknown, Output = unknown> extends StoredRu
   status: "completed" | "paused";
 }
 
-/** The earliest of some times as a store takes it, unless no date is that late. */
+/** The earliest of some times, in whole milliseconds. Gives `undefined` if it is later than any `Date` can be. */
 export function earliestOf(times: Iterable<number | undefined>): number | undefined {
   let first = Infinity;
   for (const time of times) first = Math.min(first, time ?? Infinity);
@@ -76,7 +76,7 @@ export function viewOf(
   };
 }
 
-/** `more` gives further fields of it. */
+/** The run as `get` shows it. `more` adds fields from its row. */
 export async function getRun<More = unknown>(
   access: Access,
   id: string,
@@ -89,7 +89,7 @@ export async function getRun<More = unknown>(
   );
 }
 
-/** The run once it has ended, or is paused with nothing due. `isQueued` spares a first look at it. */
+/** The run once it has ended, or is paused with nothing due. `isQueued` says that it exists and is still due. */
 export async function waitForRun(
   access: Access,
   id: string,

@@ -19,11 +19,11 @@ import type { Place } from "./place.js";
 /** An answer or a message that a wait can take. It is recorded only together with the `post` that gets it. */
 export interface Offer {
   value(): unknown;
-  /** Inside the record of that step. */
+  /** Marks it as used. This is called within the transaction of that `post`. */
   accept(): void;
   /** Only an answer can be refused, after which its question is open again. */
   refuse?(error: unknown): void;
-  /** The wait that took it has been cancelled. */
+  /** Makes it available again, after the wait that took it was cancelled. */
   putBack?(): void;
 }
 
@@ -57,7 +57,7 @@ export class Waits {
     return false;
   }
 
-  /** When each resting wait could go on without any news. */
+  /** The times at which the resting waits could go on without an answer or a message. */
   get times(): number[] {
     return this.deferred.size > 0 ? [Date.now()] : [...this.waiters.values()].map(({ until }) => until);
   }

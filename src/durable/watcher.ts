@@ -13,7 +13,7 @@ interface Watch {
   fail?(reason: unknown): void;
 }
 
-/** Resolves at the next look at a run whose row passes `test`, or without a row when it may be worth reading. */
+/** Resolves with the run's row at the next poll that passes `test`, or with none when a notice says that it has changed. */
 export type Look = (test?: (row: RunRow | undefined) => boolean) => Promise<RunRow | undefined>;
 
 /** Options of a call that waits for a run. They end the wait, and leave the run alone. */
@@ -29,9 +29,9 @@ export interface WaitOptions {
 class Watcher {
   /** By run: how many calls of this process are at work on it, or about to be. */
   readonly calls = new Map<string, number>();
-  /** What has this process's workers look for work at once. */
+  /** Calling one of these makes a worker of this process look for work at once. */
   readonly workers = new Set<() => void>();
-  /** Hears when a look has failed. The store is asked again at the next, and whoever writes to it hears too. */
+  /** Is told when a poll has failed. Without it the failure is ignored, and the next poll tries again. */
   onFailure: ((error: unknown) => void) | undefined;
   private readonly watches = new Map<string, Set<Watch>>();
   private timer: NodeJS.Timeout | undefined;
@@ -115,7 +115,7 @@ export function watcherOf(store: Store): Watcher {
   return watchers.get(store) as Watcher;
 }
 
-/** The looks of one call at a run, within one time limit for all. */
+/** Makes the function with which one call polls a run. `timeoutMs` covers all of its polls together. */
 export function looksAt(store: Store, id: string, { signal, timeoutMs = Infinity }: WaitOptions = {}): Look {
   const deadline = timestamp() + timeoutMs;
   return (test = () => true) => {

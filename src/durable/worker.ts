@@ -37,7 +37,7 @@ const QUIET_MS = 10_000;
 const FETCHED_AT_ONCE = 256;
 /** Runs that release 0.1 stored have no timers and no flow's name, and are looked for less often. */
 const NAMELESS_MS = 2000;
-/** The wait after trouble, which doubles each time. */
+/** The wait after trouble doubles from `first`, up to a limit for trouble with the store or with one run. */
 const REST_MS = { first: 500, ofStore: 5000, ofRun: 600_000 };
 
 /** Takes up the runs of one flow as they fall due. Made by `work`. */

@@ -34,7 +34,7 @@ const RULES: Rules = {
 
 type Settings = LoopSettings & { model: Model | undefined };
 
-/** Kept beside the node and not in its fields, which each run copies and a durable run stores. */
+/** Each agent's settings. They are not in its fields, which each run copies and a durable run stores. */
 const agents = new WeakMap<object, Settings>();
 const listeners = new WeakMap<Execution, EmittingListener>();
 

@@ -35,7 +35,7 @@ export class StepToolContext {
   }
 }
 
-/** A call that is given this signal has the tool's step as its parent. */
+/** Gives a tool its signal, and notes that a call which is given that signal has the tool's step as its parent. */
 function toolSignal(this: StepToolContext): AbortSignal {
   toolSteps.set(this.parent.signal, this.parent);
   return this.parent.signal;
@@ -47,7 +47,7 @@ export function usageIn(step: Execution): Usage | undefined {
   return all && addUsage(...Array.from(all, ({ usage }) => usage));
 }
 
-/** Who waits for a call to a model or tool. */
+/** Where a call to a model or tool comes from: what cancels it, whose events show it, and which hook it is part of. */
 export class Caller {
   constructor(
     /** The execution in whose events the call shows. A hook's signal is enough for that. */

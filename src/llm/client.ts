@@ -14,7 +14,7 @@ import type { ModelSettings } from "./options.js";
 /** Takes a reply's text as it comes. */
 export interface Reader {
   onChunk(text: string): unknown;
-  /** Gives a function that goes back to this point. Without it, a request that has given text is never repeated. */
+  /** Gives a function that takes back the text from here on. Without it, a request that has given text is never repeated. */
   mark?(): () => void;
 }
 

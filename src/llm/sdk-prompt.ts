@@ -17,7 +17,7 @@ export interface Target {
   /** The `original.provider` of its own replies. */
   author: string;
   dialect: Dialect;
-  /** Of the AI SDK's model interface. */
+  /** The version of the AI SDK's model interface, such as "v3". */
   version: string;
 }
 

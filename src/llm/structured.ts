@@ -72,9 +72,9 @@ function jsonIn(reply: string): string {
   return start >= 0 && end > start ? text.slice(start, end + 1) : text;
 }
 
-/** A fence closes at the end of a line, where no JSON string can be open. */
+/** The contents of the code fences. A fence closes only at the end of a line, where no JSON string can be open. */
 function fencedIn(text: string): string[] {
-  // Past the last close, each opening would be searched to the end in vain.
+  // Text after the last closing fence is left out, since searching it would take quadratic time.
   const last = [...text.matchAll(/```[ \t]*$/gm)].at(-1);
   const closed = text.slice(0, last === undefined ? 0 : last.index + last[0].length);
   return Array.from(closed.matchAll(/```(?:json\w?)?([^]*?)```[ \t]*$/gim), ([, code = ""]) => code);

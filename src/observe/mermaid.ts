@@ -80,8 +80,8 @@ export function drawMermaid(flow: Wirable, direction = "TD", run: NodeTotals | u
 }
 
 /**
- * Even within quotes Mermaid reads HTML, Markdown, maths, icons, directives and `direction TB`. So all
- * becomes an entity code but letters, digits, and a space, `_` or `-` between two of those.
+ * Even within quotes Mermaid reads HTML, Markdown, maths, icons, directives and `direction TB`. So only letters,
+ * digits, and a space, `_` or `-` between two of those stay as they are. The rest become entity codes.
  */
 const UNSAFE = /(?<=direction) |(?<![\p{L}\p{N}])[_-]|[_-](?![\p{L}\p{N}])|^ | $|[^\p{L}\p{M}\p{N} _-]/giu;
 

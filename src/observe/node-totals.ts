@@ -22,7 +22,7 @@ export interface Route {
   next: readonly string[];
 }
 
-/** A recursive flow's deeper levels are counted together at this one. */
+/** Nodes that are nested deeper than this, as in a recursive flow, are counted at this depth. */
 const DEEPEST = 32;
 const LONGEST_LAST_ACTION = 100;
 const MOST_LAST_ACTIONS = 20;

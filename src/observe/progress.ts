@@ -12,9 +12,9 @@ export interface ProgressOptions {
 }
 
 interface Counts {
-  /** The batch item or pass that this is, or is inside. */
+  /** The nearest batch item or pass: this span itself, or one around it. */
   item: Span<Counts> | undefined;
-  /** For a batch, its items that fell back, or in which something did. For an item, 1 if it is among those. */
+  /** For a batch: how many of its items have had a fallback, at any depth. For an item: 1 if it has had one. */
   fallbacks: number;
   retries: number;
   /** When it is next shown. */

@@ -38,7 +38,7 @@ function buildSequence(nested: readonly Part[], maxLoop: number | undefined): Sp
   return sequence as Span;
 }
 
-/** Done once and without recursion, since a pipeline may be built up by a `pipe` for each step. */
+/** Flattens nested pipes. It does not recurse, since a pipeline may be built up by a `pipe` for each step. */
 function unpiped(nested: readonly Part[]): Unpiped[] {
   const parts: Unpiped[] = [];
   const pending = [...nested];

@@ -47,7 +47,7 @@ export class Memory {
     return list;
   }
 
-  /** By content, since a resumed run's states no longer share the memories that they did. */
+  /** Compares by content, since a resumed run's states no longer share the memories that they did. */
   differsFrom(base: Memory): boolean {
     const { added, reached } = this.addedBackTo((memory) => memory === base);
     return reached ? added.length > 0 : !isSameData(added, base.list());

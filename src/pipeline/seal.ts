@@ -11,7 +11,7 @@ class Sealed extends Existing {
   }
 }
 
-/** Freezing does not stop these. */
+/** The methods that change an object even when it is frozen. */
 const MUTATORS: Record<string, readonly string[] | undefined> = {
   Map: ["set", "delete", "clear"],
   Set: ["add", "delete", "clear"],

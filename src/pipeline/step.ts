@@ -69,7 +69,7 @@ export class Step extends FrontEnd {
   }
 }
 
-/** A run from the state in which another ended would otherwise skip every step. */
+/** A run's first state. `done` is cleared, or a run from the state in which another ended would skip every step. */
 function open(argument: unknown): { shared: unknown; input: unknown } {
   const state = stateFrom(argument);
   return { shared: {}, input: state.done ? state.update({ done: false }) : state };

@@ -32,9 +32,9 @@ export interface Write {
   token?: string;
   /** The caller's time. Leases go by the server's, the only one on which all processes agree. */
   time?: number;
-  /** The length of a lease or, in a release, the grace that a successor needs. */
+  /** The length of a lease. In a release: extra time for whoever has taken the run over meanwhile. */
   ms?: number;
-  /** Shows a repeated entry, and a server that has come back without its latest writes. */
+  /** The entry's place in the log, by which the server notices a repeat, or that it has lost its latest writes. */
   position?: number;
   text?: string;
   checkpoint?: string;

@@ -66,7 +66,7 @@ export class ChunkRun {
         batch.attempt(items[at], chunk.indexes[at] as number, chunk.attempts[at] as number, this.hear);
       try {
         const [value, mishap] = await withCarrier(site.onEvent, chunk.carriers?.[at] ?? undefined, attempt);
-        // A copy, as it is now, and in which nothing is frozen.
+        // Copied now, since a later item may change it. That also unfreezes any part of the item in it.
         this.values.push(cloneData(value));
         if (mishap) this.mishaps[at] = mishap;
       } catch (refusal) {
@@ -108,7 +108,7 @@ export class ChunkRun {
     try {
       if (change === undefined) return batch.copies.packResult(values);
     } catch {
-      // Found below.
+      // The values are packed one by one below, so that only the item at fault fails.
     }
     const checked = values.map((value, offset) => {
       try {

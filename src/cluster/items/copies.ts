@@ -22,7 +22,7 @@ const FROZEN = new Map<unknown, object>(
   }),
 );
 
-/** As V8 and JavaScriptCore put it. */
+/** How V8 and JavaScriptCore word a write to a frozen object. */
 const FROZEN_WRITE =
   /read.?only property|not extensible|^Cannot (delete|redefine) property|^Unable to delete/;
 
@@ -70,7 +70,7 @@ export class Copies {
     this.options = { classes, names: { nameOf, find } };
   }
 
-  /** For what all the items of a batch get. `parts` has each by the name that messages give it. */
+  /** Encodes what all the items of a batch get. The keys of `parts` name them in error messages. */
   packBatch(parts: Record<string, unknown>): string {
     let text: string;
     try {
@@ -88,7 +88,7 @@ export class Copies {
     return freeze(value, (this.objects = this.objectsIn(value)));
   }
 
-  /** For one item, or a list of them. */
+  /** Encodes one item, or a list of them. */
   packItems(items: unknown): string {
     return this.pack(new ItemCopier(this.references).copy(items), "item");
   }
@@ -98,7 +98,7 @@ export class Copies {
     return freeze(value, this.objectsIn(value));
   }
 
-  /** `post` may get nothing that behaves otherwise than in one process. */
+  /** Refuses a result with an error in it whose copy would differ, since `post` would behave otherwise. */
   packResult(value: unknown): string {
     const lossy = lossyErrorIn(value, "The result of exec", this.options);
     if (lossy === undefined) return this.pack(value, "The result of exec");
@@ -126,7 +126,7 @@ export class Copies {
     return decodeValue(text, this.options);
   }
 
-  /** In an order that is the same for a value and its copy. */
+  /** The data objects that `root` leads to, in an order that is the same for a value and its copy. */
   private objectsIn(root: unknown): object[] {
     const found = new Set<object>();
     const meet = (value: unknown): void => {
@@ -145,7 +145,7 @@ export class Copies {
 
 export interface Frozen {
   value: unknown;
-  /** Looks at what cannot be frozen: bytes and URLs. */
+  /** Bytes and URLs cannot be frozen, so this gives an error if one has been changed. */
   findChange: () => UsageError | undefined;
 }
 

@@ -1,3 +1,6 @@
+// How a distributed batch works. On the worker that has the run, a `Lane` sends the batch's attempts through the
+// queue in chunks. On any worker, `Guests` takes a chunk, asks the run's worker for the params and fields, makes the
+// attempts (`ChunkRun`), and reports back by notice.
 import type { Execution, Remote } from "../../internal.js";
 import type { WorkSite } from "../site.js";
 import type { Guests } from "./guests.js";

@@ -34,7 +34,7 @@ interface Place {
   isCaught: boolean;
 }
 
-/** By the names that messages give them. */
+/** What all the items of a batch get. Error messages name each part by its key. */
 interface Parts {
   params: object;
   this: Setting["fields"];
@@ -51,7 +51,7 @@ export interface Mishap {
   waitMs?: number;
 }
 
-/** On the run's worker: all that the items of a batch have in common. */
+/** Encodes, on the run's worker, all that the items of a batch have in common. */
 export function packBatch(flow: string, step: Execution, copies: Copies): string {
   const { instance, arrivals, params, path } = step;
   const place: Place = { flow, names: [], path, isCaught: false };
@@ -77,7 +77,7 @@ export function packBatch(flow: string, step: Execution, copies: Copies): string
 const host = definitionOf(new AsyncNode());
 const NO_LIMIT: Limiter = { acquire: () => Promise.resolve() };
 
-/** A batch of some run, as a worker that makes attempts of its items has it. */
+/** What a worker needs to make attempts of a batch's items: the node, with frozen copies of its params and fields. */
 export class GuestBatch {
   readonly copies: Copies;
   readonly findChange: Frozen["findChange"];

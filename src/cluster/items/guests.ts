@@ -7,10 +7,10 @@ import type { WorkSite } from "../site.js";
 import { ChunkRun, type Chunk, type Report } from "./chunk.js";
 import { GuestBatch } from "./guest-batch.js";
 
-/** A worker that cannot help keeps a chunk this long, so that most go to those that can. */
+/** A worker that lacks the node holds a chunk this long before giving it back, so that most go to other workers. */
 const MISFIT_MS = 100;
 
-/** How long chunks keep their slots for a run's worker that has not sent its copies. If it is alive, it sends them again. */
+/** How long a chunk waits for the batch's params and fields. It is then dropped, and a live sender sends it again. */
 const WAITED_BEATS = 2;
 const REMEMBERED_BEATS = 8 * BEATS_A_LEASE;
 
@@ -26,7 +26,7 @@ interface Visit {
 /** Works on the items of any worker's runs. */
 export class Guests {
   private readonly visits = new Map<string, Visit>();
-  /** By the address of a run's worker: the beats for which it has left a question unanswered. */
+  /** By the address of a run's worker: for how many beats it has not answered a "joined" notice. */
   private readonly silences = new Map<string, number>();
   private readonly slots: Semaphore;
   private isHandingOver = false;
@@ -79,7 +79,7 @@ export class Guests {
     await until(visit, () => visit.batch !== undefined || (silences.get(owner) ?? 0) >= WAITED_BEATS);
     try {
       if (visit.batch instanceof Error) throw visit.batch;
-      // An `exec` may never return.
+      // An `exec` may never return, so the end of the batch frees the slot too.
       if (visit.batch && !visit.isOver)
         await until(visit, () => false, new ChunkRun(site, visit.batch, chunk).run());
     } catch (error) {

@@ -17,7 +17,7 @@ const LARGEST_CHUNK = 500;
 /** Enough to keep every slot fed, and few enough that one batch does not fill the queue ahead of others. */
 const CHUNKS_A_SLOT = 2;
 
-/** By node: a first guess for its next batch, which would else begin with one item a job. */
+/** By node: how long an item of its last batch took. Without that, a batch begins with one item in each job. */
 const lastItemMs = new WeakMap<object, number>();
 
 /** By item: the wait before the next attempt, as the worker that made the last one has worked it out. */
@@ -37,7 +37,7 @@ interface Sent {
   attempts: Attempt[];
   /** The attempts from this position on have been given back. */
   end: number;
-  /** How far the doubt about its job has come. The run's own worker needs no job. */
+  /** "local" needs no job. A job goes from "added" to "quiet" after a beat, and to "missing" if the queue lacks it. */
   state: "local" | "adding" | "added" | "quiet" | "missing";
 }
 
@@ -50,11 +50,11 @@ export class Lane {
   private readonly copies: Copies;
   private readonly waiting = new Queue<Attempt>();
   private readonly out = new Map<number, Sent>();
-  /** Chunks whose jobs were lost. An item that blocks every worker in turn ends only by such a late report. */
+  /** Chunks that were sent again. Their late reports still count, or an item that outlasts every lease would never end. */
   private readonly lost = new Map<number, Sent>();
   private chunks = 0;
   private unsettled = 0;
-  /** Shared among the workers, this bounds a chunk: so each gets one, however fast the items are. */
+  /** The most attempts in flight so far. No chunk is larger than one worker's share of it, so every worker gets work. */
   private mostUnsettled = 0;
   private itemMs: number | undefined;
   private linger: NodeJS.Timeout | undefined;
@@ -160,7 +160,7 @@ export class Lane {
     const most = CHUNKS_A_SLOT * [...workers.values()].reduce((sum, slots) => sum + slots);
     const jobs: { data: Chunk; id: string; sent: Sent }[] = [];
     while (waiting.size > 0 && out.size < most && !this.isClosed) {
-      // Or the results of each small chunk would free just enough places for another as small.
+      // Waits briefly for a full chunk. Otherwise each small chunk would make room for just another small one.
       if (waiting.size < size && out.size > 0 && !hasLingered) {
         this.linger ??= setTimeout(() => this.send(true), CHUNK_MS);
         break;

@@ -10,7 +10,7 @@ const RECONNECT_MS = 200;
 /** A worker keeps two of these to wait for jobs. */
 const POOL_SIZE = 8;
 
-/** A pause is a row that fills the whole window. The lock ends with the statement, also for a stalled caller. */
+/** The table and function behind `takeSlots`. A pause is a row that fills the window. The lock ends with the statement. */
 const tables = (schema: string): string => `
   SELECT pg_advisory_xact_lock(hashtext('${schema}'));
   CREATE TABLE IF NOT EXISTS ${schema}.flow_slots (name text NOT NULL, marks text[] NOT NULL, until timestamptz NOT NULL, slots bigint NOT NULL);

@@ -48,7 +48,7 @@ export class EmittingListener implements LoopListener {
     (text) => this.emit({ type: "text", text }),
     () => this.emit({ type: "retry" }),
   );
-  /** The id of the state that this process began with. It is dropped once a tool ends, as no reply is open then. */
+  /** The id of the state that this process last saw, to notice one from a store. Unset while no reply can be half shown. */
   private stateId: string | undefined;
 
   constructor(private readonly ctx: Context<unknown>) {}

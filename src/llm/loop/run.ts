@@ -16,7 +16,7 @@ export type LoopSettings = ToolLoopOptions & Pick<LoopSetup, "handoffs" | "liste
 
 let flow: ReturnType<typeof makeLoop> | undefined;
 
-/** The one tool loop. It is an inner run of the caller's hook, known by `key` or else by its first messages. */
+/** Runs the tool loop, for `run`, `stream` and `AgentNode`. It is an inner run of the caller's hook, known by `key` or else by its first messages. */
 export async function runLoop(
   clients: readonly Client[],
   caller: Caller,

@@ -40,6 +40,6 @@ export const FINISH_REASONS: Provider["finishReasons"] = {
   sensitive: "content-filter",
 };
 
-/** As OpenAI, vLLM, llama-server, Mistral and xAI put it. */
+/** How OpenAI, vLLM, llama-server, Mistral and xAI word a prompt that is too long. */
 export const OVERFLOW =
   /maximum (context|prompt|model) length|exceeds the (available )?context|too large to process\. increase the physical batch/i;

@@ -6,7 +6,7 @@ export type Query = (sql: string, values?: unknown[]) => Promise<string[]>;
 export const rowIn = (run: string): string =>
   `json_build_array(${["id", "status", "flow", "created_at", "updated_at", "wake_at", "entries", "messages", "messages_seen"].map((column) => `${run}.${column}`).join()})`;
 
-/** An index takes only short texts, and no order follows from `IS NULL`. */
+/** A flow's name as it is indexed. An index takes only short texts, and gives no order to a search for NULL. */
 export const flowKey = (flow: string): string => `coalesce(left(${flow}, 200), '')`;
 
 /** `changed_at` stays behind `updated_at` while a run is at work, so that an entry changes no index of `flow_runs`. */
@@ -142,7 +142,7 @@ const WRITE = `
     RETURN array_to_json(replies)::text;
   END $$;`;
 
-/** The usual write of a run that is alone, for half the server's time. Where it gives no text, `flow_write` decides. */
+/** A fast path for one plain entry, in half the time of `flow_write`. If it gives NULL, the caller uses that instead. */
 const APPEND = `
   CREATE FUNCTION flow_append(run_id text, token text, place integer, moment bigint, entry text) RETURNS text
   LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$

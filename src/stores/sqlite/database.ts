@@ -161,7 +161,7 @@ export class Database {
   }
 }
 
-/** SQLite gives its side files the mode of the database. */
+/** Makes a file that only its owner can read. SQLite gives its side files the mode of the database. */
 export function createPrivately(path: string): void {
   // Closing any descriptor of a file drops this process's locks on it, so one in use is left alone.
   if (!existsSync(path)) closeSync(openSync(path, "a", 0o600));

@@ -126,7 +126,7 @@ export class Queries {
     return this.database.texts("message", rest, [escapeText(id), from]).map(unescapeText);
   }
 
-  /** Entries have checksums. A run that the index has lost would look new, and all its work be done again. */
+  /** Checks, once, that the index of ids is whole. A run that it has lost would look new, and all its work be done again. */
   private checkIndex(): void {
     if (this.isIndexChecked) return;
     const lost =

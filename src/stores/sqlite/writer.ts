@@ -149,7 +149,7 @@ export class Writer {
             database.run(sql, [key, owner]) || database.run(`DELETE FROM runs WHERE ${HELD}`, [key, owner]),
         );
       } catch (error) {
-        // Or the run would be busy for as long as this process lives.
+        // Tries again, since the run would otherwise stay claimed for as long as this process lives.
         setTimeout(() => void free().catch(() => undefined), RETRY_MS).unref();
         throw error;
       }
