@@ -20,7 +20,7 @@ export interface TraceOptions {
 
 /** Options of {@link loadTrace}. */
 export interface LoadTraceOptions extends Omit<TraceOptions, "maxRuns"> {
-  /** What the run's `get` gives. It adds the id, the time to wake, and whether the run was cancelled. */
+  /** What the run's `get` gives. It adds the id, the time to wake and, with `payloads`, the open questions. */
   run?: RunState;
 }
 
