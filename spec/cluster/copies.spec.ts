@@ -194,7 +194,9 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
 
   const caught = (exec: () => unknown) => {
     const node = each({ exec });
-    node.onError().to(asyncNode("Handler", { exec: (_, ctx) => (ctx.input as any).cause.cause }));
+    node
+      .onError()
+      .to(asyncNode("Handler", { exec: (_, ctx) => ((ctx.input as Error).cause as Error).cause }));
     return new AsyncFlow(node);
   };
 

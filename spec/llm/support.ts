@@ -117,6 +117,8 @@ export async function sentBy(url: string, ask: (model: Model) => Promise<unknown
   const fetch = async (address: unknown, init?: RequestInit): Promise<Response> => {
     const headers = Object.fromEntries(new Headers(init?.headers));
     seen.push({ url: String(address), headers, body: JSON.parse(init?.body as string) });
+    // Ollama's trial passes, so that the request itself is sent.
+    if (String(address).endsWith("/api/chat")) return Response.json({ done: true });
     return Response.json({ error: { message: "Seen." } }, { status: 400 });
   };
   const error = await failureOf(

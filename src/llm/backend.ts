@@ -47,7 +47,8 @@ export function labelOf({ provider, model }: Pick<Backend, "provider" | "model">
 
 const CUTS = {
   "context-overflow": "its context is full. Shorten the input, or use a larger context.",
-  length: "it ran out of tokens. Raise max_tokens or, if the context is full, shorten the input.",
+  length:
+    "it ran out of tokens. Raise max_tokens, the token limit, or shorten the input if the context is full.",
   "content-filter": "its content filter stopped it.",
 };
 

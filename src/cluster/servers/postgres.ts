@@ -94,7 +94,7 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
     bullmq,
     async queueOptions() {
       await migrated.get();
-      return [{ connection: pool as never }, backend as unknown as BackendFactory];
+      return [{ connection: pool }, backend as unknown as BackendFactory];
     },
     async publish(channel, text) {
       const all = Buffer.from(text).toString("base64").match(PARTS) ?? [];

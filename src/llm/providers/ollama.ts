@@ -45,8 +45,8 @@ function intercept(send: Send): Send {
     };
     const trial = await sendUncut("chat", body);
     const text = await trial.text();
-    const answer = parsedIfJson(text);
-    if (trial.ok && isRecord(answer) && answer.done) return send(address, init);
+    // A proxy may answer a path that it does not know with a page of its own.
+    if (trial.ok && isRecord(parsedIfJson(text))) return send(address, init);
     const failure = OVERFLOW.test(text) ? text : `${text.slice(0, 300)} (${UNCHECKED})`;
     return new Response(failure, { status: trial.ok ? 404 : trial.status, headers: trial.headers });
   };
