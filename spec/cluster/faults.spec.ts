@@ -84,6 +84,10 @@ describeOnBoth("when workers fail", (site) => {
       onEvent: (event) => event.type === "item:end" && ended.push(event.index),
     });
     await until(() => ended.length === 99);
+    // An event is sent before it is stored.
+    let recorded = 0;
+    for await (const { type } of site.client().follow("job"))
+      if (type === "item:end" && ++recorded === 99) break;
     await end(doomed);
     const successor = await spawnWorker(site, "successor");
     expect((await started).output).toEqual(range(100));
