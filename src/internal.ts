@@ -54,7 +54,7 @@ export { edgeOf, wireNext, wireOn, type Chained, type Labelled, type Target } fr
 // Starting runs, and looking into one from a hook's `ctx`.
 export type { FlowEvent, Listener, Usage } from "./runtime/events.js";
 export { executionOf, ownerOfSignal, Step, type Execution } from "./runtime/execution.js";
-export { FieldGuard, fieldOf, withoutGuards, type Watch } from "./runtime/field-guard.js";
+export { FieldGuard, listFields, type Field, type Watch } from "./runtime/field-guard.js";
 export { fieldsOf, type InstanceMaker } from "./runtime/instances.js";
 export type { Locals } from "./runtime/locals.js";
 export { explainPrivateAccess } from "./runtime/private-members.js";

@@ -38,6 +38,31 @@ describe("data in a field", () => {
     expect([passes.run(), chat.history]).toEqual([[["c"], ["d"]], []]);
   });
 
+  it("is taken as it is at each run, however late and however it was added", () => {
+    const MARK = Symbol();
+    class Showing extends Node {
+      first?: number[] = [1];
+      exec() {
+        return ["first", "hidden", MARK].map((key) => (Reflect.get(this, key) as number[] | undefined)?.push(0));
+      }
+    }
+    const showing = new Showing();
+    for (const _ of range(50)) expect(showing.run()).toEqual([2, undefined, undefined]);
+    Object.assign(showing, { [MARK]: [1, 2] });
+    expect([showing.run(), showing.run()]).toEqual(range(2).map(() => [2, undefined, 3]));
+    Object.defineProperty(showing, "hidden", { value: [] });
+    delete showing.first;
+    expect([showing.run(), showing.run()]).toEqual(range(2).map(() => [undefined, 1, 3]));
+  });
+
+  it("stays an ordinary property after a run, so that a test can replace it", () => {
+    const holder = new Holder([1]);
+    holder.run();
+    expect(Object.getOwnPropertyDescriptor(holder, "held")).toMatchObject({ value: [1], writable: true });
+    Object.assign(Object.create(holder) as object, { held: "an heir's own" });
+    expect(holder.held).toEqual([1]);
+  });
+
   it("is kept across laps", () => {
     const chat = new Chat();
     const post: Hooks["post"] = (_shared, _prepared, _result, { input }) =>
@@ -228,11 +253,10 @@ describe("code that is tied to the node itself", () => {
     for (const node of [new Helped(), new Retrying()] as Node[]) expect(() => node.run()).toThrow(FIX);
   });
 
-  it("is found where a wrapper outside the node holds it, if any field is an object", async () => {
+  it("is found where a wrapper outside the node holds it", async () => {
     const breakers = new Map<string, () => string>();
     class Guarded extends Node {
       tenant = "default";
-      history = [];
       constructor() {
         super();
         breakers.set("call", this.call.bind(this));
@@ -314,8 +338,31 @@ describe("code that is tied to the node itself", () => {
     expect(() => (node.tenant = "other")).not.toThrow();
   });
 
-  it("is refused in a frozen node, which cannot be watched", async () => {
-    expect((await failureOf((Object.freeze(new Tenant()) as Tenant).run({}))).message).toContain("frozen");
+  it("is found in a frozen node too", async () => {
+    const frozen = Object.freeze(new Tenant()) as Tenant;
+    expect(await frozen.run({})).toBe("default");
+    expect((await failureOf(frozen.run({ tenant: "acme" }))).message).toMatch(FIX);
+  });
+
+  it.each<[string, (node: Node & { count: number; made?: number }) => unknown]>([
+    ["reads the params", (node) => node.params],
+    ["assigns", (node) => (node.count = 5)],
+    ["defines", (node) => Object.defineProperty(node, "count", { value: 5 })],
+    ["deletes", (node) => delete (node as { count?: number }).count],
+    ["asks for a field", (node) => "made" in node],
+    ["lists the fields", (node) => JSON.stringify(node)],
+  ])("is found where a variable holds a node of primitives, and the code %s", (_, use) => {
+    class Plain extends Node {
+      count = 0;
+      declare made?: number;
+      exec(): unknown {
+        this.made = 1;
+        return use(plain);
+      }
+    }
+    const plain = new Plain();
+    expect(() => plain.run({}, { params: { id: 1 } })).toThrow(FIX);
+    expect({ ...plain }).toMatchObject({ count: 0 });
   });
 });
 

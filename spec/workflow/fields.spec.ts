@@ -59,6 +59,17 @@ describe("a workflow's fields", () => {
     expect(await greet.run("!")).toEqual({ text: "Hello!Hi!!" });
   });
 
+  it("take one that a decorator fixes on them during a run", async () => {
+    class Memo extends Workflow {
+      @node({ start: true }) count() {
+        if (!("cache" in this)) Object.defineProperty(this, "cache", { value: share([]) });
+        this.state.size = (Reflect.get(this, "cache") as number[]).push(0);
+      }
+    }
+    const memo = new Memo();
+    expect([await memo.run(), await memo.run()]).toEqual([{ size: 1 }, { size: 2 }]);
+  });
+
   it("are kept apart where a run overlaps a pass in a flow", async () => {
     class Plain extends Workflow {
       seen: unknown[] = [];

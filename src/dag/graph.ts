@@ -46,7 +46,7 @@ export function buildGraph(steps: readonly DagStep[]): Graph {
     const hooks = new StepNode(step, position, isRoot, positions);
     const node = generate(hooks, step.id, options);
     node.adapter = isRoot ? ROOT : DEPENDENT;
-    node.recipe = hooks.instances();
+    node.maker = hooks.instances();
     if (isRoot) roots.push(node);
     return node;
   });

@@ -4,6 +4,7 @@ import {
   FlowError,
   isMistake,
   isThenable,
+  listFields,
   timestamp,
   type Adapter,
   type Context,
@@ -49,11 +50,12 @@ export class StepNode extends DefaultHooks {
   instances(): InstanceMaker | undefined {
     const { input, id } = this;
     if (typeof input !== "object" || input === null) return undefined;
+    const fields = listFields({ input });
     return {
       fields: () => ({ input }),
-      make: (locals) => {
-        const instance = Object.create(this) as Hooks;
-        locals.copyAll(instance, { input }, id);
+      make: (_definition, _params, locals) => {
+        const instance = Object.create(this) as Hooks & Record<string, unknown>;
+        locals.copyFields(instance, fields, id);
         return instance;
       },
     };

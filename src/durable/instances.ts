@@ -53,7 +53,7 @@ export class Instances {
         mergeParams(isItem ? undefined : definition.params, higher),
       );
     }
-    if (isItem || instance === definition.node) return;
+    if (isItem || instance === definition.target) return;
     const isNew = !this.known.has(instance);
     const { copier } = execution.owner.locals;
     if (isNew && copier !== undefined) {

@@ -67,8 +67,7 @@ export class Supplies {
 
     const places = new Map([[this.flow, "flow"]]);
     for (const [node, place] of places) {
-      if (node.adapter === undefined || node.options.isolate === true || node.recipe !== undefined)
-        visit(fieldsOf(node), `${place}:this`, node);
+      visit(fieldsOf(node), `${place}:this`, node);
       visit(node.params, `${place}:params`);
       for (const { definition, name } of node.start ? planOf(node).vertices : [])
         if (!places.has(definition)) places.set(definition, `${place}/${escapeName(name)}`);

@@ -93,15 +93,18 @@ export class Definition {
   /** This node's place when it is run itself, and the version at which that was checked. */
   root: Vertex | undefined = undefined;
   checkedAt = -1;
-  /** The runtime's recipe for this node's instances. */
-  recipe: unknown = undefined;
+  /** The runtime's `InstanceMaker`. Without one, hooks run on the node itself. */
+  maker: unknown = undefined;
+  /** The node as its user holds it, which is mostly a proxy of `target`. */
+  node: Hooks;
 
   constructor(
-    readonly node: Hooks,
+    readonly target: Hooks,
     readonly name: string,
     mode: Mode,
     options?: Options,
   ) {
+    this.node = target;
     this.options = options === undefined ? NO_OPTIONS : { ...NO_OPTIONS, ...options };
     this.isAsync = mode.isAsync;
     this.batch = mode.batch;

@@ -77,7 +77,7 @@ function findLeftOut(target: Definition): Definition | undefined {
 }
 
 function problemOf(definition: Definition, root: Definition): string | undefined {
-  const { node, options, start, batch } = definition;
+  const { target: node, options, start, batch } = definition;
   if (!root.isAsync && (options.limiter ?? options.defaults?.limiter))
     return "has a limiter, which a synchronous run cannot wait for. Use AsyncNode or AsyncFlow.";
   if (start !== undefined) {

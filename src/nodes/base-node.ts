@@ -5,7 +5,8 @@ import { checkOptions, NODE_RULES, type NodeOptions, type Rules } from "../commo
 import type { AnyParams } from "../graph/context.js";
 import { DEFINITION, Definition, ON_ERROR, type Mode, type Wirable } from "../graph/definition.js";
 import { DefaultHooks } from "../graph/hooks.js";
-import { ownParams } from "../runtime/instances.js";
+import type { FieldGuard } from "../runtime/field-guard.js";
+import { guard } from "../runtime/instances.js";
 import { checkParams } from "../runtime/params.js";
 import { runAsync, runSync, type RunOptions } from "../runtime/run.js";
 import type { Checked, Sound, StateProblem } from "./checks.js";
@@ -89,11 +90,15 @@ export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks
     const mode = (new.target as unknown as Record<typeof PRESET, Preset>)[PRESET];
     checkOptions(className, options, mode.rules);
     this[DEFINITION] = new Definition(this, options?.name ?? className, mode, options);
+    // Subclasses then get the proxy as `this`, and so do their arrow functions.
+    return guard(this[DEFINITION]) as this;
   }
 
   /** In a hook, this run's own copy of the params. */
   get params(): Params {
-    return ownParams(this[DEFINITION]) as Params;
+    const definition = this[DEFINITION];
+    // Code that reads them on the node itself during a run would not get the run's.
+    return (definition.maker as FieldGuard).check("params", (definition.params ??= {})) as Params;
   }
 
   set params(params: Params) {
@@ -103,7 +108,8 @@ export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks
   /** Replaces this node's params with a deep copy of `params`. */
   setParams(params: GivenParams<Params>): this {
     const copy = cloneData(checkParams(params, "params"));
-    if (this[DEFINITION].node === this) this[DEFINITION].params = copy;
+    const definition = this[DEFINITION];
+    if (definition.node === this) definition.params = copy;
     else this.params = copy as Params;
     return this;
   }

@@ -107,7 +107,7 @@ export function callHook(execution: Execution, hook: () => unknown): unknown {
 }
 
 function explained({ instance, definition }: Execution, error: unknown): unknown {
-  return explainPrivateAccess(error, instance !== definition.node);
+  return explainPrivateAccess(error, instance !== definition.target);
 }
 
 function limiterOf(execution: Execution): Execution["options"]["limiter"] {

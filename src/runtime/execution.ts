@@ -187,7 +187,7 @@ export abstract class Execution implements Context<unknown> {
   failure(error: unknown): unknown {
     if (error instanceof NodeError || this.scope.isStopped) return error;
     const { vertex, path, phase, attempt } = this;
-    const cause = explainPrivateAccess(error, this.instance !== vertex.definition.node);
+    const cause = explainPrivateAccess(error, this.instance !== vertex.definition.target);
     return new NodeError({ node: vertex.name, path, phase, attempts: attempt, cause });
   }
 

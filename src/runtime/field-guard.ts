@@ -1,19 +1,6 @@
 import { UsageError } from "../common/errors.js";
 import { DEFINITION } from "../graph/definition.js";
 
-let isGuarding = true;
-
-/** Lets the library itself read nodes that are running. */
-export function withoutGuards<Result>(read: () => Result): Result {
-  const wasGuarding = isGuarding;
-  isGuarding = false;
-  try {
-    return read();
-  } finally {
-    isGuarding = wasGuarding;
-  }
-}
-
 let mistakes: WeakMap<object, UsageError> | undefined;
 
 /** A refusal fails the step even if something has caught it, as a circuit breaker would. */
@@ -22,87 +9,76 @@ export function throwIfMisused(instance: object): void {
   if (mistake !== undefined) throw mistake;
 }
 
-/** Stands for the value of a field that is being assigned. */
-const WRITE = Symbol();
+export type Fields = Record<string | symbol, unknown>;
 
-/** An instance at work, in a ring with the others of its node. A `Set` would cost a sixth of a step. */
-export class Watch {
-  next: Watch = this;
-  private previous: Watch = this;
-
-  constructor(
-    readonly instance: object,
-    after?: Watch,
-  ) {
-    if (after === undefined) return;
-    this.previous = after;
-    this.next = after.next;
-    after.next = after.next.previous = this;
-  }
-
-  end(): void {
-    this.previous.next = this.next;
-    this.next.previous = this.previous;
-    this.next = this.previous = this;
-  }
+/** One of a node's own properties. */
+export interface Field {
+  readonly key: string | symbol;
+  readonly value: unknown;
+  /** Only for an accessor or a hidden field, which assignment would not copy. */
+  readonly descriptor: PropertyDescriptor | undefined;
+  /** Cleared once the value has been found to be live, which is slow to find out. */
+  mayBeData: boolean;
 }
 
+/** An instance at work. It is in a list with the others of its node, and in one with those of its run or pass. */
+export interface Watch {
+  readonly instance: Fields;
+  readonly guard: FieldGuard;
+  previous: Watch | undefined;
+  next: Watch | undefined;
+  readonly earlier: Watch | undefined;
+}
+
+// Stand for the value of a field that is being changed, and of one that the node lacks.
+const WRITE = Symbol();
+const MISSING = Symbol();
+
 /**
- * Finds code that is tied to the node itself, such as an arrow or bound function, by what it does. While the
- * node has instances at work, a field of the node may be read only if all of them have the same value in it.
+ * Finds code that is tied to the node itself, such as an arrow or bound function, by what it does. It is the handler
+ * of the proxy that a node's constructor gives. While the node has instances at work, none of its fields may be
+ * changed, and one may be read only if all of them have the same value in it.
  */
-export class FieldGuard {
-  private readonly ring = new Watch(this);
-  /** The node's own fields, for which it now has accessors. */
-  readonly fields = new Map<PropertyKey, { field: PropertyDescriptor; getter: () => unknown }>();
+export class FieldGuard implements ProxyHandler<Fields> {
+  protected listed: Field[] | undefined = undefined;
+  private latest: Watch | undefined = undefined;
+  /** What the proxy shows: the node, unless a subclass puts another object in its place. */
+  protected shown: Fields;
 
-  private uses = 0;
-
+  /** `target` is the node behind its proxy. */
   constructor(
-    readonly node: object,
-    private readonly name: string,
-  ) {}
+    readonly target: Fields,
+    readonly name: string,
+  ) {
+    this.shown = target;
+  }
 
   get isIdle(): boolean {
-    return this.ring.next === this.ring;
+    return this.latest === undefined;
   }
 
-  watch(instance: object): Watch {
-    // Accessors make the node a hash table, which is slow to copy from. V8 mends that in a prototype.
-    // eslint-disable-next-line @typescript-eslint/no-unused-vars -- listing the keys is what does it
-    if (++this.uses === 3) for (const _ in Object.create(this.node));
-    return new Watch(instance, this.ring);
+  /** The node's own properties. They are listed again only after a change. */
+  get list(): Field[] {
+    return (this.listed ??= listFields(this.target));
   }
 
-  /** `prototype` is from {@link guardedPrototype}, which the nodes of a class can share. */
-  install(prototype = guardedPrototype(Object.getPrototypeOf(this.node) as object, () => this)): this {
-    const { node, name } = this;
-    if (!Reflect.setPrototypeOf(node, prototype))
-      throw new UsageError(`"${name}" is frozen or sealed, so its fields cannot be kept apart between runs.`);
-    for (const key of Reflect.ownKeys(node)) if (key !== DEFINITION) this.guardField(key);
-    return this;
+  watch(instance: object, earlier?: Watch): Watch {
+    const next = this.latest;
+    const watch = { instance: instance as Fields, guard: this, previous: undefined, next, earlier };
+    if (next !== undefined) next.previous = watch;
+    return (this.latest = watch);
   }
 
-  guardField(key: PropertyKey): void {
-    const field = Object.getOwnPropertyDescriptor(this.node, key);
-    if (field === undefined || !("value" in field)) return;
-    const getter = (): unknown => this.check(key, field.value);
-    this.fields.set(key, { field, getter });
-    Reflect.defineProperty(this.node, key, {
-      get: getter,
-      set: (value: unknown) => {
-        this.check(key, WRITE);
-        field.value = value;
-      },
-    });
+  unwatch({ previous, next }: Watch): void {
+    if (next !== undefined) next.previous = previous;
+    if (previous === undefined) this.latest = next;
+    else previous.next = next;
   }
 
-  check(key: PropertyKey, value: unknown): unknown {
-    if (!isGuarding) return value;
-    for (let watch = this.ring.next; watch !== this.ring; watch = watch.next) {
+  check(key: string | symbol, value: unknown): unknown {
+    for (let watch = this.latest; watch !== undefined; watch = watch.next) {
       const { instance } = watch;
-      const own = Object.getOwnPropertyDescriptor(instance, key);
-      if (value !== WRITE && (own === undefined || Object.is(own.value, value))) continue;
+      if (value !== WRITE && (!Object.hasOwn(instance, key) || Object.is(instance[key], value))) continue;
       const mistake = new UsageError(
         `this.${String(key)} of "${this.name}" was used on the node itself during a run, as an arrow ` +
           "or bound function does, so it is not the run's own. Use a plain method, read ctx.params, or keep what " +
@@ -113,33 +89,51 @@ export class FieldGuard {
     }
     return value;
   }
+
+  // The proxy's traps. An assignment reaches `defineProperty` too.
+
+  get(target: Fields, key: string | symbol, receiver: object): unknown {
+    // Checking the library's own members would make each of many overlapping runs look at all the others.
+    if (key === DEFINITION || key === "run" || key === "stream" || key === "setParams") return target[key];
+    return this.check(key, Reflect.get(this.shown, key, receiver));
+  }
+
+  has(_target: Fields, key: string | symbol): boolean {
+    if (!(key in this.shown)) this.check(key, MISSING);
+    return key in this.shown;
+  }
+
+  ownKeys(target: Fields): (string | symbol)[] {
+    for (const key of Object.keys(this.latest?.instance ?? {})) this.has(target, key);
+    return Reflect.ownKeys(this.shown);
+  }
+
+  defineProperty(_target: Fields, key: string | symbol, field: PropertyDescriptor): boolean {
+    this.change(key);
+    return Reflect.defineProperty(this.shown, key, field);
+  }
+
+  deleteProperty(_target: Fields, key: string | symbol): boolean {
+    this.change(key);
+    return Reflect.deleteProperty(this.shown, key);
+  }
+
+  private change(key: string | symbol): void {
+    this.check(key, WRITE);
+    if (this.shown === this.target) this.listed = undefined;
+  }
 }
 
-/** A node's own field as it would be without its guard. */
-export function fieldOf(node: object, key: PropertyKey, guard: FieldGuard | undefined): PropertyDescriptor {
-  const field = Object.getOwnPropertyDescriptor(node, key) ?? {};
-  const guarded = guard?.fields.get(key);
-  return guarded && guarded.getter === field.get ? guarded.field : field;
+export function fieldOf(key: string | symbol, value: unknown, descriptor?: PropertyDescriptor): Field {
+  return { key, value, descriptor, mayBeData: typeof value === "object" && value !== null };
 }
 
-/** Fields that only hooks assign are missing from the node, so its prototype has to notice them. */
-export function guardedPrototype(base: object, guardOf: (node: object) => FieldGuard | undefined): object {
-  const ownGuardOf = (receiver: object): FieldGuard | undefined => {
-    const guard = guardOf(receiver);
-    return guard?.node === receiver ? guard : undefined;
-  };
-  return new Proxy(Object.create(base) as object, {
-    get(target, key, receiver: object): unknown {
-      const value: unknown = Reflect.get(target, key, receiver);
-      const guard = key === DEFINITION ? undefined : ownGuardOf(receiver);
-      return guard ? guard.check(key, value) : value;
-    },
-    set(target, key, value: unknown, receiver: object) {
-      const guard = ownGuardOf(receiver);
-      guard?.check(key, WRITE);
-      const isSet = Reflect.set(target, key, value, receiver);
-      guard?.guardField(key);
-      return isSet;
-    },
-  });
+export function listFields(target: Fields): Field[] {
+  const fields: Field[] = [];
+  for (const key of Reflect.ownKeys(target)) {
+    if (key === DEFINITION) continue;
+    const field = Object.getOwnPropertyDescriptor(target, key) as PropertyDescriptor;
+    fields.push(fieldOf(key, field.value, field.enumerable && "value" in field ? undefined : field));
+  }
+  return fields;
 }

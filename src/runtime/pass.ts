@@ -54,7 +54,7 @@ export class Pass extends Group implements StepOwner {
     const { defaults } = vertex.definition.options;
     this.run = parent.run;
     this.scope = scopeWithin(parent);
-    this.locals = vertex.definition.batch ? new Locals(this.scope) : owner.locals;
+    this.locals = vertex.definition.batch ? new Locals(this.run, this.scope) : owner.locals;
     this.defaults =
       defaults && owner.defaults ? overlay(owner.defaults, defaults) : (defaults ?? owner.defaults);
     this.depth = owner.depth + 1;

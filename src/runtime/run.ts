@@ -90,7 +90,7 @@ export class Run extends Scope implements StepOwner {
   readonly id: number;
   readonly run: Run = this;
   readonly scope: Scope = this;
-  readonly locals = new Locals(this);
+  readonly locals = new Locals(this, this);
   readonly defaults = undefined;
   readonly depth = 0;
   readonly isSync: boolean;

@@ -41,7 +41,7 @@ const GENERATED = {};
 /** What a workflow, a DAG and a pipeline step have in common: each is a node of an `AsyncFlow` too. */
 export abstract class FrontEnd implements Wirable {
   /** @hidden */
-  abstract get [DEFINITION](): Definition;
+  abstract readonly [DEFINITION]: Definition;
   /** @hidden */
   declare readonly isAsync: true;
 
@@ -70,7 +70,7 @@ export abstract class FrontEnd implements Wirable {
 /** Options of a node that only joins the user's nodes up, so that no flow's `defaults` retry it or spend a slot on it. */
 export const NO_DEFAULTS: NodeOptions = { maxAttempts: 1, timeoutMs: Infinity, limiter: null as never };
 
-/** A node or flow that a front end generates. Its hooks keep nothing on `this`, unless it says `isolate`. */
+/** A node or flow that a front end generates. Its hooks keep nothing on `this`. */
 export function generate(hooks: Hooks, name: string, options?: NodeOptions & AsyncFlowOptions): Definition {
   const definition = new Definition(hooks, name, ASYNC, options);
   definition.adapter = GENERATED;

@@ -1,16 +1,18 @@
 import {
   Copier,
+  DEFINITION,
   describe,
   FieldGuard,
-  fieldOf,
   isThenable,
   UsageError,
-  withoutGuards,
+  type Definition,
+  type Field,
   type Hooks,
   type InstanceMaker,
+  type Locals,
   type Watch,
 } from "../internal.js";
-import { keyOf, slotOf, type Slots } from "./stand-in.js";
+import { slotOf, type Slots } from "./stand-in.js";
 import { copyState } from "./state.js";
 
 /** What holds a workflow's state: the user's instance, or what stands in for it. */
@@ -18,41 +20,39 @@ export interface Stateful {
   state: object;
 }
 
-/** A workflow's own fields and its initial state, of which each run gets a copy. */
-export class Fields {
-  readonly prototype: object;
-  /** The workflow's own getters and setters. */
-  readonly accessors: PropertyDescriptorMap = {};
+/**
+ * A workflow's own fields and its initial state, of which each run gets a copy. The copy is on the instance of the
+ * workflow's flow, where a durable run records it.
+ */
+export class Fields extends FieldGuard implements InstanceMaker {
+  /** What the user holds. */
+  readonly workflow: Stateful;
   /** Taken at the first run, so that a subclass's constructor or a `state` field has its say. */
   private initialState: object | undefined = undefined;
-  /** The workflow's own fields, while it holds those of a run. */
-  private setAside: Slots | undefined = undefined;
-  private readonly guard: FieldGuard;
   /** Whether its fields or state hold anything that could be tied to the workflow itself. */
   private holdsLive = false;
-  private hasOddKeys: boolean | undefined = undefined;
-  private isGuarded = false;
-  private isWritable = true;
+  /** A proxy may show no other value for a field that cannot be redefined. */
+  private hasFixedField = false;
+  private sorted: { from: Field[]; values: Field[]; accessors: PropertyDescriptorMap } | undefined = undefined;
 
   constructor(
-    private readonly workflow: Stateful,
-    private readonly name: string,
+    target: Stateful,
+    name: string,
     private readonly given: object,
   ) {
-    this.prototype = Object.getPrototypeOf(workflow) as object;
-    this.guard = new FieldGuard(workflow, name);
-    workflow.state = typeof given === "function" ? (undefined as never) : copyState(given, name);
+    super(target as Stateful & Slots, name);
+    target.state = typeof given === "function" ? (undefined as never) : copyState(given, name);
+    this.workflow = new Proxy(this.target, this) as Stateful & Slots;
   }
 
   /** Whether `lend` may be called. */
   get isFree(): boolean {
-    return this.setAside === undefined && this.guard.isIdle && this.isWritable;
+    return !this.isLent && this.isIdle && !this.hasFixedField;
   }
 
-  /** Sets `workflow.state`, unless a method or tied code could take that for its own. */
+  /** Sets `workflow.state`, unless tied code could take that for its own. */
   show(state: object): void {
-    if (this.setAside === undefined && (!this.holdsLive || this.guard.isIdle))
-      withoutGuards(() => (this.workflow.state = state));
+    if (!this.holdsLive || this.isIdle) Reflect.set(this.target, "state", state);
   }
 
   freshState(): object {
@@ -70,79 +70,77 @@ export class Fields {
     throw new UsageError(`${this.name}: the state function must return an object, not ${made}.`);
   }
 
-  /** Puts each run's copy of the fields on the instance of the workflow's flow, where a durable run records them. */
-  instancesOf(hooks: Hooks): InstanceMaker {
-    return {
-      fields: () => ({ ...this.own(), state: this.initial() }),
-      make: (locals) => {
-        const instance = Object.create(hooks) as Hooks;
-        this.initial();
-        if (locals.copyAll(instance, this.own(), this.name)) this.holdsLive = true;
-        return instance;
-      },
-    };
+  fields(): Slots {
+    const values = this.layout().values.map(({ key, value }) => [key, value]);
+    return { ...(Object.fromEntries(values) as Slots), state: this.initial() };
   }
 
-  /** The fields but `state`, as they are outside any run. */
-  own(): Slots {
-    return this.setAside ?? this.read();
+  make({ node }: Definition, _params: object, locals: Locals): Hooks {
+    const instance = Object.create(node) as Hooks & Slots;
+    this.initial();
+    locals.copyFields(instance, this.layout().values, this.name);
+    this.holdsLive ||= locals.copier?.hasMetLive === true;
+    return instance;
   }
 
-  /** Puts a run's fields on the workflow itself, where arrow functions and `#private` members work. */
+  /** An object of the workflow's class, with its own getters and setters but none of its other fields. */
+  blank(): Stateful & Slots {
+    const prototype = Object.getPrototypeOf(this.target) as object;
+    const blank = Object.create(prototype, this.layout().accessors) as Stateful & Slots;
+    blank[DEFINITION] = this.target[DEFINITION];
+    return blank;
+  }
+
+  /** Gives an object with a run's fields. The workflow shows it from now on, so that arrow functions work. */
   lend(slots: Slots): Stateful {
-    this.setAside = this.read();
-    this.write(slots);
-    return this.workflow;
+    const self = this.blank();
+    for (const { key } of this.list) if (Object.hasOwn(slots, slotOf(key))) self[key] = slots[slotOf(key)];
+    return (this.shown = self);
   }
 
   takeBack(): void {
-    const own = this.setAside as Slots;
-    for (const key of Reflect.ownKeys(this.workflow))
-      if (key !== "state" && !Object.hasOwn(own, slotOf(key)) && !Object.hasOwn(this.accessors, key))
-        Reflect.deleteProperty(this.workflow, key);
-    this.write(own);
-    this.setAside = undefined;
+    this.shown = this.target;
   }
 
   /** While a stand-in is at work, code that is tied to the workflow itself is refused. */
-  watch(standIn: object): Watch | undefined {
+  guardFor(standIn: object): Watch | undefined {
     // The guard cannot tell such code from the methods of a run that has the workflow.
-    if (this.setAside !== undefined && !this.holdsLive) return undefined;
-    if (!this.isGuarded) this.guard.install();
-    this.isGuarded = true;
-    return this.guard.watch(standIn);
+    return this.isLent && !this.holdsLive ? undefined : this.watch(standIn);
+  }
+
+  getOwnPropertyDescriptor(_target: Slots, key: string | symbol): PropertyDescriptor | undefined {
+    return Reflect.getOwnPropertyDescriptor(this.shown, key);
+  }
+
+  override defineProperty(target: Slots, key: string | symbol, field: PropertyDescriptor): boolean {
+    if (!super.defineProperty(target, key, field)) return false;
+    const defined = this.getOwnPropertyDescriptor(target, key) as PropertyDescriptor;
+    this.hasFixedField ||= !defined.configurable;
+    return defined.configurable || Reflect.defineProperty(target, key, defined);
+  }
+
+  private get isLent(): boolean {
+    return this.shown !== this.target;
   }
 
   private initial(): object {
     // A state that a function makes is not there before the first run.
-    return (this.initialState ??= (Reflect.get(this.workflow as object, "state") ?? this.given) as object);
+    return (this.initialState ??= (this.target.state ?? this.given) as object);
   }
 
-  /** Few workflows have fields that `Object.keys` misses, and looking for those is slow. */
-  private keysOf(object: object): (string | symbol)[] {
-    this.hasOddKeys ??= Reflect.ownKeys(this.workflow).length > Object.keys(this.workflow).length;
-    return this.hasOddKeys ? Reflect.ownKeys(object) : Object.keys(object);
-  }
-
-  private read(): Slots {
-    const slots: Slots = {};
-    for (const key of this.keysOf(this.workflow)) {
-      if (key === "state") continue;
-      const field = fieldOf(this.workflow, key, this.guard);
-      if ("value" in field) slots[slotOf(key)] = field.value;
-      else this.accessors[key] = { ...field, configurable: true };
-      this.holdsLive ||= !("value" in field);
-      this.isWritable &&= field.writable !== false;
+  /** The fields but `state`: values by their slots, and accessors. */
+  private layout(): NonNullable<Fields["sorted"]> {
+    const { list } = this;
+    if (this.sorted?.from === list) return this.sorted;
+    const values: Field[] = [];
+    const accessors: PropertyDescriptorMap = {};
+    for (const field of list) {
+      const { key, value, descriptor } = field;
+      const isAccessor = descriptor !== undefined && !("value" in descriptor);
+      if (isAccessor) accessors[key] = { ...descriptor, configurable: true };
+      else if (key !== "state") values.push({ ...field, key: slotOf(key), descriptor: undefined });
+      this.holdsLive ||= isAccessor || typeof value === "function";
     }
-    return slots;
-  }
-
-  private write(slots: Slots): void {
-    for (const slot of this.keysOf(slots)) this.set(keyOf(slot), slots[slot]);
-  }
-
-  private set(key: string | symbol, value: unknown): void {
-    if (this.isGuarded) withoutGuards(() => Reflect.set(this.workflow, key, value));
-    else (this.workflow as unknown as Slots)[key] = value;
+    return (this.sorted = { from: list, values, accessors });
   }
 }

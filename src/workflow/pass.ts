@@ -2,14 +2,13 @@ import {
   explainPrivateAccess,
   timestamp,
   UsageError,
-  withoutGuards,
   type Execution,
   type Watch,
 } from "../internal.js";
 import { isTopOfRun } from "../support/front-end.js";
 import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
-import { hidingPrivate, standIn, type Slots } from "./stand-in.js";
+import { standIn, type Slots } from "./stand-in.js";
 
 interface NamedTally extends Tally {
   readonly name: string;
@@ -40,8 +39,9 @@ export class Pass {
     const slots = (this.slots = flow?.instance as unknown as Slots);
     this.tallies = new Array<NamedTally>(passes.methodCount);
     this.self = this.members = isOnWorkflow ? fields.lend(slots) : standIn(fields, slots, () => this.stats());
-    if (!isOnWorkflow) this.watch = fields.watch(this.self);
-    else if (passes.latest !== undefined) this.self = passes.withoutPrivate ??= hidingPrivate(this.self);
+    if (!isOnWorkflow) this.watch = fields.guardFor(this.self);
+    // Only the workflow itself has the `#private` members, which later runs would find as the first has left them.
+    else if (passes.latest === undefined) this.self = fields.workflow;
   }
 
   /** The `this` of an attempt that has a `timeoutMs`. */
@@ -67,11 +67,11 @@ export class Pass {
     this.endedAt = timestamp();
     this.scope.unwatch(this.end);
     this.flow = undefined;
-    this.watch?.end();
+    this.watch?.guard.unwatch(this.watch);
     this.settle();
   };
 
-  /** A method of a cancelled pass still has the workflow as its `this`, which nobody else can have until it ends. */
+  /** A method of a cancelled pass may still use the workflow itself, which nobody else can have until it ends. */
   private settle(): void {
     if (this.isOnWorkflow && this.methodsRunning > 0) return;
     this.finalState ??= this.state;
@@ -80,11 +80,11 @@ export class Pass {
   }
 
   get state(): object {
-    return this.finalState ?? withoutGuards(() => this.members.state);
+    return this.finalState ?? this.members.state;
   }
 
   explain(error: unknown): unknown {
-    if (explainPrivateAccess(error, !this.isOnWorkflow || this.self === this.passes.withoutPrivate) === error)
+    if (explainPrivateAccess(error, this.self === this.members) === error)
       return error;
     return new UsageError(
       "#private members cannot be copied for each run, so only an instance's first run() reaches them, and not if a " +
@@ -106,7 +106,8 @@ export class Pass {
 /** The passes of one workflow. */
 export class Passes {
   latest: Pass | undefined = undefined;
-  withoutPrivate: Stateful | undefined = undefined;
+  /** Whether a call of the workflow's `run` is going. */
+  isRunning = false;
   /** Those that a later one has overlapped, by their flow's step. */
   private readonly earlier = new WeakMap<Execution, Pass>();
 

@@ -17,18 +17,11 @@ export function keyOf(slot: Key): Key {
   return typeof slot === "string" && slot.startsWith("$") ? slot.slice(1) : slot;
 }
 
-/** What is behind a timed attempt's view of the state, or a later run's view of the workflow. */
+/** What is behind a timed attempt's view of the state. */
 const viewed = new WeakMap<object, object>();
 
 export function unwrap(value: unknown): unknown {
   return (typeof value === "object" && value !== null && viewed.get(value)) || value;
-}
-
-/** `#private` fields still hold what an earlier run has left in them. A proxy has none, so using one fails. */
-export function hidingPrivate(workflow: Stateful): Stateful {
-  const view = new Proxy(workflow, {});
-  viewed.set(view, workflow);
-  return view;
 }
 
 /**
@@ -48,7 +41,7 @@ export function standIn(
   const read = (slot: Key): unknown => {
     const value = slots[slot];
     if (attempt === undefined) return value;
-    if (attempt.isStopped && value !== fields.own()[slot]) check();
+    if (attempt.isStopped && (slot === "state" || value !== fields.fields()[slot])) check();
     if (slot !== "state" || !isPlainObject(value)) return value;
     return unwrap(view) === value ? view : (view = viewOf(value, check));
   };
@@ -58,7 +51,7 @@ export function standIn(
     Reflect.set(slots, slotOf(key), unwrap(value))
   );
 
-  return new Proxy(Object.create(fields.prototype, fields.accessors) as Stateful, {
+  return new Proxy(fields.blank(), {
     get: (target, key, self): unknown =>
       has(key) ? read(slotOf(key)) : key === "stats" ? stats : Reflect.get(target, key, self),
     set: (target, key, value, self) => (has(key) ? write(key, value) : Reflect.set(target, key, value, self)),

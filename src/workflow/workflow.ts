@@ -25,7 +25,6 @@ import {
 import { Fields } from "./fields.js";
 import { graphOf } from "./graph.js";
 import { Passes } from "./pass.js";
-import { unwrap } from "./stand-in.js";
 import { SchemaNode, WorkflowFlow } from "./workflow-flow.js";
 
 /** Options of {@link Workflow}. */
@@ -62,9 +61,8 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
 
   /** In a method, the state of its run. Guard a change that spans an `await` with `ctx.lock`. */
   declare state: State;
-  readonly #definition: Definition;
-  readonly #passes: Passes;
-  #isRunning = false;
+  /** @hidden */
+  declare readonly [DEFINITION]: Definition;
 
   constructor(options?: WorkflowOptions<State>) {
     super();
@@ -82,10 +80,9 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
     const isTimed = [flowOptions.defaults, ...nodes.values()].some(
       (each) => (each?.timeoutMs ?? Infinity) < Infinity,
     );
-    this.#passes = new Passes(fields, nodes.size, isTimed);
-    const hooks = new WorkflowFlow(this.#passes, schema);
-    const definition = (this.#definition = generate(hooks, name, flowOptions));
-    definition.recipe = fields.instancesOf(hooks);
+    const hooks = new WorkflowFlow(new Passes(fields, nodes.size, isTimed), schema);
+    const definition = (this[DEFINITION] = generate(hooks, name, flowOptions));
+    definition.maker = fields;
     definition.adapter = { open: (input) => ({ shared: fields.freshState(), input }) };
     definition.start = start;
     if (schema) {
@@ -94,36 +91,34 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
       check.wire(DEFAULT_ACTION, [start]);
     }
     if (nodes.has("next")) keepWiringBesideNodeNamedNext(this);
-  }
-
-  /** @hidden */
-  get [DEFINITION](): Definition {
-    return this.#definition;
+    // Subclasses then get the proxy as `this`, and so do their arrow functions.
+    return fields.workflow as this;
   }
 
   /** Gives `input` to the start node, and resolves to the final state. One run at a time on an instance. */
   async run(input?: unknown, options?: InputRunOptions): Promise<State> {
     checkOptions("run()", options, INPUT_RUN_RULES);
-    if (!(#passes in this)) return (unwrap(this) as this).run(input, options);
-    if (this.#isRunning) {
+    const definition = this[DEFINITION];
+    const { passes } = definition.node as WorkflowFlow;
+    if (passes.isRunning) {
       throw new UsageError(
-        `"${this.#definition.name}" is already running. For runs that overlap, make an instance for each.`,
+        `"${definition.name}" is already running. For runs that overlap, make an instance for each.`,
       );
     }
-    this.#isRunning = true;
+    passes.isRunning = true;
     try {
-      return (await runAsync(this.#definition, this.#passes.fields.freshState(), {
+      return (await runAsync(definition, passes.fields.freshState(), {
         input,
         ...options,
       })) as State;
     } finally {
-      this.#isRunning = false;
+      passes.isRunning = false;
     }
   }
 
   /** Where the time of the latest run went, for each node that it ran. */
   stats(): Stats {
-    return (unwrap(this) as this).#passes.latest?.stats() ?? summarize([], 0);
+    return (this[DEFINITION].node as WorkflowFlow).passes.latest?.stats() ?? summarize([], 0);
   }
 }
 

@@ -62,7 +62,7 @@ export class OldGraph {
     const nodeNamed = (name: string): Definition => {
       const { node = new DefaultHooks(), adapter, params, start, batch } = present.get(name) ?? {};
       if (!nodes.has(name)) {
-        const made = new Definition(node, name, { isAsync: true, batch }, { isolate: false });
+        const made = new Definition(node, name, { isAsync: true, batch });
         nodes.set(name, Object.assign(made, { adapter: { ...adapter }, params, start }));
       }
       return nodes.get(name) as Definition;

@@ -50,7 +50,7 @@ export class OldJournal implements Journal {
     const kept = old.frame.child(KEPT + home) && old.facts.get("kept", home);
     if (kept) {
       old.write(execution, () => {
-        old.assign(execution.instance, kept[2], execution.definition.node);
+        old.assign(execution.instance, kept[2], execution.definition.target);
         old.assign(execution.params, kept[3]);
         old.close(KEPT + home);
       });

@@ -1,4 +1,4 @@
-import { isCollection, withoutGuards, type Execution } from "../../internal.js";
+import { isCollection, type Execution } from "../../internal.js";
 import type { Heap } from "../codec/index.js";
 import { isObject } from "../codec/shapes.js";
 import type { OldRun } from "./old-run.js";
@@ -23,7 +23,7 @@ export function listingOf(
   const isKnown = new Places(old.facts.places.get(batch.path) ?? [])
     .take(prints)
     .some((place) => place !== undefined);
-  const sources = [shared, batch.params, batch.input, withoutGuards(() => ({ ...batch.definition.node }))];
+  const sources = [shared, batch.params, batch.input, { ...batch.definition.target }];
   return { prints, freshKeys: isKnown ? undefined : freshKeysOf(list, sources, heap) };
 }
 

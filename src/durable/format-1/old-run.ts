@@ -1,4 +1,4 @@
-import { cloneData, setOwn, withoutGuards, type Execution } from "../../internal.js";
+import { cloneData, setOwn, type Execution } from "../../internal.js";
 import type { Heap } from "../codec/index.js";
 import type { Parts } from "../hooks.js";
 import type { Frame } from "../image.js";
@@ -88,7 +88,7 @@ export class OldRun {
     for (const [key, ...value] of assignments) {
       if (value.length > 0) setOwn(target, key, this.revive(value[0]));
       else if (Object.hasOwn(defaults, key))
-        setOwn(target, key, cloneData(withoutGuards((): unknown => Reflect.get(defaults, key))));
+        setOwn(target, key, cloneData(Reflect.get(defaults, key)));
       else Reflect.deleteProperty(target, key);
     }
   }

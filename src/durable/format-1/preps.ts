@@ -19,7 +19,7 @@ export function prepAgain(old: OldRun, step: Execution, call: () => unknown): un
   };
   const [recorded, began] = [facts.get("prep", path), facts.get("began", path)];
   if (recorded) {
-    old.assign(instance, recorded[3], definition.node);
+    old.assign(instance, recorded[3], definition.target);
     return finish(old.revive(recorded[2]));
   }
   if (began === undefined) return after(call(), (value) => finish(asItWas(old, step, value)));

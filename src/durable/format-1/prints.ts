@@ -1,7 +1,7 @@
 // The spelling of format 1's fingerprints. Old logs hold them, so nothing here may change.
 import { hash } from "node:crypto";
 import { stringify } from "devalue";
-import { builtInName, isPlainObject, withoutGuards, type Execution } from "../../internal.js";
+import { builtInName, isPlainObject, type Execution } from "../../internal.js";
 import { storableByPrototype } from "../../support/storable.js";
 import { isError } from "../codec/instances.js";
 import { fieldsOf, isObject } from "../codec/shapes.js";
@@ -112,7 +112,7 @@ export class Printer {
     ]));
     for (const [holder, name] of names) {
       if (holder !== definition.node && !isPlainObject(holder)) continue;
-      for (const [key, value] of withoutGuards(() => Object.entries(holder)))
+      for (const [key, value] of Object.entries(holder === definition.node ? definition.target : holder))
         if (isObject(value) && !names.has(value)) names.set(value, `${name}.${key}`);
     }
   }

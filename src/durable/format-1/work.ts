@@ -34,7 +34,7 @@ export function redo(
   const [, , , stored, , fields = [], changed, borrowed = []] = fact;
   const after = old.revive(changed);
   if (isObject(after) && isObject(prepared) && after !== prepared) refill(prepared, after);
-  old.assign(instance, fields, definition.node);
+  old.assign(instance, fields, definition.target);
 
   // Where the result held objects that `prep` had made, it has to hold those that `prep` has made this time.
   const made = new Map<unknown, unknown>(isObject(after) ? [[after, prepared]] : []);
