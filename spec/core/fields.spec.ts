@@ -43,7 +43,9 @@ describe("data in a field", () => {
     class Showing extends Node {
       first?: number[] = [1];
       exec() {
-        return ["first", "hidden", MARK].map((key) => (Reflect.get(this, key) as number[] | undefined)?.push(0));
+        return ["first", "hidden", MARK].map((key) =>
+          (Reflect.get(this, key) as number[] | undefined)?.push(0),
+        );
       }
     }
     const showing = new Showing();

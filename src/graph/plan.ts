@@ -2,14 +2,20 @@ import type { Options } from "../common/options.js";
 import { DEFAULT_ACTION, ON_ERROR, planVersion, type Definition, type Route } from "./definition.js";
 import { upstreamFirst } from "./loops.js";
 
-/** The way from one node to another, whichever actions take it. */
-export interface Edge {
-  readonly source: Vertex;
-  readonly target: Vertex;
-  readonly wiredAt: number;
+/**
+ * The way from one node to another, whichever actions take it. A class, since V8 would put literals that outlive a
+ * collection straight into the old generation, where they keep a finished graph alive.
+ */
+export class Edge {
   /** Its position among the edges into the target. */
-  slot: number;
-  isGuess: boolean;
+  slot = 0;
+
+  constructor(
+    readonly source: Vertex,
+    readonly target: Vertex,
+    readonly wiredAt: number,
+    public isGuess: boolean,
+  ) {}
 }
 
 const NONE: never[] = [];
@@ -63,8 +69,11 @@ function buildPlan(flow: Definition): Plan {
     if (known !== undefined) source.edges = [...known.values()];
   }
 
-  // Until here, `index` has held the first mention of each node.
+  // Until here, `index` has held the first mention of each node, and `rank` the number of edges into it.
   sortBy(vertices, byIndex);
+  for (const vertex of vertices) vertex.incoming = new Array<Edge>(vertex.rank);
+  for (const { edges } of vertices)
+    for (const edge of edges) edge.target.incoming[edge.target.incoming.length - edge.target.rank--] = edge;
   let isInOrder = true;
   for (let index = 0; index < vertices.length; index++) {
     const vertex = vertices[index] as Vertex;
@@ -102,9 +111,8 @@ function connect(source: Vertex, route: Route, found: Vertex[], known: Map<Verte
 
     let edge = known?.get(target);
     if (edge === undefined) {
-      edge = { source, target, wiredAt, slot: 0, isGuess };
-      if (target.incoming === NONE) target.incoming = [edge];
-      else target.incoming.push(edge);
+      edge = new Edge(source, target, wiredAt, isGuess);
+      target.rank++;
       known?.set(target, edge);
     } else edge.isGuess &&= isGuess;
     edges[position] = edge;

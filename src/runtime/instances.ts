@@ -13,7 +13,9 @@ export interface InstanceMaker {
 
 /** The object that a node's hooks run on in one run or pass. */
 export function instanceFor(definition: Definition, params: object, locals: Locals): Hooks {
-  return (definition.maker as InstanceMaker | undefined)?.make(definition, params, locals) ?? definition.target;
+  return (
+    (definition.maker as InstanceMaker | undefined)?.make(definition, params, locals) ?? definition.target
+  );
 }
 
 export function fieldsOf({ maker }: Definition): Record<string, unknown> {
@@ -98,5 +100,7 @@ class OwnInstance extends NodeInstances {
 
 /** A flow with no hook of its own calls none of its code. */
 function hasNoHooks({ prep, post, execFallback }: Fields): boolean {
-  return prep === DEFAULT_HOOKS.prep && post === DEFAULT_HOOKS.post && execFallback === DEFAULT_HOOKS.execFallback;
+  return (
+    prep === DEFAULT_HOOKS.prep && post === DEFAULT_HOOKS.post && execFallback === DEFAULT_HOOKS.execFallback
+  );
 }

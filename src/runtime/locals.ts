@@ -43,7 +43,8 @@ export class Locals {
       const { key, descriptor } = field;
       const value = field.mayBeData ? this.copy(field, owner) : field.value;
       if (descriptor === undefined) instance[key] = value;
-      else Object.defineProperty(instance, key, "value" in descriptor ? { ...descriptor, value } : descriptor);
+      else
+        Object.defineProperty(instance, key, "value" in descriptor ? { ...descriptor, value } : descriptor);
     }
   }
 

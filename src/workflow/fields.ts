@@ -33,7 +33,8 @@ export class Fields extends FieldGuard implements InstanceMaker {
   private holdsLive = false;
   /** A proxy may show no other value for a field that cannot be redefined. */
   private hasFixedField = false;
-  private sorted: { from: Field[]; values: Field[]; accessors: PropertyDescriptorMap } | undefined = undefined;
+  private sorted: { from: Field[]; values: Field[]; accessors: PropertyDescriptorMap } | undefined =
+    undefined;
 
   constructor(
     target: Stateful,
@@ -115,8 +116,10 @@ export class Fields extends FieldGuard implements InstanceMaker {
   override defineProperty(target: Slots, key: string | symbol, field: PropertyDescriptor): boolean {
     if (!super.defineProperty(target, key, field)) return false;
     const defined = this.getOwnPropertyDescriptor(target, key) as PropertyDescriptor;
-    this.hasFixedField ||= !defined.configurable;
-    return defined.configurable || Reflect.defineProperty(target, key, defined);
+    if (defined.configurable) return true;
+    this.hasFixedField = true;
+    this.listed = undefined;
+    return Reflect.defineProperty(target, key, defined);
   }
 
   private get isLent(): boolean {

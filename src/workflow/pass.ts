@@ -1,10 +1,4 @@
-import {
-  explainPrivateAccess,
-  timestamp,
-  UsageError,
-  type Execution,
-  type Watch,
-} from "../internal.js";
+import { explainPrivateAccess, timestamp, UsageError, type Execution, type Watch } from "../internal.js";
 import { isTopOfRun } from "../support/front-end.js";
 import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
@@ -84,8 +78,7 @@ export class Pass {
   }
 
   explain(error: unknown): unknown {
-    if (explainPrivateAccess(error, this.self === this.members) === error)
-      return error;
+    if (explainPrivateAccess(error, this.self === this.members) === error) return error;
     return new UsageError(
       "#private members cannot be copied for each run, so only an instance's first run() reaches them, and not if a " +
         "method has a timeoutMs. Use TypeScript's `private`, or make an instance for each run.",

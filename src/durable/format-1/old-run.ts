@@ -87,8 +87,7 @@ export class OldRun {
   assign(target: object, assignments: Assignments, defaults: object = {}): void {
     for (const [key, ...value] of assignments) {
       if (value.length > 0) setOwn(target, key, this.revive(value[0]));
-      else if (Object.hasOwn(defaults, key))
-        setOwn(target, key, cloneData(Reflect.get(defaults, key)));
+      else if (Object.hasOwn(defaults, key)) setOwn(target, key, cloneData(Reflect.get(defaults, key)));
       else Reflect.deleteProperty(target, key);
     }
   }
