@@ -63,6 +63,15 @@ describe.each([...SYNCHRONOUS, ...SEQUENTIAL, ...PARALLEL])("%s", (_, batch) => 
     }
   });
 
+  it("refuses a post that reads a generator, which would show it no items", async () => {
+    function* generate() {
+      yield* items(2);
+    }
+    const post: Hooks["post"] = (_shared, prepared: Iterable<Item>) => [...prepared];
+    const error = await failureOf((async () => batch({ prep: generate, exec, post }).run())());
+    expect(error.message).toContain("Return an array");
+  });
+
   it.each([[undefined], [null], [[]]])(
     "has no items when prep returns %p, and still posts",
     async (nothing) => {

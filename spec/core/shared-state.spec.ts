@@ -36,6 +36,14 @@ describe("read, await, write in post loses nothing", () => {
     expect(shared.n).toBe(100);
   });
 
+  it("across calls of ctx.lock that one post makes at once", async () => {
+    const shared = { n: 0 };
+    const post: Hooks["post"] = (_s, _p, _r, ctx) =>
+      Promise.all(range(3).map(() => ctx.lock(() => increment(shared))));
+    await asyncNode("post", { post }).run(shared);
+    expect(shared.n).toBe(3);
+  });
+
   it("across 3,000 batch-flow passes", async () => {
     const shared = { n: 0 };
     const prep = () => range(3000).map(() => ({}));

@@ -66,6 +66,8 @@ class Extras {
   refusal: UsageError | undefined = undefined;
   /** For a flow in a loop: what its nodes keep from lap to lap. */
   kept: Map<Vertex, Kept> | undefined = undefined;
+  /** For the calls of `ctx.lock` in its `post`. */
+  lock: SharedLock | undefined = undefined;
   /** What the fallback has been given. */
   error: unknown = undefined;
   /** The journal's own notes. */

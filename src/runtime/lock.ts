@@ -198,23 +198,35 @@ export async function whenFree(execution: Execution, fn: () => unknown, isReader
 export function callLocked(execution: Execution, fn: () => unknown, options?: { key?: string }): unknown {
   checkOptions("ctx.lock()", options, { key: is.name });
   const { run } = execution;
-  if (run.lock.holder === execution && execution.phase === "post") return execution.checked(fn());
+  if (run.lock.holder === execution && execution.phase === "post")
+    return execution.checked(callInPost(execution, fn));
   if (run.lock.call === "on the stack" && run.lock.holder?.run === run) return fn();
-  const call = (): unknown => hold(execution, fn, options?.key);
+  const { journal } = run;
+  const call = (): unknown => {
+    execution.throwIfStopped();
+    return hold(run.lock, execution, () =>
+      journal ? journal.call(execution, "lock", fn, options?.key) : fn(),
+    );
+  };
   // A synchronous hook cannot wait its turn, so it goes ahead of the line.
   const isAtOnce = !execution.definition.isAsync && run.lock.holder === undefined;
   if (run.isSync && !isAtOnce) throw run.lock.refusal("and a synchronous run cannot wait");
   if (isAtOnce) return call();
-  const { journal } = run;
   const value = whenFree(execution, call);
   return journal
     ? value.finally(() => journal.stored(execution)).finally(() => execution.throwIfStopped())
     : value;
 }
 
-function hold(execution: Execution, fn: () => unknown, key: string | undefined): unknown {
-  const { lock, journal } = execution.run;
-  execution.throwIfStopped();
+/** A `post` holds the mutex already, so its calls take turns by a lock of their own. */
+function callInPost(execution: Execution, fn: () => unknown): unknown {
+  const lock = (execution.extras.lock ??= new SharedLock());
+  if (lock.call === "on the stack") return fn();
+  const call = (): unknown => hold(lock, execution, fn);
+  return lock.isBusy ? lock.wait(execution).then(call) : call();
+}
+
+function hold(lock: SharedLock, execution: Execution, fn: () => unknown): unknown {
   lock.take(execution);
   lock.call = "on the stack";
   let isPending = true;
@@ -225,7 +237,7 @@ function hold(execution: Execution, fn: () => unknown, key: string | undefined):
     lock.release();
   };
   try {
-    returned = journal ? journal.call(execution, "lock", fn, key) : fn();
+    returned = fn();
   } finally {
     lock.call = execution.definition.isAsync ? "before its first await" : undefined;
     if (!isThenable(returned)) release();

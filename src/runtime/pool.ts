@@ -14,6 +14,19 @@ import type { Task } from "./task.js";
 
 const DEFAULT_CONCURRENCY = 64;
 
+const BUILT_IN_ITERATOR = /(Generator|Iterator|Iterator Helper)]$/;
+
+/** What `post` gets in place of a generator, which would seem to have had no items. */
+class SpentItems {
+  next(): never {
+    throw new UsageError("post reads the items, but prep's generator is used up. Return an array from prep.");
+  }
+
+  [Symbol.iterator](): this {
+    return this;
+  }
+}
+
 /** The one pool: hands out a batch's items, and keeps their results in order. */
 export class Pool extends Group {
   override readonly run: Run;
@@ -143,6 +156,11 @@ export class Pool extends Group {
   private finish(): void {
     const { parent, started } = this;
     const failed = [...this.failed].sort(([a], [b]) => a - b);
+    if (
+      this.source === parent.prepared &&
+      BUILT_IN_ITERATOR.test(Object.prototype.toString.call(this.source))
+    )
+      parent.prepared = new SpentItems();
     if (failed[0] === undefined) return void (parent.result = this.results);
     const [index, { phase, attempts, cause, path }] = failed[0];
     const summary = `${failed.length} of ${started} items failed. The first is ${path}: ${messageOf(cause)}`;
