@@ -45,6 +45,17 @@ it("the entries that need no peer run on Bun, which lacks async hooks", async ()
   expect(await project.check(["bun"], "import/entries.js")).toEqual(entries.EXPECTED);
 });
 
+it("refuses parallel work in a durable run on Bun, where it cannot tell whose a write is", async () => {
+  project.write(
+    "parallel.mjs",
+    `import { AsyncParallelBatchNode } from "flow-nodes";
+    import { durable, memoryStore } from "flow-nodes/durable";
+    const batch = new AsyncParallelBatchNode().setParams([1, 2]);
+    await durable(batch, { store: memoryStore() }).start("run").catch((error) => console.log(error.message));`,
+  );
+  expect(await project.run("bun", "parallel.mjs")).toMatch(/works in parallel.*Run it on Node/);
+});
+
 describeInChromium("in Chromium", (browser) => {
   async function check(prelude: string, imports = ""): Promise<unknown> {
     const page = await browser().newPage();

@@ -23,7 +23,7 @@ export const actors = new Map<number, Actor>();
 /** Each is told once, of the next callback of a timer or of I/O that is none of its actors'. */
 export const watchers = new Set<Watcher>();
 /** Bun and Deno have only part of the async hooks, and say so in no other way. */
-const isTracking = !("Bun" in globalThis || "Deno" in globalThis);
+export const isTracking = !("Bun" in globalThis || "Deno" in globalThis);
 let lastId = NOBODY;
 let users = 0;
 

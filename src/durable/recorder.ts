@@ -11,7 +11,7 @@ import {
   type Wait,
 } from "../internal.js";
 import { after } from "./after.js";
-import { NOBODY, runAs } from "./async-context.js";
+import { isTracking, NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
 import { Calls } from "./calls.js";
 import { checkGraph, kindOf } from "./graph-changes.js";
@@ -65,6 +65,7 @@ export class Recorder implements Journal {
     this.parts.run.names.supplies = outer.supplies;
     if (execution instanceof Item && this.batches.begin(outer, execution)) return true;
     const place = new Place(execution, outer);
+    if (!isTracking && !place.isAlone) throw needsNode("works in parallel");
     if (execution instanceof Item) place.frame = outer.frame?.child(execution.segment);
     else {
       this.position.begin(place, execution);
@@ -212,6 +213,7 @@ export class Recorder implements Journal {
     const { heap, image } = loaded;
     const calls =
       run.parent && run.journal === run.parent.run.journal ? this.callsOf(placeOf(run.parent)) : undefined;
+    if (!isTracking && calls !== undefined) throw needsNode("starts an inner run");
     const place = calls?.startRun(root) ?? new Place(root, undefined, this.opening.supplies);
     if (calls === undefined) {
       place.frame = image.root.child("run") ?? log.open(image.root, "run", "kind", kindOf(definition));
@@ -253,6 +255,12 @@ export class Recorder implements Journal {
     for (const child of frame.list) if (child.key !== "objects") log.close(child);
     for (const key of [...frame.values.keys()]) if (!KEPT_AT_THE_END.has(key)) log.remove(frame, key);
   }
+}
+
+function needsNode(what: string): UsageError {
+  return new UsageError(
+    `a durable run that ${what} needs async hooks to tell whose a write is, and this runtime lacks them. Run it on Node.`,
+  );
 }
 
 const KEPT_AT_THE_END = new Set<unknown>(["node", "kind", "lap", "from", "shared", "input", "output"]);
