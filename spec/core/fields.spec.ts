@@ -49,7 +49,7 @@ describe("data in a field", () => {
       }
     }
     const showing = new Showing();
-    for (const _ of range(50)) expect(showing.run()).toEqual([2, undefined, undefined]);
+    for (let run = 0; run < 50; run++) expect(showing.run()).toEqual([2, undefined, undefined]);
     Object.assign(showing, { [MARK]: [1, 2] });
     expect([showing.run(), showing.run()]).toEqual(range(2).map(() => [2, undefined, 3]));
     Object.defineProperty(showing, "hidden", { value: [] });

@@ -128,7 +128,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   private initial(): object {
     // A state that a function makes is not there before the first run.
-    return (this.initialState ??= (this.target.state ?? this.given) as object);
+    return (this.initialState ??= this.target.state ?? this.given);
   }
 
   /** The fields but `state`: values by their slots, and accessors. */

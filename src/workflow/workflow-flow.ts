@@ -15,7 +15,8 @@ import { fillIn } from "./state.js";
 
 type Parts = Pick<WorkflowFlow, "passes" | "schema">;
 
-const partsOf = (flow: Execution): Parts => flow.definition.node as Hooks & Parts;
+export const partsOf = ({ definition }: Pick<Execution, "definition">): Parts =>
+  definition.node as Hooks & Parts;
 
 /** The pass that a node of a workflow is part of. */
 export function passOf(ctx: Context<unknown>): Pass {

@@ -25,7 +25,7 @@ import {
 import { Fields } from "./fields.js";
 import { graphOf } from "./graph.js";
 import { Passes } from "./pass.js";
-import { SchemaNode, WorkflowFlow } from "./workflow-flow.js";
+import { partsOf, SchemaNode, WorkflowFlow } from "./workflow-flow.js";
 
 /** Options of {@link Workflow}. */
 export interface WorkflowOptions<State> extends Omit<FlowOptions, "isolate"> {
@@ -92,6 +92,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
     }
     if (nodes.has("next")) keepWiringBesideNodeNamedNext(this);
     // Subclasses then get the proxy as `this`, and so do their arrow functions.
+    // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- it is a proxy of this
     return fields.workflow as this;
   }
 
@@ -99,7 +100,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
   async run(input?: unknown, options?: InputRunOptions): Promise<State> {
     checkOptions("run()", options, INPUT_RUN_RULES);
     const definition = this[DEFINITION];
-    const { passes } = definition.node as WorkflowFlow;
+    const { passes } = partsOf({ definition });
     if (passes.isRunning) {
       throw new UsageError(
         `"${definition.name}" is already running. For runs that overlap, make an instance for each.`,
@@ -118,7 +119,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
 
   /** Where the time of the latest run went, for each node that it ran. */
   stats(): Stats {
-    return (this[DEFINITION].node as WorkflowFlow).passes.latest?.stats() ?? summarize([], 0);
+    return partsOf({ definition: this[DEFINITION] }).passes.latest?.stats() ?? summarize([], 0);
   }
 }
 
