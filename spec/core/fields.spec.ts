@@ -65,6 +65,24 @@ describe("data in a field", () => {
     expect(holder.held).toEqual([1]);
   });
 
+  it("may take the place of a getter of the base class", () => {
+    class Base extends Node {
+      exec() {
+        return Reflect.get(this, "model") as unknown;
+      }
+    }
+    Object.defineProperty(Base.prototype, "model", { get: () => "default" });
+    const model = { value: "large", enumerable: true, writable: true, configurable: true };
+    expect(Object.defineProperty(new Base(), "model", model).run()).toBe("large");
+  });
+
+  it("is all that a comparison sees of a node, also of one that has run", () => {
+    const holder = new Holder([1]);
+    holder.run();
+    expect(holder).toEqual(new Holder([1]));
+    expect(Reflect.ownKeys(holder)).toEqual(["held"]);
+  });
+
   it("is kept across laps", () => {
     const chat = new Chat();
     const post: Hooks["post"] = (_shared, _prepared, _result, { input }) =>
@@ -296,6 +314,31 @@ describe("code that is tied to the node itself", () => {
     expect((await failureOf(node.run({ tenant: "acme" }))).message).toMatch(FIX);
   });
 
+  it("fails the run whose code has caught the refusal, whichever began last", async () => {
+    class Careless extends Tenant {
+      override async exec(prepared: { work?: Promise<unknown> }) {
+        return super.exec(prepared).catch(() => "swallowed");
+      }
+    }
+    const [careless, later] = [new Careless(), gate()];
+    const first = careless.run({ tenant: "acme", work: settle() });
+    const second = careless.run({ tenant: "other", work: later.opened }).catch(() => undefined);
+    expect((await failureOf(first)).message).toMatch(FIX);
+    later.open();
+    await second;
+  });
+
+  it("is not taken for a logger that lists a running node's fields", async () => {
+    const work = gate();
+    const holder = Object.assign(asyncNode("Pay", { exec: () => work.opened.then(() => "paid") }), {
+      tags: [],
+    });
+    const run = holder.run();
+    expect(() => JSON.stringify(holder)).toThrow(FIX);
+    work.open();
+    expect(await run).toBe("paid");
+  });
+
   it("leaves the node's fields free to read and set between runs", async () => {
     const node = new Tenant();
     await failureOf(node.run({ tenant: "acme" }));
@@ -352,6 +395,7 @@ describe("code that is tied to the node itself", () => {
     ["defines", (node) => Object.defineProperty(node, "count", { value: 5 })],
     ["deletes", (node) => delete (node as { count?: number }).count],
     ["asks for a field", (node) => "made" in node],
+    ["asks for an own field", (node) => Object.hasOwn(node, "made")],
     ["lists the fields", (node) => JSON.stringify(node)],
   ])("is found where a variable holds a node of primitives, and the code %s", (_, use) => {
     class Plain extends Node {

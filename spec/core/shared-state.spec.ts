@@ -44,6 +44,20 @@ describe("read, await, write in post loses nothing", () => {
     expect(shared.n).toBe(3);
   });
 
+  it.each<[string, Hooks["post"]]>([
+    ["that post does not await", (shared: Counter, _p, _r, ctx) => void ctx.lock(() => increment(shared))],
+    [
+      "beside a run that post starts",
+      (shared: Counter, _p, _r, ctx) =>
+        Promise.all([ctx.lock(() => increment(shared)), incrementing().run(shared, { parent: ctx })]),
+    ],
+  ])("in a ctx.lock %s", async (name, post) => {
+    const shared = { n: 0 };
+    await Promise.all(range(2).map(() => asyncNode("post", { post }).run(shared)));
+    const total = await asyncNode("read", { prep: () => shared.n, exec: (n: number) => n }).run(shared);
+    expect(total).toBe(name.startsWith("beside") ? 4 : 2);
+  });
+
   it("across 3,000 batch-flow passes", async () => {
     const shared = { n: 0 };
     const prep = () => range(3000).map(() => ({}));

@@ -59,15 +59,43 @@ describe("a workflow's fields", () => {
     expect(await greet.run("!")).toEqual({ text: "Hello!Hi!!" });
   });
 
-  it("take one that a decorator fixes on them during a run", async () => {
-    class Memo extends Workflow {
-      @node({ start: true }) count() {
-        if (!("cache" in this)) Object.defineProperty(this, "cache", { value: share([]) });
-        this.state.size = (Reflect.get(this, "cache") as number[]).push(0);
+  it("do not keep one that a lazy getter has fixed in an earlier run", async () => {
+    class Lazy extends Workflow {
+      get notes(): unknown[] {
+        return Object.defineProperty(this, "notes", { value: [] }).notes;
+      }
+      @node({ start: true }) note(text: string) {
+        this.notes.push(text);
+        this.state.notes = this.notes;
       }
     }
-    const memo = new Memo();
-    expect([await memo.run(), await memo.run()]).toEqual([{ size: 1 }, { size: 2 }]);
+    const lazy = new Lazy();
+    expect([await lazy.run("ann"), await lazy.run("bob")]).toEqual([{ notes: ["ann"] }, { notes: ["bob"] }]);
+  });
+
+  it("are the run's state where they hold a part of the initial one", async () => {
+    class Logging extends Workflow<{ chat: { log: string[] } }> {
+      override state = { chat: { log: [] as string[] } };
+      log = this.state.chat.log;
+      @node({ start: true }) say() {
+        this.log.push("hi");
+      }
+    }
+    const [logging, said] = [new Logging(), { chat: { log: ["hi"] } }];
+    expect([await logging.run(), await logging.run()]).toEqual([said, said]);
+    expect(await new Twice(logging).run()).toEqual([said, said]);
+  });
+
+  it("may take the place of an accessor of the class", async () => {
+    class Priced extends Workflow {
+      @node({ start: true }) price() {
+        this.state.rate = Reflect.get(this, "rate");
+      }
+    }
+    Object.defineProperty(Priced.prototype, "rate", { get: () => 0 });
+    const rate = { value: 2, enumerable: true, writable: true, configurable: true };
+    const priced = Object.defineProperty(new Priced(), "rate", rate);
+    expect([await priced.run(), await priced.run()]).toEqual([{ rate: 2 }, { rate: 2 }]);
   });
 
   it("are kept apart where a run overlaps a pass in a flow", async () => {
@@ -229,10 +257,16 @@ describe("an attempt that has timed out", () => {
     ["a state that it took before", async (self, wait) => (self.state.late = await wait.then(() => true))],
     ["this.state to replace it", async (self, wait) => (await wait, (self.state = { late: true }))],
     ["a field", async (self, wait) => (await wait, self.notes.push("late"))],
-    ["the state through an arrow function", (self, wait) => self.tied(wait)],
   ])("cannot reach %s", async (_what, late) => {
     const params = { hold: share(gate()), ended: share([]) };
     expect(await new Slow().run(late, { params })).toEqual({ notes: [] });
     expect(params.ended).toHaveLength(1);
+  });
+
+  it("cannot reach the state through an arrow function, which fails the run though it is caught", async () => {
+    const [slow, params] = [new Slow(), { hold: share(gate()), ended: share([]) }];
+    const late: Late = (self, wait) => self.tied(wait);
+    await expect(slow.run(late, { params })).rejects.toThrow("plain method");
+    expect(slow.state).toEqual({ notes: [] });
   });
 });

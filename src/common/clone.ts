@@ -1,7 +1,7 @@
 import { describe, UsageError } from "./errors.js";
 
 type Clone = <Value>(value: Value) => Value;
-type Dictionary = Record<string, unknown>;
+type Dictionary = Record<string | symbol, unknown>;
 
 let suppliedClone: Clone | undefined;
 
@@ -41,7 +41,7 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
 }
 
 /** True for object literals of any realm: Jest runs code in another one than Node's own modules. */
-export function isPlainObject(value: unknown): value is Dictionary {
+export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
   const prototype: unknown = Object.getPrototypeOf(value);
   return prototype === Object.prototype || prototype === null || builtInName(value) === "Object";
@@ -62,7 +62,7 @@ export function builtInName(value: object): string | undefined {
 }
 
 /** Sets a key that came from a user, which may be `__proto__`. */
-export function setOwn(target: object, key: string, value: unknown): void {
+export function setOwn(target: object, key: string | symbol, value: unknown): void {
   if (key !== "__proto__") (target as Dictionary)[key] = value;
   else Object.defineProperty(target, key, { value, writable: true, enumerable: true, configurable: true });
 }

@@ -54,7 +54,7 @@ export class StepNode extends DefaultHooks {
     return {
       fields: () => ({ input }),
       make: (_definition, _params, locals) => {
-        const instance = Object.create(this) as Hooks & Record<string, unknown>;
+        const instance = Object.create(this) as Hooks & Record<string | symbol, unknown>;
         locals.copyFields(instance, fields, id);
         return instance;
       },

@@ -89,9 +89,8 @@ export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks
     const className = new.target.name || "Node";
     const mode = (new.target as unknown as Record<typeof PRESET, Preset>)[PRESET];
     checkOptions(className, options, mode.rules);
-    this[DEFINITION] = new Definition(this, options?.name ?? className, mode, options);
     // Subclasses then get the proxy as `this`, and so do their arrow functions.
-    return guard(this[DEFINITION]) as this;
+    return guard(new Definition(this, options?.name ?? className, mode, options)) as this;
   }
 
   /** In a hook, this run's own copy of the params. */

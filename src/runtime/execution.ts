@@ -64,10 +64,10 @@ class Extras {
   startedAt = 0;
   /** Why a step may not run, if it is one too many. */
   refusal: UsageError | undefined = undefined;
+  /** It has started in a drain, and goes no further than its `prep`. */
+  isDrained = false;
   /** For a flow in a loop: what its nodes keep from lap to lap. */
   kept: Map<Vertex, Kept> | undefined = undefined;
-  /** For the calls of `ctx.lock` in its `post`. */
-  lock: SharedLock | undefined = undefined;
   /** What the fallback has been given. */
   error: unknown = undefined;
   /** The journal's own notes. */

@@ -1,5 +1,5 @@
 import { UsageError } from "../common/errors.js";
-import { DEFINITION } from "../graph/definition.js";
+import { DEFINITION, type Definition } from "../graph/definition.js";
 
 let mistakes: WeakMap<object, UsageError> | undefined;
 
@@ -15,7 +15,7 @@ export type Fields = Record<string | symbol, unknown>;
 export interface Field {
   readonly key: string | symbol;
   readonly value: unknown;
-  /** Only for an accessor or a hidden field, which assignment would not copy. */
+  /** Only for what assignment would not copy: an accessor, a field that hides one, or one that is not enumerable. */
   readonly descriptor: PropertyDescriptor | undefined;
   /** Cleared once the value has been found to be live, which is slow to find out. */
   mayBeData: boolean;
@@ -40,6 +40,8 @@ const MISSING = Symbol();
  * changed, and one may be read only if all of them have the same value in it.
  */
 export class FieldGuard implements ProxyHandler<Fields> {
+  /** The proxy gives it, and the node has no such property, which would show in logs and comparisons. */
+  definition: Definition | undefined = undefined;
   protected listed: Field[] | undefined = undefined;
   private latest: Watch | undefined = undefined;
   /** What the proxy shows: the node, unless a subclass puts another object in its place. */
@@ -75,36 +77,58 @@ export class FieldGuard implements ProxyHandler<Fields> {
     else previous.next = next;
   }
 
+  /** Passes on the value of a field of the node, if that is every run's. */
   check(key: string | symbol, value: unknown): unknown {
+    if (this.agrees(key, value)) return value;
+    const mistake = this.refusal(key);
+    // Nothing tells whose code it is.
+    for (let watch = this.latest; watch !== undefined; watch = watch.next)
+      (mistakes ??= new WeakMap()).set(watch.instance, mistake);
+    throw mistake;
+  }
+
+  protected agrees(key: string | symbol, value: unknown): boolean {
     for (let watch = this.latest; watch !== undefined; watch = watch.next) {
       const { instance } = watch;
-      if (value !== WRITE && (!Object.hasOwn(instance, key) || Object.is(instance[key], value))) continue;
-      const mistake = new UsageError(
-        `this.${String(key)} of "${this.name}" was used on the node itself during a run, as an arrow ` +
-          "or bound function does, so it is not the run's own. Use a plain method, read ctx.params, or keep what " +
-          "all runs have in common in an object marked with share().",
-      );
-      (mistakes ??= new WeakMap()).set(instance, mistake);
-      throw mistake;
+      if (value === WRITE || (Object.hasOwn(instance, key) && !Object.is(instance[key], value))) return false;
     }
-    return value;
+    return true;
+  }
+
+  private refusal(key: string | symbol): UsageError {
+    return new UsageError(
+      `this.${String(key)} of "${this.name}" was used on the node itself during a run, as an arrow ` +
+        "or bound function does, so it is not the run's own. Use a plain method, read ctx.params, or keep what " +
+        "all runs have in common in an object marked with share().",
+    );
   }
 
   // The proxy's traps. An assignment reaches `defineProperty` too.
 
   get(target: Fields, key: string | symbol, receiver: object): unknown {
+    if (key === DEFINITION) return this.definition;
     // Checking the library's own members would make each of many overlapping runs look at all the others.
-    if (key === DEFINITION || key === "run" || key === "stream" || key === "setParams") return target[key];
+    if (key === "run" || key === "stream" || key === "setParams") return target[key];
     return this.check(key, Reflect.get(this.shown, key, receiver));
   }
 
   has(_target: Fields, key: string | symbol): boolean {
-    if (!(key in this.shown)) this.check(key, MISSING);
-    return key in this.shown;
+    if (key === DEFINITION || key in this.shown) return true;
+    this.check(key, MISSING);
+    return false;
   }
 
-  ownKeys(target: Fields): (string | symbol)[] {
-    for (const key of Object.keys(this.latest?.instance ?? {})) this.has(target, key);
+  getOwnPropertyDescriptor(_target: Fields, key: string | symbol): PropertyDescriptor | undefined {
+    const field = Reflect.getOwnPropertyDescriptor(this.shown, key);
+    if (key !== "params" && key !== DEFINITION && !field?.get) this.check(key, field ? field.value : MISSING);
+    return field;
+  }
+
+  /** Loggers and test tools list fields, and catch what that throws. So this refusal fails no run. */
+  ownKeys(): (string | symbol)[] {
+    for (const key of Object.keys(this.latest?.instance ?? {}))
+      if (key !== "params" && !this.agrees(key, key in this.shown ? this.shown[key] : MISSING))
+        throw this.refusal(key);
     return Reflect.ownKeys(this.shown);
   }
 
@@ -133,7 +157,15 @@ export function listFields(target: Fields): Field[] {
   for (const key of Reflect.ownKeys(target)) {
     if (key === DEFINITION) continue;
     const field = Object.getOwnPropertyDescriptor(target, key) as PropertyDescriptor;
-    fields.push(fieldOf(key, field.value, field.enumerable && "value" in field ? undefined : field));
+    const isOrdinary = field.enumerable && "value" in field && !hidesAccessor(target, key);
+    fields.push(fieldOf(key, field.value, isOrdinary ? undefined : field));
   }
   return fields;
+}
+
+function hidesAccessor(object: object, key: string | symbol): boolean {
+  const prototype = Object.getPrototypeOf(object) as object | null;
+  if (prototype === null || !(key in prototype)) return false;
+  const inherited = Object.getOwnPropertyDescriptor(prototype, key);
+  return inherited ? !("value" in inherited) : hidesAccessor(prototype, key);
 }

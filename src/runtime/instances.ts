@@ -27,6 +27,8 @@ export function guard(definition: Definition): object {
   const { target, name, options } = definition;
   const maker = new (options.isolate === false ? OwnInstance : NodeInstances)(target as Hooks & Fields, name);
   definition.maker = maker;
+  maker.definition = definition;
+  if (maker instanceof OwnInstance) Object.defineProperty(target, DEFINITION, { value: definition });
   return (definition.node = maker.node as Hooks & Fields);
 }
 
@@ -48,8 +50,8 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
   private prototype: object | undefined = undefined;
 
   fields(): Record<string, unknown> {
-    const ordinary = this.list.filter(({ key, descriptor }) => typeof key === "string" && !descriptor);
-    return Object.fromEntries(ordinary.map(({ key, value }) => [key, value]));
+    const values = this.list.filter(({ descriptor }) => descriptor === undefined || "value" in descriptor);
+    return Object.fromEntries(values.map(({ key, value }) => [key, value]));
   }
 
   make(definition: Definition, params: object, locals: Locals): Hooks {

@@ -44,7 +44,11 @@ export class Locals {
       const value = field.mayBeData ? this.copy(field, owner) : field.value;
       if (descriptor === undefined) instance[key] = value;
       else
-        Object.defineProperty(instance, key, "value" in descriptor ? { ...descriptor, value } : descriptor);
+        Object.defineProperty(
+          instance,
+          key,
+          "value" in descriptor ? { ...descriptor, value, writable: true } : descriptor,
+        );
     }
   }
 

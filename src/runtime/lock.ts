@@ -109,7 +109,6 @@ export class SharedLock {
   /** How far the function given to `ctx.lock` has come, if that is what holds it. */
   call: "on the stack" | "before its first await" | undefined = undefined;
   private line: Line | undefined = undefined;
-  /** The lock by which the runs that the holder has started exclude each other. */
   private inner: SharedLock | undefined = undefined;
   declare private onFree: (() => void) | undefined;
 
@@ -173,7 +172,11 @@ export class SharedLock {
 
   /** The lock for a run that `parent` starts on the same object. */
   forRunOf(parent: Execution): SharedLock {
-    if (!this.isHeldFor(parent)) return this;
+    return this.isHeldFor(parent) ? this.within().forRunOf(parent) : this;
+  }
+
+  /** The lock by which what the holder starts takes turns. */
+  within(): SharedLock {
     return (this.inner ??= new SharedLock({ outer: this, runs: new Set(), isLeftOver: false }));
   }
 
@@ -218,11 +221,11 @@ export function callLocked(execution: Execution, fn: () => unknown, options?: { 
     : value;
 }
 
-/** A `post` holds the mutex already, so its calls take turns by a lock of their own. */
+/** A `post` holds the mutex already, so its calls take turns within that hold, as its inner runs do. */
 function callInPost(execution: Execution, fn: () => unknown): unknown {
-  const lock = (execution.extras.lock ??= new SharedLock());
+  const lock = execution.run.lock.within();
   if (lock.call === "on the stack") return fn();
-  const call = (): unknown => hold(lock, execution, fn);
+  const call = (): unknown => (lock.holder ? lock.wait(execution).then(call) : hold(lock, execution, fn));
   return lock.isBusy ? lock.wait(execution).then(call) : call();
 }
 

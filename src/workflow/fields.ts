@@ -13,11 +13,21 @@ import {
   type Watch,
 } from "../internal.js";
 import { slotOf, type Slots } from "./stand-in.js";
-import { copyState } from "./state.js";
+import { copyState, pathsIn } from "./state.js";
 
 /** What holds a workflow's state: the user's instance, or what stands in for it. */
 export interface Stateful {
   state: object;
+}
+
+/** The fields but `state`. */
+interface Layout {
+  from: Field[];
+  /** By their slots. */
+  values: Field[];
+  accessors: PropertyDescriptorMap;
+  /** The slots that hold a part of the initial state, each with the way to it. */
+  inState: [slot: string | symbol, path: string[]][];
 }
 
 /**
@@ -33,8 +43,9 @@ export class Fields extends FieldGuard implements InstanceMaker {
   private holdsLive = false;
   /** A proxy may show no other value for a field that cannot be redefined. */
   private hasFixedField = false;
-  private sorted: { from: Field[]; values: Field[]; accessors: PropertyDescriptorMap } | undefined =
-    undefined;
+  /** Those of them that a run has made, which are no other run's. */
+  private readonly leftOver = new Set<string | symbol>();
+  private sorted: Layout | undefined = undefined;
 
   constructor(
     target: Stateful,
@@ -84,18 +95,28 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return instance;
   }
 
+  /** A field such as `log = this.state.log` is that part of the run's state, and no copy of its own. */
+  tieToState(slots: Slots): void {
+    for (const [slot, path] of this.layout().inState)
+      slots[slot] = path.reduce((holder, key) => (holder as Slots | undefined)?.[key], slots.state);
+  }
+
   /** An object of the workflow's class, with its own getters and setters but none of its other fields. */
   blank(): Stateful & Slots {
     const prototype = Object.getPrototypeOf(this.target) as object;
     const blank = Object.create(prototype, this.layout().accessors) as Stateful & Slots;
-    blank[DEFINITION] = this.target[DEFINITION];
+    blank[DEFINITION] = this.definition;
     return blank;
   }
 
   /** Gives an object with a run's fields. The workflow shows it from now on, so that arrow functions work. */
   lend(slots: Slots): Stateful {
     const self = this.blank();
-    for (const { key } of this.list) if (Object.hasOwn(slots, slotOf(key))) self[key] = slots[slotOf(key)];
+    for (const { key, descriptor } of this.list) {
+      const value = slots[slotOf(key)];
+      if (descriptor === undefined) self[key] = value;
+      else if ("value" in descriptor) Object.defineProperty(self, key, { ...descriptor, value });
+    }
     return (this.shown = self);
   }
 
@@ -104,22 +125,23 @@ export class Fields extends FieldGuard implements InstanceMaker {
   }
 
   /** While a stand-in is at work, code that is tied to the workflow itself is refused. */
-  guardFor(standIn: object): Watch | undefined {
+  guardFor(slots: Slots): Watch | undefined {
     // The guard cannot tell such code from the methods of a run that has the workflow.
-    return this.isLent && !this.holdsLive ? undefined : this.watch(standIn);
-  }
-
-  getOwnPropertyDescriptor(_target: Slots, key: string | symbol): PropertyDescriptor | undefined {
-    return Reflect.getOwnPropertyDescriptor(this.shown, key);
+    return this.isLent && !this.holdsLive ? undefined : this.watch(slots);
   }
 
   override defineProperty(target: Slots, key: string | symbol, field: PropertyDescriptor): boolean {
     if (!super.defineProperty(target, key, field)) return false;
-    const defined = this.getOwnPropertyDescriptor(target, key) as PropertyDescriptor;
+    const defined = Object.getOwnPropertyDescriptor(this.shown, key) as PropertyDescriptor;
     if (defined.configurable) return true;
     this.hasFixedField = true;
+    if (this.isLent) this.leftOver.add(key);
     this.listed = undefined;
     return Reflect.defineProperty(target, key, defined);
+  }
+
+  protected override agrees(key: string | symbol, value: unknown): boolean {
+    return super.agrees(slotOf(key), value);
   }
 
   private get isLent(): boolean {
@@ -131,19 +153,25 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return (this.initialState ??= this.target.state ?? this.given);
   }
 
-  /** The fields but `state`: values by their slots, and accessors. */
-  private layout(): NonNullable<Fields["sorted"]> {
+  private layout(): Layout {
     const { list } = this;
     if (this.sorted?.from === list) return this.sorted;
     const values: Field[] = [];
     const accessors: PropertyDescriptorMap = {};
     for (const field of list) {
       const { key, value, descriptor } = field;
+      if (this.leftOver.has(key)) continue;
       const isAccessor = descriptor !== undefined && !("value" in descriptor);
       if (isAccessor) accessors[key] = { ...descriptor, configurable: true };
       else if (key !== "state") values.push({ ...field, key: slotOf(key), descriptor: undefined });
       this.holdsLive ||= isAccessor || typeof value === "function";
     }
-    return (this.sorted = { from: list, values, accessors });
+    const pathTo = values.some(({ mayBeData }) => mayBeData) ? pathsIn(this.initial()) : undefined;
+    const inState: Layout["inState"] = [];
+    for (const { key, value } of values) {
+      const path = pathTo?.(value);
+      if (path) inState.push([key, path]);
+    }
+    return (this.sorted = { from: list, values, accessors, inState });
   }
 }

@@ -33,7 +33,7 @@ export class Pass {
     const slots = (this.slots = flow?.instance as unknown as Slots);
     this.tallies = new Array<NamedTally>(passes.methodCount);
     this.self = this.members = isOnWorkflow ? fields.lend(slots) : standIn(fields, slots, () => this.stats());
-    if (!isOnWorkflow) this.watch = fields.guardFor(this.self);
+    if (!isOnWorkflow) this.watch = fields.guardFor(slots);
     // Only the workflow itself has the `#private` members, which later runs would find as the first has left them.
     else if (passes.latest === undefined) this.self = fields.workflow;
   }
@@ -99,8 +99,8 @@ export class Pass {
 /** The passes of one workflow. */
 export class Passes {
   latest: Pass | undefined = undefined;
-  /** Whether a call of the workflow's `run` is going. */
-  isRunning = false;
+  /** The call of the workflow's `run` that is going. One whose `parent` has paused never ends. */
+  running: { parent: Execution | undefined } | undefined = undefined;
   /** Those that a later one has overlapped, by their flow's step. */
   private readonly earlier = new WeakMap<Execution, Pass>();
 

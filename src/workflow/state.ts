@@ -38,6 +38,22 @@ function findUncopied(state: object, copier: Copier): string | undefined {
   return undefined;
 }
 
+/** Gives a function that finds the way to an object in a literal state, through plain objects and arrays. */
+export function pathsIn(state: object): (value: unknown) => string[] | undefined {
+  const places = new Map<unknown, [holder: object, key: string] | undefined>([[state, undefined]]);
+  for (const holder of places.keys()) {
+    if ((!isPlainObject(holder) && !Array.isArray(holder)) || isShared(holder)) continue;
+    for (const [key, value] of Object.entries<unknown>(holder))
+      if (typeof value === "object" && value !== null && !places.has(value)) places.set(value, [holder, key]);
+  }
+  return (value) => {
+    if (typeof value !== "object" || !places.has(value)) return undefined;
+    const path = [];
+    for (let place = places.get(value); place; place = places.get(place[0])) path.push(place[1]);
+    return path.reverse();
+  };
+}
+
 /** Takes only the defaults from what a schema has made: it may have dropped keys, or made what it would refuse. */
 export function fillIn(state: object, made: unknown): void {
   for (const [key, value] of Object.entries(Object(made) as object)) {

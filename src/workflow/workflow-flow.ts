@@ -11,6 +11,7 @@ import {
 } from "../internal.js";
 import { handOn, isTopOfRun } from "../support/front-end.js";
 import type { Pass, Passes } from "./pass.js";
+import type { Slots } from "./stand-in.js";
 import { fillIn } from "./state.js";
 
 type Parts = Pick<WorkflowFlow, "passes" | "schema">;
@@ -41,6 +42,7 @@ export class WorkflowFlow extends DefaultHooks<object> {
   override prep(shared: object, ctx: Context<unknown>): undefined {
     const { passes } = partsOf(executionOf(ctx));
     this.state = isTopOfRun(ctx) ? shared : passes.fields.freshState();
+    passes.fields.tieToState(this as unknown as Slots);
   }
 
   override post(_shared: object, _prepared: unknown, _result: unknown, ctx: Context<unknown>): unknown {

@@ -3,6 +3,7 @@ import {
   checkOptions,
   DEFAULT_ACTION,
   DEFINITION,
+  executionOf,
   FLOW_RULES,
   is,
   keepName,
@@ -81,7 +82,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
       (each) => (each?.timeoutMs ?? Infinity) < Infinity,
     );
     const hooks = new WorkflowFlow(new Passes(fields, nodes.size, isTimed), schema);
-    const definition = (this[DEFINITION] = generate(hooks, name, flowOptions));
+    const definition = (fields.definition = generate(hooks, name, flowOptions));
     definition.maker = fields;
     definition.adapter = { open: (input) => ({ shared: fields.freshState(), input }) };
     definition.start = start;
@@ -101,19 +102,19 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
     checkOptions("run()", options, INPUT_RUN_RULES);
     const definition = this[DEFINITION];
     const { passes } = partsOf({ definition });
-    if (passes.isRunning) {
+    if (passes.running && !passes.running.parent?.scope.isStopped) {
       throw new UsageError(
         `"${definition.name}" is already running. For runs that overlap, make an instance for each.`,
       );
     }
-    passes.isRunning = true;
+    const running = (passes.running = { parent: options?.parent && executionOf(options.parent) });
     try {
-      return (await runAsync(definition, passes.fields.freshState(), {
-        input,
-        ...options,
-      })) as State;
+      const state = (await runAsync(definition, passes.fields.freshState(), { input, ...options })) as State;
+      // An inner run that is recorded gives its state without a pass.
+      passes.fields.show(state);
+      return state;
     } finally {
-      passes.isRunning = false;
+      if (passes.running === running) passes.running = undefined;
     }
   }
 
