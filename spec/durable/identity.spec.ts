@@ -219,3 +219,72 @@ it("does not repeat items that fill a cache in params, nor undo another branch's
   expect((await runs.start("job")).output).toMatchObject({ Fill: [new Set([1, 2]), "other"] });
   expect(ran).toEqual([1, 2, 2]);
 });
+
+describe("a node's fields come back after any interruption", () => {
+  const KEY = Symbol();
+  type Fields = Record<string | symbol, number[]> & { deep: Record<string | symbol, number[]> };
+
+  it.each<[string, (fields: Fields) => unknown, (fields: Fields) => unknown]>([
+    ["where one has become another that was equal", (f) => (f.a = f.b ?? []), (f) => f.a === f.b],
+    ["where a part of one has", (f) => (f.deep.a = f.deep.b ?? []), (f) => f.deep.a === f.deep.b],
+    ["where one holds a part of another", (f) => (f.deep.new = []), (f) => f.part === f.deep.a],
+    [
+      "with their keys in order",
+      (f) => (delete f.deep.a, (f.deep.a = [])),
+      (f) => Object.keys(f.deep)[0] === "b",
+    ],
+    ["under a symbol", (f) => (f[KEY] = [1]), (f) => f[KEY]?.length === 1],
+    ["under a symbol further in", (f) => (f.deep[KEY] = [1]), (f) => f.deep[KEY]?.length === 1],
+    ["where one is hidden", (f) => f.hidden?.push(1), (f) => f.hidden?.length === 1],
+  ])("%s", (_, change, holds) =>
+    expectAfterEveryCut(() => {
+      const deep = { a: [], b: [] };
+      const node = asyncNode("Holder", {
+        prep() {
+          change(this as never);
+        },
+        exec: () => settle(1),
+        post() {
+          return holds(this as never);
+        },
+      });
+      return Object.defineProperty(Object.assign(node, { a: [], b: [], deep, part: deep.a }), "hidden", {
+        value: [],
+      });
+    }, true),
+  );
+});
+
+it("gives post the items that exec has changed, where they are the params", () =>
+  expectAfterEveryCut(
+    () =>
+      make<AsyncNode>(AsyncBatchNode, "Mark", {
+        exec: (row: Row) => row.tags.push("seen"),
+        post: (_, rows: Row[]) => rows.map(({ tags }) => tags.join()),
+      }).setParams(makeRows() as never),
+    ["seen", "seen", "seen"],
+  ));
+
+it("gives post one result for each item, though the list has grown since", () =>
+  expectAfterEveryCut(
+    () =>
+      make<AsyncNode>(AsyncBatchNode, "Grow", {
+        prep: (shared: { queue?: number[] }, { local }) => (local.queue = shared.queue = [1, 2]),
+        exec: (item: number, { local }) => ((local.queue as number[]).push(0), item),
+      }),
+    [1, 2],
+  ));
+
+it("gives post the number of the attempt that gave the result", () =>
+  expectAfterEveryCut(
+    () =>
+      asyncNode(
+        "Twice",
+        {
+          exec: (_, { attempt }) => (attempt === 1 ? Promise.reject(new Error("busy")) : undefined),
+          post: (_s, _p, _r, ctx) => settle(1).then(() => ctx.attempt),
+        },
+        { maxAttempts: 2 },
+      ),
+    2,
+  ));

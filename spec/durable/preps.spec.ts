@@ -158,6 +158,49 @@ describe("the post of a resumed flow gets what prep read before the flow's nodes
   );
 });
 
+describe("a plain node whose prep makes a live value", () => {
+  type Queue = { jobs: number[]; tries: number; done?: number };
+  type Prepared = { queue: Queue; job: number };
+  const fresh = (): Queue => ({ jobs: [1, 2, 3], tries: 0 });
+  const post: Hooks["post"] = (queue: Queue, _prepared, job: number) => void (queue.done = job);
+  const peek: Hooks["prep"] = (queue: Queue) => ({ queue, job: queue.jobs[0], client: new Client() });
+  const take: Hooks["exec"] = async ({ queue, job }: Prepared, ctx) => {
+    await ctx.lock(() => queue.jobs.shift());
+    await settle();
+    return job;
+  };
+
+  it("is repeated whole with its locked calls, which prep would otherwise see", () =>
+    expectAsPlain(() => asyncNode("Work", { prep: peek, exec: take, post }), fresh));
+
+  it.each([1, 3])("keeps the locked call of its prep through %i attempts", (maxAttempts) => {
+    const hooks: Hooks = {
+      prep: async (queue: Queue, ctx) => ({
+        queue,
+        job: await ctx.lock(() => queue.jobs.shift()),
+        client: new Client(),
+      }),
+      async exec({ queue, job }: Prepared, ctx) {
+        await ctx.lock(() => queue.tries++);
+        await settle();
+        return ctx.attempt < maxAttempts ? raise(new Error("busy")) : job;
+      },
+      post,
+    };
+    return expectAsPlain(() => asyncNode("Work", hooks, { maxAttempts }), fresh);
+  });
+
+  it.each<[string, Hooks["exec"]]>([
+    ["a locked call beside other work", take],
+    ["a run on the same state", ({ queue }: Prepared, ctx) => asyncNode("Inner").run(queue, { parent: ctx })],
+  ])("is refused, by the value's path, %s", async (_, exec) => {
+    const start = asyncNode("Start");
+    start.next([asyncNode("Work", { prep: peek, exec, post }), asyncNode("Other", { exec: () => settle() })]);
+    const runs = durable<Queue>(new AsyncFlow(start), { store: memoryStore() });
+    await expect(runs.start("job", fresh())).rejects.toThrow(/prepared value\.client.*repeated whole/);
+  });
+});
+
 describe("passes that take themselves off the list", () => {
   type Shared = { marked: string[]; sent: string[] };
   const fresh = (): Shared => ({ marked: [], sent: [] });

@@ -34,6 +34,7 @@ const nodes = fc.record({
     "counts and awaits",
     "locks",
     "makes a function",
+    "locks and makes a function",
   ),
   exec: oneOf("reads", "locks in turn", "locks at once", "writes", "retries", "falls back"),
   post: oneOf("none", "writes", "awaits"),
@@ -264,7 +265,9 @@ export function build(root: Block, world: World): AsyncFlow {
     function single({ isSync, hasFields, flaw, ...does }: Of<typeof nodes>): AsyncNode {
       type Prepared = { id: string; state: State; client: Client; laps?: number[]; call?: () => number };
       type Fields = { laps?: number[]; results?: number[] };
-      const isWhole = does.prep === "makes a function";
+      // A node that is repeated whole may use ctx.lock in its exec only if it runs alone.
+      const isWhole =
+        does.prep.endsWith("a function") && (setting.isAlone || !/locks|falls back/.test(does.exec));
       const countUp = (ctx: Context): void => void (setting.isCancelled || (add(ctx.local), add(ctx.params)));
       function prep(this: Fields, state: State, ctx: Context): Prepared | Promise<Prepared> {
         if (!isWhole) see("prep", ctx.path);
@@ -273,7 +276,10 @@ export function build(root: Block, world: World): AsyncFlow {
         if (/writes|counts/.test(does.prep)) countUp(ctx);
         const prepared = { id: randomUUID(), state, client: ctx.params.client as Client, laps: this.laps };
         const end = (): Prepared => (hiccup(flaw === "prep", ctx), prepared);
-        if (isWhole) return { ...end(), call: () => 1 };
+        const before = state.writes[`${ctx.path} first`] ?? 0;
+        const whole = (): Prepared => ({ ...end(), call: () => before });
+        if (isWhole)
+          return does.prep.startsWith("locks") && !isSync ? locked(state, ctx, "prep").then(whole) : whole();
         if (does.prep.endsWith("awaits") && !isSync) return world.dawdle().then(end);
         return does.prep === "locks" && !isSync ? locked(state, ctx, "prep").then(end) : end();
       }

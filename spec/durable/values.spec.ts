@@ -152,6 +152,10 @@ describe("a value that cannot be stored", () => {
     ["shared.tag is a symbol", set({ tag: Symbol() })],
     ["shared.later is an instance of Promise", set({ later: Promise.resolve() })],
     ["shared.odd has a symbol key", set({ odd: { [Symbol()]: 1 } })],
+    [
+      "shared.id is a non-enumerable property",
+      { post: (s: object) => void Object.defineProperty(s, "id", { value: 1 }) },
+    ],
     ["shared has a symbol key", set({ [Symbol()]: 1 })],
     ["the result.client is an instance of Client", { exec: () => ({ client: new Client() }) }],
     ["the result is a function", { post: () => goto("default", () => undefined) }],

@@ -1,6 +1,7 @@
 import { describe, expect, it } from "@jest/globals";
 import { AsyncParallelBatchFlow, NodeError, TimeoutError, type Context } from "flow-nodes";
-import { CancelledError, memoryStore, type StoredEvent } from "flow-nodes/durable";
+import { dag } from "flow-nodes/dag";
+import { CancelledError, durable, memoryStore, type StoredEvent } from "flow-nodes/durable";
 import { forever, gate, raise, range } from "../support/async.js";
 import { makeFlow } from "../support/nodes.js";
 import {
@@ -232,6 +233,15 @@ describe("fork", () => {
     await runs.start("job", { log: [] }, { params });
     await runs.fork("job", "fork", { before: "Main/B", edit: ({ log }) => log.unshift(0) });
     expect((await runs.start("fork", undefined, { params })).shared.log).toEqual([0, params.db, "B"]);
+  });
+
+  it("refuses to edit a DAG, which has no shared state, and shows its failed step in the history", async () => {
+    const runs = durable(dag([{ id: "load", run: () => raise(new Error("down")) }]), {
+      store: memoryStore(),
+    });
+    await runs.start("job");
+    await expect(runs.fork("job", "fork", { edit: () => undefined })).rejects.toThrow("no shared state");
+    expect(await runs.history("job")).toMatchObject([{ node: "load", error: { message: "down" } }]);
   });
 
   it("refuses an unknown step, an id that is taken and an edit that would be lost, and makes no run", async () => {

@@ -95,6 +95,7 @@ export class Dag<Outputs = Record<string, unknown>> extends FrontEnd {
     this.#definition.startAt(start);
     this.#definition.adapter = {
       isSealed: true,
+      isStateless: true,
       failureIn,
       open: (input) => ({ shared: {}, input }),
     };

@@ -1,5 +1,6 @@
 // Node's async hooks say whose code is about to run, which comparing the state cannot.
 import { createHook, executionAsyncResource, type HookCallbacks } from "node:async_hooks";
+import { unrecorded } from "../support/unrecorded.js";
 
 /** Is told when code that is not its own is about to run. */
 export interface Watcher {
@@ -10,6 +11,8 @@ export interface Watcher {
 export interface Actor {
   readonly watcher: Watcher;
   onResume(): void;
+  /** How many tool loops it has going that are not recorded. */
+  loops?: number;
 }
 
 /** The id of the library's own code. */
@@ -62,6 +65,7 @@ function resume(id: number): void {
 /** Follows async contexts until the returned function is called. That slows all promises a little. */
 export function track(): () => void {
   if (users++ === 0) {
+    unrecorded.onLoop = countLoop;
     // The hooks were turned off between a `before` and its `after`.
     callers.length = 0;
     current = NOBODY;
@@ -69,6 +73,15 @@ export function track(): () => void {
   }
   return () => {
     if (--users === 0) hook?.disable();
+  };
+}
+
+function countLoop(): (() => void) | undefined {
+  const actor = actors.get(current);
+  if (actor === undefined) return undefined;
+  actor.loops = (actor.loops ?? 0) + 1;
+  return () => {
+    (actor.loops as number)--;
   };
 }
 

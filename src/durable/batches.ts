@@ -18,8 +18,10 @@ export class Batches {
     const { run, log, transaction } = this.parts;
     const { frame } = place;
     const { list, counts } = pool;
-    if (frame?.has("list")) pool.list = run.heap.revive(frame.stored("list")) as unknown[];
-    else if (list !== undefined && !frame?.child("prints"))
+    if (frame?.has("list")) {
+      pool.list = run.heap.revive(frame.stored("list")) as unknown[];
+      pool.results.length = pool.list.length;
+    } else if (list !== undefined && !frame?.child("prints"))
       transaction.record(place, () =>
         log.put(place.frame, "list", transaction.store(place, list, "items", pool.parent.prepared)),
       );

@@ -1,22 +1,24 @@
 import { isThenable, Item, UsageError, type Execution, type Run, type Step } from "../internal.js";
+import { EndOrder, noteEnd } from "./end-order.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { INNER, Supplies } from "./names.js";
 import { Place, type Hook } from "./place.js";
 import { statesOf, visit } from "./reach.js";
 import { isCancelled, Resting } from "./resting.js";
+import { findUnclaimed } from "./unclaimed.js";
 
 /** The frames of a hook's early records have keys that begin with this. */
 const CALL = "call ";
 
 /** What an unfinished hook records early: its locked calls and inner runs, each known by a name. */
 export class Calls {
+  readonly endOrder = new EndOrder();
   /** The names used in this attempt. */
   private readonly claimed = new Set<string>();
-  /** Those used in earlier ones, whose records no longer count. */
-  private readonly spent = new Set<string>();
-  private attempt = "";
   private readonly open = new Set<Run>();
+  /** Record failures whose errors would come back as another class. Only a later call, which may depend on one, needs that. */
+  private readonly unrecorded: (() => void)[] = [];
   private lastLap: number;
   /** Objects below this id existed before the hook's first call, and are the same ones when it runs again. */
   private readonly firstId: number;
@@ -38,15 +40,15 @@ export class Calls {
         ? "it calls ctx.lock more than once. In a durable run, give each call a name of its own: ctx.lock(fn, { key })."
         : `it calls ctx.lock with the key "${key}" more than once. Give each call its own.`,
     );
-    const recorded = this.recorded(name);
+    const recorded = this.place.frame?.child(name);
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
 
     const hook = place.hook as Hook;
     transaction.enter(place, false, hook);
-    // A hook that runs alone and has written already has all of its writes stored at its end.
+    // A hook that runs alone has all of its writes stored at its end, if it has written already or is repeated whole.
     const isAlone = place.isAlone && this.open.size === 0 && !(hook.isPrep && writes.suspended.size > 0);
-    if (hook.held.size > 0 && isAlone && transaction.withdraw()) return fn();
+    if ((hook.held.size > 0 || place.isWhole) && isAlone && transaction.withdraw()) return fn();
     const from = run.image.objects.nextId;
     const succeed = (value: unknown): unknown => {
       let frame: Frame | undefined;
@@ -65,6 +67,7 @@ export class Calls {
     let value: unknown;
     try {
       caller.throwIfStopped();
+      this.refuseIfPrepRepeats();
       value = transaction.untilQuiet(place, fn());
     } catch (error) {
       fail(error);
@@ -79,6 +82,8 @@ export class Calls {
     const { heap } = run;
     const { key, params, input } = inner.options;
     const caller = inner.parent as Execution;
+    const isRetry = caller.attempt > 1 || caller.phase === "fallback";
+    if (heap.isState(inner.shared) || (isRetry && this.losesWrites)) this.refuseIfPrepRepeats();
     const isLasting = (object: object): boolean =>
       heap.isState(object) || (heap.idOf(object) ?? Infinity) < this.firstId;
     run.names.supplies = this.place.supplies;
@@ -111,7 +116,7 @@ export class Calls {
       new Supplies(root.definition, given, this.place.supplies, INNER.repeat(depth)),
     );
     const own = [inner.shared, input];
-    const recorded = (place.frame = this.recorded(name));
+    const recorded = (place.frame = this.place.frame?.child(name));
     const lap = (root.lap = recorded?.number("lap") ?? ++this.lastLap);
     run.names.supplies = place.supplies;
     if (recorded !== undefined) {
@@ -161,9 +166,16 @@ export class Calls {
     this.open.delete(inner);
     if (isCancelled(inner, failure?.error)) return;
     transaction.record(place, () => {
-      // An error that would come back as another class is not recorded: the run is taken up again instead.
-      if (failure && !place.frame?.has("output") && !run.heap.check(failure.error, "error"))
-        log.put(place.frame, "failure", transaction.store(place, failure.error, "error"));
+      const { frame } = place;
+      if (!failure || frame?.has("output") || frame?.has("failure")) return;
+      const { problem, lossy } = run.heap.check(failure.error, "error") ?? {};
+      const record = (): void => {
+        log.put(frame, "failure", transaction.store(place, failure.error, "error"));
+        noteEnd(log, frame);
+      };
+      if (problem !== undefined) return;
+      if (lossy === undefined || this.open.size > 0) record();
+      else this.unrecorded.push(record);
     });
     const detach = (): void => {
       if (place.frame)
@@ -181,34 +193,31 @@ export class Calls {
     if (hook && this.open.size === 0) writes.start(hook);
   }
 
-  /** When the hook has returned. It may leave no inner run half done. */
+  /** When the hook has returned. It may leave no inner run half done, nor have made one again under another name. */
   finish(): void {
+    const { place } = this;
+    const { transaction, log } = this.parts;
+    if (place.execution.scope.isStopped) return;
     const [running] = this.open;
-    const isUnfinished = (frame: Frame): boolean =>
-      frame.has("lap") &&
-      !frame.has("output") &&
-      !frame.has("failure") &&
-      !this.claimed.has(frame.key as string);
-    const name = running?.root.vertex.name ?? this.frames().find(isUnfinished)?.text("node");
-    if (name !== undefined && !this.place.execution.scope.isStopped) {
-      const why = running
-        ? "is still going. Await it"
-        : "had begun before the run was interrupted, and was not started again. Start the same runs each time; to go through a list that they shorten, use a batch flow";
-      this.parts.transaction.refuse(
-        this.place,
-        new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`),
-      );
-    }
+    const unclaimed = findUnclaimed(this.frames(), this.claimed);
+    const name = running?.root.vertex.name ?? unclaimed?.runs[0]?.text("node");
+    if (name === undefined) return;
+    const why = running || !unclaimed ? "is still going. Await it" : unclaimed.why;
+    // What has been done twice cannot be undone, so the next start goes on.
+    if (!running && unclaimed?.haveEnded)
+      transaction.attempt(place, () => unclaimed.runs.forEach((frame) => log.close(frame)));
+    transaction.refuse(place, new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`));
   }
 
-  /** Call inside a record, when an attempt has failed and its writes are stored. The next one does not repeat it. */
+  /** Call inside a record, when an attempt has failed. The next one makes all of its calls anew. */
   endAttempt(execution: Execution): void {
     const { log } = this.parts;
     if (execution.phase === "exec") {
-      for (const frame of this.frames()) log.close(frame);
-      this.claimed.clear();
+      const prefix = `${CALL}exec `;
+      for (const frame of this.frames(prefix)) log.close(frame);
+      for (const name of this.claimed) if (name.startsWith(prefix)) this.claimed.delete(name);
     }
-    this.frameFor(execution);
+    if (!this.losesWrites) this.frameFor(execution);
   }
 
   /** When the hook is recorded. */
@@ -226,24 +235,27 @@ export class Calls {
     log.remove(this.place.frame, "error", "attempt");
   }
 
-  private recorded(name: string): Frame | undefined {
-    return this.spent.has(name) ? undefined : this.place.frame?.child(name);
+  private frames(prefix = CALL): Frame[] {
+    return (
+      this.place.frame?.list.filter(({ key }) => typeof key === "string" && key.startsWith(prefix)) ?? []
+    );
   }
 
-  private frames(): Frame[] {
-    return this.place.frame?.list.filter(({ key }) => typeof key === "string" && key.startsWith(CALL)) ?? [];
+  /** A node that is repeated whole stores no write before its `post`, so the attempts that made one are repeated too. */
+  private get losesWrites(): boolean {
+    return this.place.obstacle !== undefined && this.place.hook?.held.size !== 0;
   }
 
-  private claim({ phase, attempt }: Execution, what: string, problem: () => string): string {
-    const { transaction, log } = this.parts;
-    if (this.attempt !== `${phase} ${attempt}` && phase === "exec") {
-      // A retry does all of its work anew.
-      const done = [...this.claimed];
-      for (const name of done) this.spent.add(name);
-      transaction.record(this.place, () => done.forEach((name) => log.close(this.place.frame?.child(name))));
-      this.claimed.clear();
-    }
-    this.attempt = `${phase} ${attempt}`;
+  /** A `prep` that runs again would see a write that is stored early, and give the rest of its node another value. */
+  private refuseIfPrepRepeats(): void {
+    const { obstacle } = this.place;
+    if (obstacle === undefined) return;
+    throw new UsageError(
+      `${obstacle.message} The node cannot be repeated whole instead, since it writes in ctx.lock or around an inner run.`,
+    );
+  }
+
+  private claim({ phase }: Execution, what: string, problem: () => string): string {
     const name = `${CALL}${phase} ${what}`;
     if (this.claimed.has(name)) throw new UsageError(problem());
     this.claimed.add(name);
@@ -256,6 +268,7 @@ export class Calls {
     const { log, transaction } = this.parts;
     const { execution } = place;
     if (execution instanceof Item) place.frame ??= log.open(place.outer?.frame, execution.segment);
+    for (const record of this.unrecorded.splice(0)) record();
     log.put(place.frame, "firstId", this.firstId);
     if (caller.attempt > 1) log.put(place.frame, "attempt", caller.attempt);
     // The attempts must not run again once the fallback has had an effect.

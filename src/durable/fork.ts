@@ -29,6 +29,7 @@ export async function forkRun(
 ): Promise<StoredRun> {
   checkId(newId);
   checkOptions("fork()", options, { before: is.name, edit: is.function });
+
   await existingRow(store, id, name);
   const tail = await store.read(id, 0);
   if (tail === undefined) throw noSuchRun(id);
@@ -93,6 +94,10 @@ async function editState(
   records: LogRecord[],
   options: ForkOptions,
 ): Promise<void> {
+  if (image.root.has("stateless"))
+    throw new UsageError(
+      "fork(): a DAG or pipeline has no shared state to edit. Fork it without edit, or start a new run.",
+    );
   // Each live object has a stand-in, which is stored under its name again wherever the edit leaves it.
   const standIns = new Map<string, symbol>();
   const names = {

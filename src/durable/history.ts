@@ -67,9 +67,10 @@ export async function historyOf(access: Access, id: string): Promise<HistoryEntr
     if (record[1] !== "node:end" && record[1] !== "node:error" && record[1] !== "run:end") continue;
     const event = decodeEvent(record, access);
     const step = { path: event.path, node: event.node, time: new Date(event.time) };
-    if (event.type === "node:end")
-      steps.push(event.action === undefined ? step : { ...step, action: event.action });
-    else if (event.type === "node:error") {
+    if (event.type === "node:end") {
+      const { action, error } = event;
+      steps.push({ ...step, ...(action !== undefined && { action }), ...(error !== undefined && { error }) });
+    } else if (event.type === "node:error") {
       steps.push({ ...step, error: event.error });
       hasFailed = event.next.length === 0;
     } else if (event.type === "run:end" && event.error instanceof NodeError && !hasFailed) {

@@ -2,6 +2,7 @@ import { setImmediate } from "node:timers";
 import { isCollection, isMistake, isThenable, Item, UsageError, type Execution } from "../internal.js";
 import { after } from "./after.js";
 import { runAs } from "./async-context.js";
+import { HandingOn } from "./handing-on.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
@@ -19,8 +20,7 @@ export interface Parts {
 
 /** Calls a hook unless its value is recorded, and records that value together with the hook's writes. */
 export class Hooks {
-  /** A mistake with which a hook has answered the run's pause. */
-  mistake: unknown;
+  readonly handingOn: HandingOn;
   /** Hooks that have returned beside other work. They are compared and recorded together, once a turn. */
   private readonly returned: Hook[] = [];
   private recorded: Promise<void> | undefined;
@@ -28,7 +28,9 @@ export class Hooks {
   /** Nodes whose `prep` has been seen to return at once, and with nothing live, so that it can share a comparison. */
   private readonly quick = new Set<unknown>();
 
-  constructor(private readonly parts: Parts) {}
+  constructor(private readonly parts: Parts) {
+    this.handingOn = new HandingOn(parts);
+  }
 
   prep(place: Place, call: () => unknown): unknown {
     const { execution, frame } = place;
@@ -37,7 +39,13 @@ export class Hooks {
     this.enter(place, this.quick.has(execution.definition));
     execution.throwIfStopped();
     const hook = (place.hook = new Hook(place, true));
-    const value = runAs(hook.id, call);
+    let value: unknown;
+    place.takeBack = this.handingOn.lend(place);
+    try {
+      value = runAs(hook.id, call);
+    } finally {
+      place.takeBack?.();
+    }
     if (place.isInSection && !isThenable(value)) {
       execution.prepared = value;
       transaction.attempt(place, () => this.preparedAtOnce(hook));
@@ -64,10 +72,12 @@ export class Hooks {
     const { transaction, writes } = this.parts;
     const { hook } = place;
     if (!place.isInSection || !hook?.isPrep) return;
+    place.takeBack?.();
     place.isInSection = false;
     // Beside an inner run, its hook may yet start another.
     const isAlone = place.isAlone && writes.hookCount === 0;
-    if (!transaction.withdraw(() => isAlone || writes.keepOwn(hook))) {
+    if (transaction.withdraw(() => isAlone || writes.keepOwn(hook))) this.handingOn.keep(place);
+    else {
       transaction.awaitPrep(hook);
       transaction.leave();
     }
@@ -78,7 +88,10 @@ export class Hooks {
   async work(place: Place, call: () => unknown): Promise<unknown> {
     const { execution, frame } = place;
     const { transaction, writes, run } = this.parts;
-    if (frame?.has("result")) return run.heap.revive(frame.stored("result"));
+    if (frame?.has("result")) {
+      execution.attempt = frame.number("attempts") ?? 1;
+      return run.heap.revive(frame.stored("result"));
+    }
     if (!execution.definition.isWait) await transaction.stored(place);
     transaction.commit();
     // What the hook that started this run has changed since is not this one's.
@@ -104,20 +117,22 @@ export class Hooks {
     return execution.result;
   }
 
-  /** Stores what the attempts so far have written, if anything, together with the `record` that they are over. */
+  /** Makes the `record` that the attempts so far are over, if they have written or made calls, and stores their writes. */
   keepAttempt(place: Place, record: () => void): Promise<void> | undefined {
     const { transaction, writes, run } = this.parts;
-    const { hook, fields } = place;
-    if (hook === undefined || place.isWhole || transaction.isOver) return undefined;
+    const { hook, fields, execution } = place;
+    if (hook === undefined || transaction.isOver) return undefined;
     transaction.commit();
     if (transaction.isOpen) return transaction.closed().then(() => this.keepAttempt(place, record));
     transaction.attempt(place, () => {
       writes.check({ places: [place] }, hook);
       // A node that keeps something live in a field is repeated whole.
-      if (hook.held.size === 0 || (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem))
-        return;
-      writes.releaseChanges(hook);
-      transaction.write({ places: [place] }, record);
+      const isWhole =
+        place.isWhole || (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem);
+      if (hook.held.size > 0 && !isWhole) {
+        writes.releaseChanges(hook);
+        transaction.write({ places: [place] }, record);
+      } else if (execution.phase === "exec" && (place.calls ?? place.frame?.has("firstId"))) record();
     });
     return undefined;
   }
@@ -136,6 +151,13 @@ export class Hooks {
     const { transaction, writes } = this.parts;
     const { hook, execution } = place;
     const isKept = mayBeCaught && !isMistake(error) && !execution.scope.isStopped && place.isCaught;
+    if (
+      !isKept &&
+      place.isInSection &&
+      hook?.isPrep &&
+      writes.changes({ places: [], states: [place] }).length === 0
+    )
+      this.handingOn.keep(place);
     if (!isKept && place.isInSection && !transaction.undo(place)) transaction.refuse(undefined, error);
     place.hook = undefined;
     if (place.isInSection) transaction.leave(isKept);
@@ -163,7 +185,6 @@ export class Hooks {
   }
 
   private rethrow(place: Place, error: unknown): unknown {
-    if (isMistake(error)) this.mistake = error;
     return after(place.resting?.end(), () => {
       throw error;
     });
@@ -221,6 +242,7 @@ export class Hooks {
     if (!this.canRecord(hook)) {
       place.isInSection = false;
       if (!transaction.withdraw()) transaction.leave();
+      this.handingOn.keep(place);
       if (place.isWhole) writes.start(hook);
       return;
     }
@@ -252,7 +274,10 @@ export class Hooks {
         log.put(outer?.frame, "fallbacks", (outer?.frame?.number("fallbacks") ?? 0) + 1);
       log.close(frame);
       place.isWhole = true;
-    } else log.put(frame, "result", transaction.store(place, result, "the result", prepared));
+    } else {
+      log.put(frame, "result", transaction.store(place, result, "the result", prepared));
+      if (execution.attempt > 1) log.put(frame, "attempts", execution.attempt);
+    }
     place.calls?.clear();
   }
 
@@ -285,6 +310,7 @@ export class Hooks {
     };
     if ((isPrep || !isPlainNode) && hasWritten())
       throw obstacle && !isSource ? obstacle : isSource ? sourceWrote() : losesClass(lossy as string);
+    if (isPrep && !isSource) place.obstacle = obstacle;
     hook.isPrep = false;
     place.isWhole = !isSource;
     if (!isPlainNode) {

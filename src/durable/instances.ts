@@ -1,8 +1,9 @@
 import { Copier, escapeName, fieldsOf, Item, mergeParams, type Locals } from "../internal.js";
 import { LONGEST_PATH } from "./format.js";
 import type { Parts } from "./hooks.js";
-import { Overrides } from "./overrides.js";
+import { Overrides, type Dictionary } from "./overrides.js";
 import type { Place } from "./place.js";
+import { overridesAround } from "./reach.js";
 
 /** Records and restores what a run or pass owns: `ctx.local`, params, and the fields of its nodes' instances. */
 export class Instances {
@@ -68,6 +69,13 @@ export class Instances {
     place.fields = this.overridesOf(place, instance, "this", () => ({ ...fieldsOf(definition), params }));
   }
 
+  /** After a value has been stored outside a hook. What it holds of params or fields is stored for its identity. */
+  storeAliases(first: Place): void {
+    this.parts.transaction.record(first, () => {
+      for (const [overrides, place] of overridesAround(first)) this.storeOverrides(place, overrides);
+    });
+  }
+
   /** When a step has ended whose instance is not used again: it may hold live things, and is not stored. */
   drop(place: Place): void {
     const { fields, execution } = place;
@@ -92,7 +100,7 @@ export class Instances {
     const { heap } = run;
     const known = this.known.get(target);
     if (known !== undefined) return known;
-    const overrides = new Overrides(target, originals(), label, heap);
+    const overrides = new Overrides(target as Dictionary, originals() as Dictionary, label, heap);
     const [{ home }, key] = [place, `${label} ${place.route}`];
     this.known.set(target, overrides);
     overrides.onFirst = (stored) => {
@@ -103,14 +111,18 @@ export class Instances {
     if (home.frame?.has(key)) {
       overrides.stored = heap.revive(home.frame.stored(key)) as Record<string, unknown>;
       overrides.restore();
-    } else if (label === "params" || place.execution.owner.locals.copier !== undefined) {
+    } else {
       // What differs from the start, such as a pass's own params, is no hook's write.
-      transaction.record(place, () => {
-        overrides.update(true);
-        if (overrides.stored !== undefined)
-          transaction.store(place, overrides.stored, label, undefined, true);
-      });
+      transaction.record(place, () => this.storeOverrides(place, overrides));
     }
     return overrides;
+  }
+
+  private storeOverrides(place: Place, overrides: Overrides): void {
+    const { transaction, writes } = this.parts;
+    if (writes.holders.has(overrides.stored as object)) return;
+    overrides.update(true);
+    if (overrides.stored !== undefined)
+      transaction.store(place, overrides.stored, overrides.label, undefined, true);
   }
 }

@@ -37,6 +37,7 @@ export function recordStart(
   heap.scan();
   log.put(image.root, "shared", heap.storeState(shared));
   log.put(image.root, "input", heap.store(input, "input"));
+  if (adapter?.isStateless) log.put(image.root, "stateless", true);
   recordFirst(run, log, argument, options);
   noteState(run.id, argument);
   return { shared, input };

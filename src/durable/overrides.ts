@@ -1,12 +1,11 @@
-import { isDeepStrictEqual } from "node:util";
-import { cloneData, isPlainObject, setOwn } from "../internal.js";
-import type { Heap } from "./codec/index.js";
+import { cloneData, DEFINITION, setOwn } from "../internal.js";
+import type { Heap, Pristine } from "./codec/index.js";
 
-type Dictionary = Record<string, unknown>;
+type Key = string | symbol;
+export type Dictionary = Record<Key, unknown>;
 
 /** In the stored object, the list of keys that have been deleted. */
 const DELETED = "\0deleted";
-const DEEPEST = 100;
 
 /**
  * What differs between an instance's fields, or a run's params, and the originals that they were copied from.
@@ -17,50 +16,59 @@ export class Overrides {
   stored: Dictionary | undefined;
   /** Told of `stored` while that is still empty. */
   onFirst: (stored: Dictionary) => void = () => undefined;
+  /** Has each key of the originals. */
+  private readonly pristine = new Map<Key, Pristine | undefined>();
 
   constructor(
-    readonly target: object,
-    readonly originals: object,
+    readonly target: Dictionary,
+    readonly originals: Dictionary,
     readonly label: string,
     private readonly heap: Heap,
-  ) {}
+  ) {
+    for (const key of keysOf(originals)) this.note(key);
+  }
 
   /**
    * Brings `stored` up to date. Data that is unchanged, but that the run holds elsewhere too, has to be stored
-   * for its identity. That is no write, so it is added only `withAliases`.
+   * for its identity. That is no write, so it is added only `withAliases`. Tells whether a key was added.
    */
-  update(withAliases: boolean): void {
-    const { heap } = this;
-    const [target, originals] = [this.target, this.originals] as [Dictionary, Dictionary];
-    for (const key of Object.keys(target)) {
-      const value = target[key];
-      if (this.stored === undefined || !Object.hasOwn(this.stored, key)) {
-        if (!withAliases && typeof value === "object" && heap.idOf(value) !== undefined) continue;
-        if (Object.hasOwn(originals, key) && this.isAsGiven(value, originals[key], withAliases, 0)) continue;
-      }
-      setOwn(this.open(), key, value);
+  update(withAliases: boolean): boolean {
+    const { target, pristine } = this;
+    const sizeOf = (): number => (this.stored ? Object.keys(this.stored).length : 0);
+    const size = withAliases ? sizeOf() : Infinity;
+    const deleted: Key[] = [];
+    for (const key of pristine.keys()) {
+      if (!Object.hasOwn(target, key)) deleted.push(key);
+      else if (this.isDue(key, withAliases)) setOwn(this.open(), key, target[key]);
     }
-    const deleted = Object.keys(originals).filter((key) => !Object.hasOwn(target, key));
+    for (const key of keysOf(target)) if (!pristine.has(key)) setOwn(this.open(), key, target[key]);
     if (deleted.length > 0) this.open()[DELETED] = JSON.stringify(deleted);
     for (const key in this.stored)
       if (key === DELETED ? deleted.length === 0 : !Object.hasOwn(target, key))
         Reflect.deleteProperty(this.stored, key);
+    return withAliases && sizeOf() > size;
   }
 
   /** Makes the target what `stored` says. */
   restore(): void {
-    const [target, originals] = [this.target, this.originals] as [Dictionary, Dictionary];
+    const { target } = this;
     const { [DELETED]: deleted = "[]", ...values } = this.stored ?? {};
-    const wanted = { ...originals, ...values };
+    const wanted: Dictionary = { ...this.originals, ...values };
     for (const key of JSON.parse(deleted as string) as string[]) Reflect.deleteProperty(wanted, key);
-    for (const key of Object.keys(target))
+    for (const key of [...keysOf(target), ...this.pristine.keys()])
       if (!Object.hasOwn(wanted, key)) Reflect.deleteProperty(target, key);
-    for (const [key, value] of Object.entries(wanted)) {
-      if (Object.hasOwn(values, key)) setOwn(target, key, value);
-      else if (!Object.hasOwn(target, key) || !this.isAsGiven(target[key], value, false, 0))
-        setOwn(target, key, cloneData(value));
+    for (const key of keysOf(wanted)) {
+      if (Object.hasOwn(values, key)) setOwn(target, key, wanted[key]);
+      else if (!Object.hasOwn(target, key) || !this.pristine.get(key)?.matches(target[key])) {
+        setOwn(target, key, cloneData(wanted[key]));
+        this.note(key);
+      }
     }
     if (Array.isArray(target)) target.length = Object.keys(wanted).length;
+  }
+
+  private note(key: Key): void {
+    this.pristine.set(key, this.heap.pristine(this.target[key], this.originals[key]));
   }
 
   private open(): Dictionary {
@@ -68,30 +76,21 @@ export class Overrides {
     return this.stored;
   }
 
-  /** Whether `value` is an untouched copy of `original` and, if it has to be `unheld`, stored nowhere. */
-  private isAsGiven(value: unknown, original: unknown, unheld: boolean, depth: number): boolean {
-    if (Object.is(value, original)) return true;
-    if (typeof value !== "object" || typeof original !== "object" || !value || !original) return false;
-    if (depth > DEEPEST || (unheld && this.heap.idOf(value) !== undefined)) return false;
-    if (Array.isArray(value) && Array.isArray(original)) {
-      if (value.length !== original.length) return false;
-      return original.every((member, index) => this.isAsGiven(value[index], member, unheld, depth + 1));
-    }
-    if (isPlainObject(value) && isPlainObject(original)) {
-      let keys = 0;
-      for (const key in original) {
-        keys++;
-        if (!(key in value) || !this.isAsGiven(value[key], original[key], unheld, depth + 1)) return false;
-      }
-      return keys === Object.keys(value).length;
-    }
-    if (
-      (value instanceof Map || value instanceof Set) &&
-      (original instanceof Map || original instanceof Set)
-    )
-      return this.isAsGiven([...value], [...original], unheld, depth + 1);
-    const isCopied =
-      ArrayBuffer.isView(value) || [Date, RegExp, ArrayBuffer].some((type) => value instanceof type);
-    return isCopied && isDeepStrictEqual(value, original);
+  /** Whether a key of the originals has to be in `stored`. */
+  private isDue(key: Key, withAliases: boolean): boolean {
+    const { heap, stored } = this;
+    const [value, pristine] = [this.target[key], this.pristine.get(key)];
+    if (stored !== undefined && Object.hasOwn(stored, key)) return true;
+    if (!withAliases && typeof value === "object" && heap.idOf(value) !== undefined) return false;
+    if (!pristine?.matches(value)) return true;
+    return withAliases && pristine.objects.some((object) => heap.idOf(object) !== undefined);
   }
+}
+
+/** A changed field under a symbol is put in `stored` like any other, and storing that is then refused by its path. */
+function keysOf(object: object): Key[] {
+  const symbols = Object.getOwnPropertySymbols(object).filter(
+    (key) => key !== DEFINITION && Object.prototype.propertyIsEnumerable.call(object, key),
+  );
+  return symbols.length === 0 ? Object.keys(object) : [...Object.keys(object), ...symbols];
 }

@@ -27,10 +27,14 @@ export class Place {
   resting: Resting | undefined;
   /** Its `post`, or the first part of its `prep`, is midway. */
   isInSection = false;
+  /** While its `prep` is shown what it was first handed: puts the state right again. */
+  takeBack: (() => void) | undefined;
   /** The answer or message that its `post` is about to get. */
   offer: Offer | undefined;
   /** Its hooks are not recorded one by one, but all together after `post`. */
   isWhole = false;
+  /** Why its `prep` could not be recorded, if so. */
+  obstacle: Error | undefined;
   /** Its `prep` did nothing but read, so that a failure may give it another call. */
   mayPrepAgain = false;
   /** The run goes on after a failure here, so what a hook that throws has written must be told from others' writes. */

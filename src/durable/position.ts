@@ -81,6 +81,8 @@ export class Position {
     const frames = frame?.list.filter((child) => child.has("node") && typeof child.key === "number") ?? [];
     const ends = frame?.list.filter((child) => child.has("end")) ?? [];
     if (frame === undefined || frames.length + ends.length === 0) return false;
+    // Every restored step starts before any is given a turn, so that a `prep` that is due comes before each `post`.
+    pass.run.pace.restart();
     const vertices = new Map(pass.plan.vertices.map((vertex) => [vertex.name, vertex]));
     const vertexOf = (child: Frame): Vertex => vertices.get(child.text("node") as string) as Vertex;
     const arrivalOf = (child: Frame): Arrival => {

@@ -32,6 +32,12 @@ export function itemsOf({ execution }: Place): unknown[] {
   return [];
 }
 
+/** The fields and params of a place and of those round it. */
+export function* overridesAround(first: Place): Generator<[Overrides, Place]> {
+  for (let place: Place | undefined = first; place; place = place.outer)
+    for (const overrides of [place.fields, place.params]) if (overrides) yield [overrides, place];
+}
+
 /** Shows `visitor` all that is in reach. A hook reaches what the hooks that started its run do, by their closures. */
 export function visit(
   heap: Heap,

@@ -1,4 +1,5 @@
 import {
+  DEFAULT_HOOKS,
   isMistake,
   Item,
   Pool,
@@ -14,6 +15,7 @@ import { after } from "./after.js";
 import { isTracking, NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
 import { Calls } from "./calls.js";
+import { noteEnd } from "./end-order.js";
 import { checkGraph, kindOf } from "./graph-changes.js";
 import { Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
@@ -76,6 +78,14 @@ export class Recorder implements Journal {
     return false;
   }
 
+  mustPrep(step: Step): boolean {
+    const { definition, instance, enclosing } = step;
+    if (enclosing === undefined || (!definition.start && instance.prep === DEFAULT_HOOKS.prep)) return false;
+    const isDue = this.hooks.handingOn.isDue(new Place(step, placeOf(enclosing)));
+    step.extras.record = undefined;
+    return isDue;
+  }
+
   resume(group: Pass | Pool): boolean {
     const { run, log, transaction } = this.parts;
     const { parent } = group;
@@ -84,6 +94,7 @@ export class Recorder implements Journal {
     if (group instanceof Pool) {
       this.pools.set(place, group);
       this.batches.resume(place, group);
+      this.instances.storeAliases(place);
       place.mayPrepAgain = false;
       return false;
     }
@@ -116,6 +127,7 @@ export class Recorder implements Journal {
         return this.batches.pull(place, this.pools.get(place) as Pool, call);
       case "post":
         this.hooks.enter(place, true);
+        this.hooks.handingOn.begin(execution);
         execution.throwIfStopped();
         return transaction.untilQuiet(place, transaction.asSection(call));
       case "lock":
@@ -145,6 +157,8 @@ export class Recorder implements Journal {
   private finish(place: Place, step: Step): void {
     const { transaction, log } = this.parts;
     const { offer, calls } = place;
+    if (!step.isChoosing) this.hooks.handingOn.begin(step);
+    this.hooks.handingOn.end(step);
     // A step without a post of its own may still have writes to store.
     if (!place.isInSection && (place.hook !== undefined || place.isTop)) this.hooks.enter(place, false);
     this.instances.drop(place);
@@ -229,14 +243,16 @@ export class Recorder implements Journal {
     }
     loaded.names.supplies = place.supplies;
     const { frame } = place;
-    if (frame?.has("output")) {
-      run.value = heap.revive(frame.stored("output"));
-      run.finish();
-    } else if (frame?.has("failure")) run.stop(heap.revive(frame.stored("failure")));
-    else {
-      this.instances.openHome(place, run.locals);
-      this.instances.begin(place, calls ? undefined : this.opening.params);
+    if (frame?.has("output") || frame?.has("failure")) {
+      const isFailure = !frame.has("output");
+      run.value = heap.revive(frame.stored(isFailure ? "failure" : "output"));
+      const end = (): void => (isFailure ? run.stop(run.value) : run.finish());
+      if (calls === undefined) end();
+      else calls.endOrder.add(frame, end);
+      return true;
     }
+    this.instances.openHome(place, run.locals);
+    this.instances.begin(place, calls ? undefined : this.opening.params);
     return run.hasEnded;
   }
 
@@ -248,6 +264,7 @@ export class Recorder implements Journal {
     if (place.outer === undefined) log.put(run.image.root, "output", output);
     if (place.outer === undefined && isFailure) return;
     log.put(frame, "output", output);
+    noteEnd(log, frame);
     if (isFailure) {
       log.put(frame, "failure", true);
       return;
@@ -263,4 +280,13 @@ function needsNode(what: string): UsageError {
   );
 }
 
-const KEPT_AT_THE_END = new Set<unknown>(["node", "kind", "lap", "from", "shared", "input", "output"]);
+const KEPT_AT_THE_END = new Set<unknown>([
+  "node",
+  "kind",
+  "lap",
+  "from",
+  "shared",
+  "input",
+  "output",
+  "turn",
+]);

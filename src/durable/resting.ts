@@ -1,5 +1,9 @@
-import type { Execution, Run } from "../internal.js";
-import { Paused } from "../support/paused.js";
+import { FlowError, type Execution, type Run } from "../internal.js";
+
+/** The reason with which the signals of hooks in flight fire when a durable run pauses. Nothing has failed. */
+export class Paused extends FlowError {
+  override name = "Paused";
+}
 
 /** Has a hook rest while all of the runs that it waits for do, so that the run round it can pause. */
 export class Resting {

@@ -10,8 +10,8 @@ import {
   type Remote,
   type RunOptions,
 } from "../internal.js";
-import { Paused } from "../support/paused.js";
 import type { Setup } from "./access.js";
+import { actors } from "./async-context.js";
 import { encodeError, encodeEvent } from "./events.js";
 import { LONGEST_PATH, type LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
@@ -23,6 +23,7 @@ import { noteState, recordStart, settleParams } from "./opening.js";
 import type { Place } from "./place.js";
 import { checkGraph } from "./graph-changes.js";
 import { Recorder } from "./recorder.js";
+import { Paused } from "./resting.js";
 import { CancelledError, type Claim, type RunRow, type RunStatus } from "./store.js";
 import { Transaction } from "./transaction.js";
 import { earliestOf, viewOf, type RunOutcome } from "./view.js";
@@ -164,7 +165,9 @@ export class Session {
       await nextTurn();
       if (!this.isIdle || run.hasEnded || this.waits.isWaking) return;
       this.wakeAt = earliestOf(this.waits.times);
+      const { active, suspended } = this.parts.writes;
       if (run.isDraining) run.rest();
+      else if ([...active, ...suspended].some(({ id }) => actors.get(id)?.loops)) run.stop(pausedInLoop());
       else run.stop(new Paused("The run is paused."), true);
     };
     run.idling = {
@@ -271,8 +274,7 @@ export class Session {
       const problem = transaction.isOver ? this.early?.reason : undefined;
       const isHeld = this.log.isHeld;
       transaction.end();
-      if (hooks.length > 0) await nextTurn();
-      reason = problem ?? recorder.hooks.mistake ?? (isHeld ? pausedInPrep() : reason);
+      reason = problem ?? (isHeld ? pausedInPrep() : reason);
     }
     if (!(reason instanceof Paused)) {
       const isDrained = options.drain?.aborted === true && reason === options.drain.reason;
@@ -336,6 +338,12 @@ export class Session {
 export function checkPlace({ id, image }: Loaded, flow: Definition): void {
   const top = image.root.child("run");
   checkGraph(id, flow, top?.has("output") ? undefined : top);
+}
+
+function pausedInLoop(): UsageError {
+  return new UsageError(
+    "The run would pause inside a tool loop that is not recorded, so its tools would run again. Pass parent: ctx to the loop.",
+  );
 }
 
 function pausedInPrep(): UsageError {

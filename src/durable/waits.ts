@@ -321,6 +321,6 @@ function leftOut(runId: string, questionId: string): UsageError {
 export function notOpen(runId: string, questionId: string, open: readonly string[]): UsageError {
   const hint = open.length === 0 ? "It has none." : `Its open questions include ${quoted(open.slice(0, 5))}.`;
   return new UsageError(
-    `Run "${runId}" has no open question "${questionId}": it has been answered, has timed out or was never asked. ${hint}`,
+    `Run "${runId}" has no open question "${questionId}": it has been answered, has timed out, or is asked only once start() has come to it. ${hint}`,
   );
 }

@@ -3,9 +3,10 @@ import { actors, type Actor } from "./async-context.js";
 import type { Heap, Snapshot } from "./codec/index.js";
 import { Intrusions } from "./intrusions.js";
 import type { Loaded } from "./load.js";
+import type { Overrides } from "./overrides.js";
 import { findOwners, type InFlight, type OwnerOf } from "./owners.js";
 import type { Hook, Place } from "./place.js";
-import { pathTo, visit, type Reach } from "./reach.js";
+import { overridesAround, pathTo, visit, type Reach } from "./reach.js";
 
 /**
  * Keeps the rule for writes outside `post` and `ctx.lock`: a hook may change only what no other work in flight
@@ -169,9 +170,8 @@ export class Writes implements InFlight {
   takeBack(changed: Iterable<object>, first: Place): void {
     const objects = new Set(changed);
     for (const object of objects) this.heap.revert(object);
-    for (let place: Place | undefined = first; place; place = place.outer)
-      for (const overrides of [place.fields, place.params])
-        if (objects.has(overrides?.stored as object)) overrides?.restore();
+    for (const [overrides] of overridesAround(first))
+      if (objects.has(overrides.stored as object)) overrides.restore();
   }
 
   /** The objects that differ from what is stored or held. */
@@ -218,14 +218,22 @@ export class Writes implements InFlight {
 
   /** Stores what has changed in the objects that are stored already. */
   store(reach: Reach): void {
-    const { heap, names } = this.run;
+    const { heap, names, image } = this.run;
     const store = (value: unknown, label: string, place: Place): void => {
       if (typeof value !== "object") return;
       names.supplies = place.supplies;
       if (heap.idOf(value) !== undefined) heap.store(value, label);
       else for (const object of heap.changes(value)) heap.store(object, `${label}…`);
     };
-    visit(heap, reach, store, ({ stored }) => !this.holders.has(stored as object));
+    const isStoring = ({ stored }: Overrides): boolean => !this.holders.has(stored as object);
+    const { nextId } = image.objects;
+    visit(heap, reach, store, isStoring);
+    if (image.objects.nextId === nextId) return;
+    // What has just been stored may hold the same data as fields or params that were passed over before it.
+    const all = [...reach.places].flatMap((place) => [...overridesAround(place)]);
+    if (!all.some(([overrides]) => isStoring(overrides) && overrides.update(true))) return;
+    heap.scan();
+    this.store(reach);
   }
 
   /** Holds for a `prep` what it has changed before its first `await`, and tells so, if all that is its own. */

@@ -50,6 +50,8 @@ export interface Adapter {
   reach?(ctx: Context<unknown>): Iterable<unknown>;
   /** The node does not count toward `maxSteps`. */
   isUncounted?: boolean;
+  /** Its data travels along its edges, and it has no use for the shared state. */
+  isStateless?: boolean;
   /** The flow's maker has checked its nodes and their names, and nobody else can wire them. */
   isSealed?: boolean;
 }

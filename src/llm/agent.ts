@@ -1,7 +1,6 @@
 import { AsyncNode, checkOptions, is, keepName, originalOf, share, timestamp } from "../internal.js";
 import { ListenerError, UsageError } from "../internal.js";
 import type { Context, Execution, Listener, Rules, RunOptions } from "../internal.js";
-import { Paused } from "../support/paused.js";
 import { Caller, CALLER_RULES, type CallerOptions } from "./caller.js";
 import type { ModelSource } from "./from-model.js";
 import { defaultModel, toModel } from "./from-url.js";
@@ -155,7 +154,7 @@ export async function runAgent<Input, Output>(
   } catch (error) {
     options.signal?.throwIfAborted();
     parent?.signal.throwIfAborted();
-    if (error instanceof ListenerError || error instanceof Paused) throw error;
+    if (error instanceof ListenerError) throw error;
     return { runId, status: "failed", error: originalOf(error), durationMs: timestamp() - startedAt };
   }
 }

@@ -142,7 +142,9 @@ async function waitInProcess(
     if (run.options[option]) options = run.options;
   if (options === undefined) {
     const what = option === "onAsk" ? "answer its question" : "send it a message";
-    throw new UsageError(`nobody can ${what}. Pass the run option ${option}, or run it under durable().`);
+    throw new UsageError(
+      `nobody can ${what}. Pass the run option ${option}, or use durable() and wait outside post and ctx.lock.`,
+    );
   }
   const ask = (ctx: Execution): unknown => options[option]?.(argument as string, ctx as Context);
   if (timeoutMs === Infinity) return check(await ask(execution));

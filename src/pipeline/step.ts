@@ -43,7 +43,9 @@ export class Step extends FrontEnd {
 
   /** @hidden Built on first use, since a piece may be half of a fork and merge. */
   get [DEFINITION](): Definition {
-    return (this.#definition ??= Object.assign(buildFlow(this.parts), { adapter: { open } }));
+    return (this.#definition ??= Object.assign(buildFlow(this.parts), {
+      adapter: { open, isStateless: true },
+    }));
   }
 
   /** Runs from an input, or from a state such as the last run's, and resolves to the final state. */

@@ -73,6 +73,9 @@ export class Emitter {
       durationMs: time - extras.startedAt,
     };
     if (vertex.labelled && step.edges.length === 0 && event.action !== DEFAULT_ACTION) event.isEnd = true;
+    const { start, adapter } = vertex.definition;
+    const error = start === undefined ? adapter?.failureIn?.(step.result) : undefined;
+    if (error !== undefined) event.error = error;
     this.deliver(event);
   }
 

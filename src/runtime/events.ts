@@ -52,8 +52,9 @@ export interface EventDetails {
     isReturned?: true;
   };
   "node:start": { kind: "node" | "batch" | "flow"; lap: number };
-  /** `next` names the nodes that it leads to. `isEnd` marks an action that is wired with `end()`. */
+  /** `next` names the nodes that it leads to. `isEnd` marks an action that is wired with `end()`. A DAG's failed step has `error`. */
   "node:end": {
+    error?: unknown;
     action: string | undefined;
     next: string[];
     isEnd?: true;

@@ -29,6 +29,8 @@ export interface Journal {
   readonly forkId?: string;
   /** Before a step or item, and for a run's top step also before the run starts. `true` if it has ended already. */
   begin(execution: Step | Item): boolean;
+  /** In a drain: whether a step has to get as far as its `prep`, to take what the `post` before it has handed on. */
+  mustPrep(step: Step): boolean;
   /** Before a flow's first step or a batch's first item. Tells whether it has put the steps of a pass in place. */
   resume(group: Pass | Pool): boolean;
   /** Gives the recorded value of a call, or makes the call and records it. It may give a promise of that. */

@@ -43,7 +43,8 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
   const { definition } = step.vertex;
   switch (step.stage) {
     case Stage.Start:
-      if (run.isDraining) return task.waitFor(run.drain(step.owner));
+      if (run.isDraining && !(step.extras.isDrained = run.journal?.mustPrep(step) === true))
+        return task.waitFor(run.drain(step.owner));
       if (!begin(step)) return leave(step);
 
     case Stage.Prep: {
@@ -63,6 +64,7 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
         step.stage = Stage.Queue;
         return definition.startPool ? (definition.startPool(step) as Pool) : startPass(step);
       }
+      if (step.madeExtras?.isDrained) return task.waitFor(run.drain(step.owner));
       step.phase = "exec";
       const turn = run.isSync ? undefined : run.pace.due();
       if (turn !== undefined) return waitAt(Stage.Work, step, task, turn);

@@ -107,6 +107,8 @@ export class Run extends Scope implements StepOwner {
   lock: SharedLock;
   deadline: number | undefined;
   isDraining = false;
+  /** It has paused or been drained, or is recorded inside a run that has. A later call takes it up again. */
+  isSuspended = false;
   hasEnded = false;
   value: unknown = undefined;
   /** For the journal: where it is told that nothing in this run can move, and asked to let it move again. */
@@ -203,10 +205,14 @@ export class Run extends Scope implements StepOwner {
 
   override stop(reason: unknown, isPause = false): void {
     if (this.hasEnded) return;
+    const { journal, parent, root, options } = this;
+    const isInside = journal !== undefined && parent?.run.journal === journal && parent.run.isSuspended;
+    this.isSuspended = isInside || isPause || (this.isDraining && reason === options.drain?.reason);
     this.end(isPause ? { status: "paused" } : { status: "failed", error: reason });
     super.stop(reason);
     this.emitter?.printFailure();
-    const { journal, parent, root } = this;
+    // Its hook stops where it is, as in a crash. A rejection would have a `catch` undo work that is to go on.
+    if (isInside) return;
     // The hook that waits for a recorded run may act on its failure only once that is recorded.
     if (journal === undefined || parent === undefined || parent.scope.isStopped) this.reject?.(reason);
     else void journal.stored(root).then(() => this.reject?.(reason));

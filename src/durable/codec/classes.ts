@@ -49,7 +49,7 @@ export interface Findings {
 
 // These names are part of the stored format.
 const LIBRARY = { Goto, Disagreement, FlowError, ListenerError, NodeError, PermanentError, TimeoutError };
-for (const [name, type] of Object.entries({ ...LIBRARY, UsageError, RunBusyError, StoreError }))
+for (const [name, type] of Object.entries({ ...LIBRARY, UsageError, RunBusyError, StoreError, DOMException }))
   storable(name, type);
 const BUILT_IN_ERRORS = new Map<unknown, Class>(
   [Error, AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError].map(
@@ -199,6 +199,6 @@ export function cannotStore(problem: string): UsageError {
     ? " If its fields are all its state, list its class in `classes`."
     : "";
   return new UsageError(
-    `${problem}, which cannot be stored. Keep plain data there, and pass live objects such as clients in params.${orList}`,
+    `${problem}, which cannot be stored. Keep plain data there: use a live object within one hook, or pass it in params.${orList}`,
   );
 }

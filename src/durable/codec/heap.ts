@@ -6,6 +6,7 @@ import { fingerprint } from "./fingerprint.js";
 import { Links, type Link } from "./links.js";
 import { isReference, type Change, type Objects, type Stored } from "./objects.js";
 import { entriesOf } from "./pairing.js";
+import { Pristine } from "./pristine.js";
 import { Reader } from "./reader.js";
 import { hasIdentity, keysOf, pathOf, search, stepAt } from "./search.js";
 import { clearFields, FIELDS, isKeyed, isObject, keyAt, type Shape } from "./shapes.js";
@@ -212,6 +213,27 @@ export class Heap {
       });
     }
     return snapshot;
+  }
+
+  /** What stands for the object, the key and the value of each assignment to the state since `forgetAssignments`. */
+  assignments(): Stored[] {
+    const found: unknown[] = [];
+    for (const [{ object, members = [], stateIn }, [before, length]] of this.writer.assigned) {
+      if (stateIn !== this.state) continue;
+      const start = Math.min(firstDifference(before, members), length) & ~1;
+      const earlier = entriesOf(before.slice(start, length));
+      for (const [key, value] of entriesOf(members.slice(start)))
+        if (!earlier.has(key) || !Object.is(earlier.get(key), value)) found.push(object, key, value);
+    }
+    return found.map((value) => this.writer.encode(value));
+  }
+
+  forgetAssignments(): void {
+    if (this.writer.assigned.size > 0) this.writer.assigned.clear();
+  }
+
+  pristine(copy: unknown, original: unknown): Pristine | undefined {
+    return Pristine.of(copy, original, this.classes);
   }
 
   /** The first known objects on each way into `value`. */

@@ -3,3 +3,4 @@ export { Heap } from "./heap.js";
 export { isChange, Objects, type Change, type Stored } from "./objects.js";
 export type { Snapshot } from "./snapshot.js";
 export { decodeValue, encodeValue } from "./value-text.js";
+export type { Pristine } from "./pristine.js";

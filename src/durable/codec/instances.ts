@@ -60,7 +60,7 @@ export function errorShape(
   function membersOf(error: object): Members {
     const shown: unknown[] = [];
     const hidden: unknown[] = [FIELDS, null];
-    const inherited = ["name", "message"].filter(
+    const inherited = ["name", "message", "code"].filter(
       (key) => !Object.hasOwn(error, key) && fieldOf(error, key) !== fieldOf(prototype, key),
     );
     for (const key of Object.getOwnPropertyNames(error).concat(inherited)) {

@@ -93,7 +93,9 @@ function holdsFields(object: object, members: Members): boolean {
   for (const key in object) {
     if (key !== members[position++] || !Object.is((object as Fields)[key], members[position++])) return false;
   }
-  return position === members.length && symbolKey(object) === undefined;
+  // Looking for a hidden field is cheap only in a small object.
+  const hidesNone = position > 128 || Object.getOwnPropertyNames(object).length * 2 === position;
+  return position === members.length && hidesNone && symbolKey(object) === undefined;
 }
 
 export function symbolKey(object: object): Flaw | undefined {

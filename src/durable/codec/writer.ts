@@ -18,6 +18,8 @@ export class Writer {
   scan = 1;
   /** The number of members that the latest `store` compared, leaving out former ones. */
   compared = 0;
+  /** The objects and maps that have changed, each with its members before that, and how many those were. */
+  readonly assigned = new Map<Link, [before: Members, length: number]>();
   private readonly pending: Link[] = [];
   /** The children that changed objects had before. */
   private readonly former: Link[][] = [];
@@ -90,7 +92,7 @@ export class Writer {
     return this.classes.inspect(object, "", isKnown).problem === undefined;
   }
 
-  private readonly encode = (value: unknown, replaced?: unknown): Stored => {
+  readonly encode = (value: unknown, replaced?: unknown): Stored => {
     if (typeof value === "string")
       return value.length < SHORTEST_SHARED ? value : this.texts.encode(value, replaced);
     if (typeof value === "number") {
@@ -176,6 +178,8 @@ export class Writer {
       const start = firstDifference(before, after);
       if (start < before.length || start < after.length)
         for (const edit of editsBetween(id, before, after, start, encode)) this.write(edit);
+      if (!isNew && (shape.layout === "fields" || shape.layout === "map") && !this.assigned.has(link))
+        this.assigned.set(link, [before, before.length]);
       // Most changes add to the end, and then the rest needs no second look.
       if (start === before.length && !isNew) kept = start;
       else if (children !== undefined && !isNew) this.former.push(children);

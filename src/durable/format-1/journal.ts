@@ -58,6 +58,10 @@ export class OldJournal implements Journal {
     return false;
   }
 
+  mustPrep(step: Step): boolean {
+    return this.recorder.mustPrep(step);
+  }
+
   resume(group: Pass | Pool): boolean {
     const { old, recorder } = this;
     const { parent } = group;

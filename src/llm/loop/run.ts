@@ -1,5 +1,5 @@
-import { originalOf, UsageError, type RunOptions } from "../../internal.js";
-import { Paused } from "../../support/paused.js";
+import { originalOf, type RunOptions } from "../../internal.js";
+import { unrecorded } from "../../support/unrecorded.js";
 import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
 import type { Client } from "../client.js";
@@ -54,13 +54,16 @@ export async function runLoop(
       .catch((error: unknown) => {
         throw parent?.scope.isStopped ? error : originalOf(error);
       });
+  const isRecorded = parent?.run.journal !== undefined;
+  const onEnd = isRecorded ? undefined : unrecorded.onLoop?.();
   try {
     await (caller.signals.length === 0 ? run() : caller.guard(({ signal }) => run(signal)));
   } catch (error) {
-    if (!(error instanceof Paused) || parent?.run.journal !== undefined) throw error;
-    throw new UsageError(
-      "The run would pause inside a tool loop that is not recorded, so its tools would run again. Pass parent: ctx to the loop.",
-    );
+    // At a pause it stays pending like any inner run, though its signal has fired.
+    if (isRecorded && parent.run.isSuspended) await new Promise(() => undefined);
+    throw error;
+  } finally {
+    onEnd?.();
   }
   if (listener) await listener.catchUp(state, true);
   // The loop has ended, so a retry of the node asks anew.

@@ -1,6 +1,5 @@
 import { FlowError, isMistake, messageOf, quoted, timestamp } from "../../internal.js";
 import type { Execution, Usage } from "../../internal.js";
-import { Paused } from "../../support/paused.js";
 import { StepToolContext, usageIn, type Caller } from "../caller.js";
 import { argumentsOf, asJson, type ToolMessage } from "../messages.js";
 import { ToolResult, type Tool } from "../tool.js";
@@ -92,7 +91,7 @@ export async function runCall(
       if (files.length > 0) result.files = files;
     });
   } catch (error) {
-    if (isMistake(error) || error instanceof Paused) throw error;
+    if (isMistake(error)) throw error;
     step.throwIfStopped();
     return failed(`Error: ${messageOf(error)}`);
   }

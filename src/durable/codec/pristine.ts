@@ -1,0 +1,58 @@
+import type { Classes } from "./classes.js";
+import type { Members } from "./edits.js";
+import { OBJECT, shape, type Shape } from "./shapes.js";
+
+/** For data that can be copied but not stored, such as an object with a getter or a symbol key. */
+const DESCRIBED = shape({
+  ...OBJECT,
+  holds: undefined,
+  flawOf: () => undefined,
+  membersOf: (object) =>
+    Reflect.ownKeys(object).flatMap((key) => {
+      const field: { value?: unknown; get?: unknown } = Object.getOwnPropertyDescriptor(object, key) ?? {};
+      return [key, field.get ?? field.value];
+    }),
+});
+
+/** A run's copy of a value, as it was while it equalled the original. Any change to it shows, even to an equal object. */
+export class Pristine {
+  readonly objects: object[] = [];
+  private readonly shapes: Shape[] = [];
+  private readonly members: Members[] = [];
+
+  private constructor(private readonly value: unknown) {}
+
+  /** There is none if `copy` differs from `original`. What the two have in common is live, and is not looked into. */
+  static of(copy: unknown, original: unknown, classes: Classes): Pristine | undefined {
+    const pristine = new Pristine(copy);
+    const seen = new Set<unknown>();
+    for (const pairs = [copy, original]; pairs.length > 0;) {
+      const [other, one] = [pairs.pop() as object, pairs.pop() as object];
+      if (Object.is(one, other) || seen.has(one)) continue;
+      const own = classes.shapeOf(one);
+      if (!own?.isPlain || own !== classes.shapeOf(other)) return undefined;
+      const shape = own.flawOf(one, true) ? DESCRIBED : own;
+      const members = shape.membersOf(one).slice();
+      const others = shape.membersOf(other);
+      if (members.length !== others.length) return undefined;
+      seen.add(one);
+      pristine.objects.push(one);
+      pristine.shapes.push(shape);
+      pristine.members.push(members);
+      members.forEach(
+        (member, position) => Object.is(member, others[position]) || pairs.push(member, others[position]),
+      );
+    }
+    return pristine;
+  }
+
+  matches(value: unknown): boolean {
+    const { objects, members } = this;
+    return (
+      Object.is(value, this.value) &&
+      this.shapes.every(({ holds }, position) =>
+        holds(objects[position] as object, members[position] as Members),
+      )
+    );
+  }
+}

@@ -1,0 +1,33 @@
+// The inner runs that a hook had begun before it was interrupted, and has not started again.
+import type { Frame } from "./image.js";
+
+const SAME_RUNS =
+  "Start the same runs each time, with a key where their input varies; to go through a list that they shorten, use a batch flow";
+
+/** Why a hook may not return with such runs. */
+export interface Unclaimed {
+  runs: Frame[];
+  why: string;
+  /** They have ended, so nothing is lost by forgetting them. */
+  haveEnded: boolean;
+}
+
+/** `calls` are the frames of a hook's early records, oldest first, and `claimed` the keys that it has used. */
+export function findUnclaimed(calls: readonly Frame[], claimed: ReadonlySet<unknown>): Unclaimed | undefined {
+  const all = calls.filter((frame) => frame.has("lap"));
+  const left = all.filter(({ key }) => !claimed.has(key));
+  const unfinished = left.filter((frame) => !frame.has("output") && !frame.has("failure"));
+  if (unfinished.length > 0) {
+    const why = `had begun before the run was interrupted, and was not started again. ${SAME_RUNS}`;
+    return { runs: unfinished, why, haveEnded: false };
+  }
+  // A later run of the same flow may be the same work under another name.
+  const latest = new Map(all.filter(isUnkeyed).map((frame) => [frame.text("node"), frame.key]));
+  const runs = left.filter((frame) => isUnkeyed(frame) && claimed.has(latest.get(frame.text("node"))));
+  const why = `had ended before the run was interrupted, and has now run with other params or input, so its work may have been done twice. ${SAME_RUNS}`;
+  return runs.length > 0 ? { runs, why, haveEnded: true } : undefined;
+}
+
+function isUnkeyed(frame: Frame): boolean {
+  return (frame.key as string).includes(` run ${frame.text("node") ?? ""} `);
+}
