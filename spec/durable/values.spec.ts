@@ -191,6 +191,37 @@ describe("a value that cannot be stored", () => {
   });
 });
 
+describe("two views of the same data", () => {
+  type Views = { whole: Float32Array & URL; part: Float32Array & URLSearchParams };
+  const rows = (whole = new Float32Array(5000)) => ({ whole, part: whole.subarray(4000) });
+  const query = (whole = new URL("https://example.com/?page=1")) => ({ whole, part: whole.searchParams });
+  const afterPause = (views: object, post: (views: Views) => unknown) =>
+    finish(durable(make<AsyncNode>(AskNode, "Ask", { post }), { store: memoryStore() }), views);
+
+  it("may be read", async () => {
+    expect((await afterPause(rows(), ({ whole, part }) => [whole.length, part.length])).output).toEqual([
+      5000, 1000,
+    ]);
+  });
+
+  it.each<[string, object, (views: Views) => unknown]>([
+    ["shared.part", rows(), ({ part }) => part.fill(1)],
+    ["shared.whole", rows(), ({ whole }) => whole.fill(1)],
+    ["shared.part", query(), ({ part }) => part.set("page", "2")],
+  ])("may not change once they have come back apart: %s", (path, views, change) =>
+    expect(afterPause(views, change)).rejects.toThrow(`${path} has changed`),
+  );
+
+  it("are not neighbours in one buffer", async () => {
+    const { whole, part } = rows();
+    const { shared } = await afterPause(
+      { whole: whole.subarray(0, 4000), part },
+      ({ part }) => void part.fill(1),
+    );
+    expect((shared as Views).part[0]).toBe(1);
+  });
+});
+
 describe("the stored size", () => {
   type Chat = { messages: object[]; text: string; nested: { messages: object[] } };
   let sent = 0;

@@ -2,6 +2,7 @@ import { StoreError } from "../store.js";
 import type { Classes } from "./classes.js";
 import type { Link, Links } from "./links.js";
 import { isReference, type Objects, type Stored, type StoredObject } from "./objects.js";
+import { mayOverlap } from "./overlaps.js";
 import { FIELDS, OWN_CLASS } from "./shapes.js";
 import type { Texts } from "./texts.js";
 
@@ -41,7 +42,7 @@ export class Reader {
     }
     for (const [link, { isFrozen }] of this.unfilled) {
       link.shape.fill(link.object, link.members as unknown[]);
-      if ((link.isFrozen = isFrozen)) Object.freeze(link.object);
+      if ((link.isFrozen = isFrozen) && !mayOverlap(link.shape)) Object.freeze(link.object);
     }
     return value;
   }

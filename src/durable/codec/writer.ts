@@ -1,10 +1,12 @@
+import { UsageError } from "../../internal.js";
 import { cannotStore, type Classes } from "./classes.js";
 import { isFrozen } from "./copy.js";
 import { editsBetween, firstDifference, type Members } from "./edits.js";
 import type { Link, Links } from "./links.js";
 import type { Change, Objects, Stored } from "./objects.js";
+import { mayOverlap, Overlaps } from "./overlaps.js";
 import { entriesOf, pairCopies } from "./pairing.js";
-import { hasIdentity } from "./search.js";
+import { hasIdentity, pathOf, search } from "./search.js";
 import { isObject } from "./shapes.js";
 import { SHORTEST_SHARED, Texts } from "./texts.js";
 
@@ -20,6 +22,9 @@ export class Writer {
   compared = 0;
   /** The objects and maps that have changed, each with its members before that, and how many those were. */
   readonly assigned = new Map<Link, [before: Members, length: number]>();
+  private readonly overlaps = new Overlaps();
+  /** The overlapping object whose change has been refused. */
+  private overlapping: object | undefined;
   private readonly pending: Link[] = [];
   /** The children that changed objects had before. */
   private readonly former: Link[][] = [];
@@ -52,6 +57,7 @@ export class Writer {
       return stored;
     } catch (error) {
       if (error !== UNSTORABLE) throw error;
+      if (this.overlapping) throw this.changedView(value, label);
       throw cannotStore(this.classes.inspect(value, label).problem ?? `${label} leads to a value`);
     }
   }
@@ -176,6 +182,10 @@ export class Writer {
         before = before.map((member) => (cut.has(member) ? STALE : member));
       }
       const start = firstDifference(before, after);
+      if (link.isFrozen && !isNew && start < after.length && mayOverlap(shape)) {
+        this.overlapping = object;
+        throw UNSTORABLE;
+      }
       if (start < before.length || start < after.length)
         for (const edit of editsBetween(id, before, after, start, encode)) this.write(edit);
       if (!isNew && (shape.layout === "fields" || shape.layout === "map") && !this.assigned.has(link))
@@ -190,6 +200,25 @@ export class Writer {
       this.links.setMembers(link, before, kept);
     }
     link.isNew = false;
-    if (!link.isFrozen && (link.isFrozen = isFrozen(object, shape))) this.write(["freeze", id]);
+    if (!link.isFrozen && isFrozen(object, shape)) this.freeze(link);
+    const views = isNew && mayOverlap(shape) ? this.overlaps.add(link) : undefined;
+    if (views?.length) for (const view of [link, ...views]) if (!view.isFrozen) this.freeze(view);
+  }
+
+  private freeze(link: Link): void {
+    link.isFrozen = true;
+    this.write(["freeze", link.id]);
+  }
+
+  private changedView(root: unknown, label: string): UsageError {
+    let path = label;
+    search(root, (place) => {
+      if (place.value === this.overlapping) path = pathOf(place, label);
+      return this.classes.shapeOf(place.value);
+    });
+    return new UsageError(
+      `${path} has changed, and the run holds another view of the same data, such as a subarray or searchParams. ` +
+        "They would come back apart. Keep only one of them, or make the other a copy.",
+    );
   }
 }
