@@ -11,7 +11,7 @@ import {
 import { durable, memoryStore } from "flow-nodes/durable";
 import { failureOf, raise, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow, syncNode, type Hooks } from "../support/nodes.js";
-import { expectAsPlain, finish } from "./interrupt.js";
+import { afterEveryCut, expectAsPlain, finish } from "./interrupt.js";
 
 class Client {
   calls = 0;
@@ -173,21 +173,35 @@ describe("a plain node whose prep makes a live value", () => {
   it("is repeated whole with its locked calls, which prep would otherwise see", () =>
     expectAsPlain(() => asyncNode("Work", { prep: peek, exec: take, post }), fresh));
 
-  it.each([1, 3])("keeps the locked call of its prep through %i attempts", (maxAttempts) => {
-    const hooks: Hooks = {
-      prep: async (queue: Queue, ctx) => ({
-        queue,
-        job: await ctx.lock(() => queue.jobs.shift()),
-        client: new Client(),
-      }),
-      async exec({ queue, job }: Prepared, ctx) {
-        await ctx.lock(() => queue.tries++);
-        await settle();
-        return ctx.attempt < maxAttempts ? raise(new Error("busy")) : job;
-      },
-      post,
+  it("repeats the attempts whose writes it could not store", () => {
+    const exec: Hooks["exec"] = async ({ queue, job }: Prepared, ctx) => {
+      await ctx.lock(() => queue.tries++);
+      await settle();
+      return ctx.attempt < 3 ? raise(new Error("busy")) : job;
     };
-    return expectAsPlain(() => asyncNode("Work", hooks, { maxAttempts }), fresh);
+    return expectAsPlain(() => asyncNode("Work", { prep: peek, exec, post }, { maxAttempts: 3 }), fresh);
+  });
+
+  it("keeps the inner run of its prep through its attempts", async () => {
+    const ends = await afterEveryCut(() => {
+      const draw = asyncNode("Draw", { exec: () => Math.random() });
+      const hooks: Hooks = {
+        prep: async (_, parent) => ({ lot: await draw.run({}, { parent }), client: new Client() }),
+        async exec({ lot }: { lot: number }, parent) {
+          await asyncNode("Send", { exec: () => settle() }).run({}, { parent, input: lot });
+          return parent.attempt < 2 ? raise(new Error("busy")) : "sent";
+        },
+      };
+      return asyncNode("Work", hooks, { maxAttempts: 2 });
+    }, fresh);
+    expect(new Set(ends.map(({ output }) => output))).toEqual(new Set(["sent"]));
+  });
+
+  it("is refused if that prep has used ctx.lock", async () => {
+    const prep: Hooks["prep"] = (queue: Queue, ctx) =>
+      Promise.resolve(ctx.lock(() => queue.jobs.shift())).then((job) => ({ job, client: new Client() }));
+    const runs = durable<Queue>(asyncNode("Work", { prep }), { store: memoryStore() });
+    await expect(runs.start("job", fresh())).rejects.toThrow("the prepared value.client");
   });
 
   it.each<[string, Hooks["exec"]]>([

@@ -34,7 +34,6 @@ const nodes = fc.record({
     "counts and awaits",
     "locks",
     "makes a function",
-    "locks and makes a function",
   ),
   exec: oneOf("reads", "locks in turn", "locks at once", "writes", "retries", "falls back"),
   post: oneOf("none", "writes", "awaits"),
@@ -267,7 +266,7 @@ export function build(root: Block, world: World): AsyncFlow {
       type Fields = { laps?: number[]; results?: number[] };
       // A node that is repeated whole may use ctx.lock in its exec only if it runs alone.
       const isWhole =
-        does.prep.endsWith("a function") && (setting.isAlone || !/locks|falls back/.test(does.exec));
+        does.prep === "makes a function" && (setting.isAlone || !/locks|falls back/.test(does.exec));
       const countUp = (ctx: Context): void => void (setting.isCancelled || (add(ctx.local), add(ctx.params)));
       function prep(this: Fields, state: State, ctx: Context): Prepared | Promise<Prepared> {
         if (!isWhole) see("prep", ctx.path);
@@ -277,9 +276,7 @@ export function build(root: Block, world: World): AsyncFlow {
         const prepared = { id: randomUUID(), state, client: ctx.params.client as Client, laps: this.laps };
         const end = (): Prepared => (hiccup(flaw === "prep", ctx), prepared);
         const before = state.writes[`${ctx.path} first`] ?? 0;
-        const whole = (): Prepared => ({ ...end(), call: () => before });
-        if (isWhole)
-          return does.prep.startsWith("locks") && !isSync ? locked(state, ctx, "prep").then(whole) : whole();
+        if (isWhole) return { ...end(), call: () => before };
         if (does.prep.endsWith("awaits") && !isSync) return world.dawdle().then(end);
         return does.prep === "locks" && !isSync ? locked(state, ctx, "prep").then(end) : end();
       }

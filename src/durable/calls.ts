@@ -14,6 +14,8 @@ const CALL = "call ";
 /** What an unfinished hook records early: its locked calls and inner runs, each known by a name. */
 export class Calls {
   readonly endOrder = new EndOrder();
+  /** It has made a locked call, or started a run on the state. */
+  hasWritten = false;
   /** The names used in this attempt. */
   private readonly claimed = new Set<string>();
   private readonly open = new Set<Run>();
@@ -40,6 +42,7 @@ export class Calls {
         ? "it calls ctx.lock more than once. In a durable run, give each call a name of its own: ctx.lock(fn, { key })."
         : `it calls ctx.lock with the key "${key}" more than once. Give each call its own.`,
     );
+    this.hasWritten = true;
     const recorded = this.place.frame?.child(name);
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
@@ -83,6 +86,7 @@ export class Calls {
     const { key, params, input } = inner.options;
     const caller = inner.parent as Execution;
     const isRetry = caller.attempt > 1 || caller.phase === "fallback";
+    this.hasWritten ||= heap.isState(inner.shared);
     if (heap.isState(inner.shared) || (isRetry && this.losesWrites)) this.refuseIfPrepRepeats();
     const isLasting = (object: object): boolean =>
       heap.isState(object) || (heap.idOf(object) ?? Infinity) < this.firstId;
@@ -199,7 +203,8 @@ export class Calls {
     const { transaction, log } = this.parts;
     if (place.execution.scope.isStopped) return;
     const [running] = this.open;
-    const unclaimed = findUnclaimed(this.frames(), this.claimed);
+    // A `prep` that is repeated comes before the runs of its `exec`.
+    const unclaimed = findUnclaimed(this.frames(place.hook?.isPrep ? `${CALL}prep ` : CALL), this.claimed);
     const name = running?.root.vertex.name ?? unclaimed?.runs[0]?.text("node");
     if (name === undefined) return;
     const why = running || !unclaimed ? "is still going. Await it" : unclaimed.why;

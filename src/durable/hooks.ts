@@ -302,7 +302,8 @@ export class Hooks {
     // Changes that are stored already, or mixed with others', cannot be left out.
     const hasWritten = (): boolean => {
       if (transaction.holds.has(hook) || (place.isInSection && transaction.isMixed)) return true;
-      if (isPlainNode) return writes.changes({ places: [], states: [place] }).length > 0;
+      if (isPlainNode)
+        return place.calls?.hasWritten === true || writes.changes({ places: [], states: [place] }).length > 0;
       return (
         hook.held.size > 0 ||
         ((place.isInSection || writes.isAlone(hook)) && writes.changes({ places: [place] }).length > 0)
