@@ -51,12 +51,27 @@ const batches = fc.record({
   isFlawed: flag,
   failFast: flag,
 });
+/** A value that a post hands on through the state, and what the prep does after it has read that. */
+const handings = fc.record({
+  kind: oneOf("handing"),
+  giver: oneOf("writes", "awaits"),
+  taker: oneOf(
+    "returns",
+    "is async",
+    "awaits",
+    "writes",
+    "writes and awaits",
+    "makes a function",
+    "fails once",
+  ),
+});
 type Of<Arbitrary> = Arbitrary extends fc.Arbitrary<infer Value> ? Value : never;
 
 /** A flow whose result does not depend on timing: its writes commute, and its data follows the edges. */
 export type Block =
   | Of<typeof nodes>
   | Of<typeof batches>
+  | Of<typeof handings>
   | { kind: "ask" | "workflow" }
   | { kind: "chain" | "fork" | "choice"; parts: Block[] }
   | { kind: "loop" | "flow"; body: Block; count: number }
@@ -72,6 +87,7 @@ function blocksUpTo(depth: number): fc.Arbitrary<Block> {
     nodes,
     batches,
     batches,
+    handings,
     fc.record({ kind: oneOf("ask", "ask", "workflow") }),
   );
   if (depth === 0) return leaf;
@@ -99,6 +115,7 @@ export interface State {
   posts: { path: string; value: number }[];
   rows: Record<string, Item[]>;
   ballast: number[];
+  handed?: string;
 }
 type Item = { key: number; id?: string; state?: State; marks: number };
 type Counts = { count?: number };
@@ -391,6 +408,28 @@ export function build(root: Block, world: World): AsyncFlow {
         return alone(single(block));
       case "batch":
         return alone(batch(block));
+      case "handing": {
+        const giver = asyncNode(name("Giver"), {
+          exec: (_, ctx) => work(ctx, ctx.input),
+          post(state: State, _, __, { path }) {
+            const give = (): void => void (state.handed = path);
+            return block.giver === "awaits" ? slowly(state, give) : give();
+          },
+        });
+        const taker = asyncNode(name("Taker"), {
+          prep(state: State, ctx) {
+            const { taker: does } = block;
+            const prepared = { handed: state.handed, ...(does === "makes a function" && { call: () => 1 }) };
+            hiccup(does === "fails once", ctx);
+            if (does.startsWith("writes")) bump(state, `${ctx.path} prep`);
+            if (does.endsWith("awaits")) return world.dawdle().then(() => prepared);
+            return does === "is async" ? Promise.resolve(prepared) : prepared;
+          },
+          exec: ({ handed }: State) => world.dawdle().then(() => mix(handed)),
+          post: (state: State, _, result, ctx) => note(state, ctx, result),
+        });
+        return [giver, giver.next(taker)];
+      }
       case "workflow":
         return alone(new Counting({ name: name("Workflow"), state: { laps: 0 } }).watch(work));
       case "ask":
