@@ -47,6 +47,10 @@ it.each<[string, () => AsyncNode]>([
   ],
   ["a limiter", () => asyncNode("a", looking, { limiter: rateLimit({ limit: 1, intervalMs: 2 }) })],
   [
+    "a limiter that gives a thenable",
+    () => asyncNode("a", looking, { limiter: { acquire: () => foreign() as never } }),
+  ],
+  [
     "a limiter of another kind",
     () => asyncNode("a", looking, { limiter: { acquire: async () => foreign() as never } }),
   ],

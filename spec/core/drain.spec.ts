@@ -204,3 +204,22 @@ describe("a drain", () => {
     await fc.assert(property, { seed: 1, numRuns: 200, timeout: 2000, endOnFailure: true });
   });
 });
+
+it("works on an item that a generator has given, though it has to take a slot of a limiter", async () => {
+  const [drain, done] = [new AbortController(), [] as number[]];
+  async function* prep() {
+    yield 0;
+    await settle();
+    drain.abort("deploy");
+    yield 1;
+  }
+  const limiter = rateLimit({ limit: 10, intervalMs: 10 });
+  const batch = make<AsyncBatchNode>(
+    AsyncBatchNode,
+    "batch",
+    { prep, exec: (item: number) => done.push(item) },
+    { limiter },
+  );
+  await expect(batch.run({}, { drain: drain.signal })).rejects.toBe("deploy");
+  expect(done).toEqual([0, 1]);
+});

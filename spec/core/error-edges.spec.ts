@@ -268,3 +268,20 @@ describe("an error edge", () => {
     expect((await failureOf(run(new UsageError("wrong")))).cause).toBeInstanceOf(UsageError);
   });
 });
+
+it("cancels what a node has begun when its error edge is taken", async () => {
+  const [slow, shared, signals] = [gate(), { posts: 0 }, [] as AbortSignal[]];
+  const late = asyncNode("late", { exec: () => slow.opened, post: () => void shared.posts++ });
+  const node = asyncNode("node", {
+    exec: (_, parent) => (
+      signals.push(parent.signal),
+      Promise.all([late.run(shared, { parent }), settle().then(() => raise("no"))])
+    ),
+  });
+  node
+    .onError()
+    .to(
+      asyncNode("handler", { exec: (_, { signal }) => (slow.open(), settle().then(() => signal.aborted)) }),
+    );
+  expect([await new AsyncFlow(node).run(shared), signals[0].aborted, shared.posts]).toEqual([false, true, 0]);
+});

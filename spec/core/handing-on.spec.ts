@@ -104,3 +104,17 @@ it("starts the chosen successor before a join that the choice has set free", asy
   await new AsyncFlow(start).run();
   expect(log).toEqual(["prep", "other post"]);
 });
+
+it("holds where a post leaves a run of its own going", async () => {
+  const audit = asyncNode("audit", { post: () => settle(1) });
+  const first = asyncNode("first", {
+    exec: () => settle(1),
+    post: (shared: Shared, _p, _r, parent) => (give(shared, parent), void audit.run(shared, { parent })),
+  });
+  first.next(asyncNode("second", { prep: take }));
+  const shared: Shared = { dropped: [] };
+  await makeFlow<AsyncFlow>(AsyncParallelBatchFlow, first, { prep: () => range(4).map(() => ({})) }).run(
+    shared,
+  );
+  expect(shared.dropped).toEqual([]);
+});

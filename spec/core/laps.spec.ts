@@ -1,6 +1,6 @@
 import { expect, it } from "@jest/globals";
 import fc from "fast-check";
-import { AsyncFlow, goto, type Context } from "flow-nodes";
+import { AsyncFlow, END, goto, type Context } from "flow-nodes";
 import { raise, range, settle } from "../support/async.js";
 import { asyncNode, syncNode } from "../support/nodes.js";
 
@@ -68,3 +68,63 @@ it.each(["one node", "a node between", "a later node"])(
     await fc.assert(property, { seed: 1, numRuns: 150 });
   },
 );
+
+/** Sends each of `count` laps to `branches` without waiting for the one before. */
+function producing(count: number, branches: Record<string, ReturnType<typeof asyncNode>>): AsyncFlow {
+  let sent = 0;
+  const producer = asyncNode("producer", {
+    post: () => goto([...Object.keys(branches), ...(++sent < count ? ["more"] : [])], sent - 1),
+  });
+  return new AsyncFlow(producer.route({ ...branches, more: producer }));
+}
+
+it("joins each lap's own branches where a loop within one lets later laps overtake", () =>
+  fc.assert(
+    fc.asyncProperty(fc.array(fc.nat(2), { minLength: 2, maxLength: 5 }), fc.nat(3), async (redos, turns) => {
+      const passOn = (name: string, turns: number) =>
+        asyncNode(name, { exec: (_, { input }) => settle(turns).then(() => input) });
+      const [draft, meta, left] = [passOn("draft", 1), passOn("meta", turns), [...redos]];
+      const check = asyncNode("check", {
+        exec: () => settle(1),
+        post: (_s, _p, _r, { input }) => goto(left[input as number]-- > 0 ? "redo" : "ok", input),
+      });
+      const save = syncNode("save", {
+        post: (saved: unknown[], _p, _r, { inputs }) => void saved.push(inputs),
+      });
+      draft.next(check).route({ ok: save, redo: draft });
+      meta.next(save);
+      const saved: unknown[] = [];
+      await producing(redos.length, { draft, meta }).run(saved);
+      expect(saved).toEqual(redos.map((_, lap) => ({ check: lap, meta: lap })));
+    }),
+    { seed: 1, numRuns: 100 },
+  ));
+
+it("hands a value on to a successor that is still on an earlier lap", async () => {
+  type Shared = { lap?: unknown; saved: unknown[] };
+  const load = asyncNode("load", { post: (shared: Shared, _p, _r, { input }) => void (shared.lap = input) });
+  load.next(
+    asyncNode("save", {
+      prep: (shared: Shared) => shared.lap,
+      exec: () => settle(5),
+      post: (shared: Shared, lap) => void shared.saved.push(lap),
+    }),
+  );
+  const shared: Shared = { saved: [] };
+  await producing(4, { load }).run(shared);
+  expect(shared.saved).toEqual(range(4));
+});
+
+it("keeps a nested flow's fields from lap to lap while other graphs are wired", async () => {
+  const count = asyncNode("count", {
+    async post() {
+      const other = asyncNode("other");
+      await other.run();
+      other.next(asyncNode("added"));
+      this.laps = Number(this.laps ?? 0) + 1;
+      return this.laps === 3 ? "done" : "again";
+    },
+  });
+  const turn = new AsyncFlow(count, { maxLoop: 3 });
+  await expect(new AsyncFlow(turn.route({ again: turn, done: END })).run()).resolves.toBe("done");
+});

@@ -182,7 +182,7 @@ describe("on random graphs with conditions, uneven branches and nested flows", (
   );
 });
 
-it("ends on any tangle of cycles, with everything that was sent delivered once and in order", () => {
+it("ends on any tangle of cycles, with everything that was sent delivered once", () => {
   const vertex = fc.record({
     targets: fc.uniqueArray(fc.nat(6), { maxLength: 3 }),
     choices,
@@ -211,6 +211,8 @@ it("ends on any tangle of cycles, with everything that was sent delivered once a
           for (const [from, data] of inputs) (received[`${from}>${name}`] ??= []).push(data);
         });
       }
+      // An earlier lap goes first, so the order along an edge may change.
+      for (const list of [...Object.values(received), ...Object.values(sent)]) list.sort();
       expect(received).toEqual(sent);
     }),
     SETTINGS,

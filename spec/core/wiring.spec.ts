@@ -73,6 +73,11 @@ describe("a misspelt hook", () => {
     expect(() => defineNode(hooks)).toThrow(right);
   });
 
+  it("post_async is refused beside a post, which may be a base class's", () =>
+    expect(asyncNode("a", { post: () => undefined, post_async: () => 1 } as never).run()).rejects.toThrow(
+      "Name it post.",
+    ));
+
   it("is refused in a subclass of a class that has the real one", () => {
     class Base extends Node {
       execFallback() {

@@ -11,6 +11,14 @@ export class Queue<Entry> {
     this.entries.push(entry);
   }
 
+  /** Adds an entry before those at the end that are later, and tells its place. */
+  insert(entry: Entry, isLater: (other: Entry) => boolean): number {
+    let place = this.size;
+    while (place > 0 && isLater(this.peek(place - 1) as Entry)) place--;
+    this.entries.splice(this.head + place, 0, entry);
+    return place;
+  }
+
   peek(offset = 0): Entry | undefined {
     return this.entries[this.head + offset];
   }

@@ -81,7 +81,7 @@ export class Instances {
     const { fields, execution } = place;
     if (
       fields === undefined ||
-      (execution.owner as { kept?: Map<unknown, unknown> }).kept?.has(execution.vertex)
+      (execution.owner as { kept?: Map<unknown, unknown> }).kept?.has(execution.definition)
     )
       return;
     place.fields = undefined;

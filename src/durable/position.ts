@@ -13,7 +13,7 @@ import type { Place } from "./place.js";
 export class Position {
   /** By arrival, and then by the name of its target. An arrival that is not recorded has none. */
   private readonly frames = new WeakMap<Arrival, Map<string, Frame | undefined>>();
-  /** The paths of restored waits and flows, most of which will not move in this call, each with its `node:start`. */
+  /** The paths of restored waits, flows and hooks with inner runs, most of which will not move in this call, each with its `node:start`. */
   private readonly resting = new Map<string, EventRecord | undefined>();
   private readonly restored = new WeakMap<Step, Frame>();
 
@@ -102,7 +102,7 @@ export class Position {
     const kept = (pass.kept ??= new Map());
     for (const vertex of vertices.values()) {
       const lap = frame.number(`lap ${vertex.name}`);
-      if (lap !== undefined) kept.set(vertex, { ...kept.get(vertex), pass, lap });
+      if (lap !== undefined) kept.set(vertex.definition, { ...kept.get(vertex.definition), pass, lap });
     }
     const { joins, startable, ends: endings } = pass.branchOut(frames.map(vertexOf));
     const merged = new Map<number | undefined, Frame[]>();
@@ -123,12 +123,17 @@ export class Position {
       const branch = vertex.canRepeat
         ? branchOf(child.text("merged") ?? child.text("firings"), vertices)
         : undefined;
-      kept.set(vertex, { ...kept.get(vertex), pass, lap: (child.number("lap") as number) - 1 });
+      kept.set(vertex.definition, {
+        ...kept.get(vertex.definition),
+        pass,
+        lap: (child.number("lap") as number) - 1,
+      });
       const step = pass.stepAt(vertex, arrivals, branch);
-      if (!vertex.canRepeat && pass.parent.extras.kept === undefined) kept.delete(vertex);
+      if (!vertex.canRepeat && pass.parent.extras.kept === undefined) kept.delete(vertex.definition);
       this.restored.set(step, child);
-      const mayRest = vertex.definition.isWait || vertex.definition.start !== undefined;
-      if (mayRest && step.path.length <= LONGEST_PATH) this.resting.set(step.path, undefined);
+      const mayRest =
+        vertex.definition.isWait || vertex.definition.start !== undefined || child.has("innerRuns");
+      if (mayRest) this.mayRest(step);
       joins.occupy(vertex, branch);
       startable.push(step);
     }
@@ -150,6 +155,11 @@ export class Position {
       });
     }
     return true;
+  }
+
+  /** Call for a restored step that may not move. */
+  mayRest({ path }: Step): void {
+    if (path.length <= LONGEST_PATH) this.resting.set(path, undefined);
   }
 
   /** The records to store for an event. The start of a restored step is left out until something happens in it. */

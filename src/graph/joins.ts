@@ -41,6 +41,11 @@ class Inbox {
   watchers: Set<Vertex> | undefined = undefined;
 }
 
+/** Whether the first arrival in a queue is of this lap, or of an earlier one. */
+function isDue(queue: Queue<Arrival> | undefined, firing: Firings): boolean {
+  return queue !== undefined && queue.size > 0 && compareLaps(queue.peek()?.branch?.firing, firing) <= 0;
+}
+
 /** In `undecided`: the node has run or never will; it has started. */
 const CLOSED = -1;
 const STARTED = 2 ** 29;
@@ -131,6 +136,12 @@ export class Joins {
     if (this.toReview.length > 0) this.review();
   }
 
+  /** Whether a node is at work on a lap, or has one waiting. */
+  isBusy({ index }: Vertex): boolean {
+    const inbox = this.inboxes[index];
+    return inbox !== undefined && (inbox.isRunning || inbox.size > 0);
+  }
+
   /** When nothing runs: starts the waiting join that is furthest upstream, if there is one. */
   breakTie(): boolean {
     let first: Vertex | undefined;
@@ -152,8 +163,12 @@ export class Joins {
     if (target.canRepeat) {
       const inbox = this.inboxOf(target);
       const queue = (inbox.queues[target.isJoin ? slot : 0] ??= new Queue());
-      queue.add(arrival);
-      if (queue.size === 1) this.lineUp(target, inbox, slot, arrival, inbox.size === 0);
+      // A loop within a branch lets one lap overtake another.
+      const place = queue.insert(
+        arrival,
+        ({ branch }) => compareLaps(branch?.firing, arrival.branch?.firing) > 0,
+      );
+      if (place === 0) this.lineUp(target, inbox, slot, arrival, inbox.size === 0);
       inbox.size++;
       this.toReview.push(target);
     } else if (target.isJoin) {
@@ -247,7 +262,7 @@ export class Joins {
     for (let tried = 0; tried < incoming.length; tried++, inbox.slot = (inbox.slot + 1) % incoming.length) {
       const edge = incoming[inbox.slot] as Edge;
       // A branch that enters a loop does not wait for one that would have to come round it.
-      if (inbox.queues[inbox.slot]?.size || (closesLoop(edge) && !inbox.hasComeRound)) continue;
+      if (isDue(inbox.queues[inbox.slot], firing) || (closesLoop(edge) && !inbox.hasComeRound)) continue;
       const trails: Trail[] = [{ vertex: edge.source, toward: undefined }];
       for (const trail of trails) {
         const { vertex } = trail;
@@ -267,8 +282,7 @@ export class Joins {
     let { branch } = inbox;
     const arrivals: Arrival[] = [];
     for (const queue of inbox.queues)
-      if (queue?.size && compareLaps(queue.peek()?.branch?.firing, branch?.firing) <= 0)
-        arrivals.push(queue.take() as Arrival);
+      if (isDue(queue, branch?.firing)) arrivals.push(queue?.take() as Arrival);
     if (searched !== undefined && searched.size > 1) {
       const cleared = branch?.cleared ?? new Set();
       searched.delete(vertex);

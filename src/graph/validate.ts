@@ -89,8 +89,9 @@ function problemOf(definition: Definition, root: Definition): string | undefined
   if (Object.hasOwn(node, "params"))
     return "has a field named params, which would hide the run's. Call setParams(), or give it another name.";
   for (const [name, hook] of misspeltHooks(node)) {
-    // Beside the real hook, a name such as postAsync may be a helper. No other spelling of execFallback is.
-    const isUnused = node[hook] === DEFAULT_HOOKS[hook] || /back$/i.test(name);
+    // Beside the real hook, a name such as postAsync may be a helper. PocketFlow's post_async is none, nor is
+    // another spelling of execFallback.
+    const isUnused = node[hook] === DEFAULT_HOOKS[hook] || /_|back$/i.test(name);
     if (isUnused && typeof Reflect.get(node, name) === "function")
       return `has a method ${name}, which is never called. Name it ${hook}.`;
   }

@@ -35,6 +35,7 @@ export interface Owner {
 export interface StepOwner extends Owner {
   /** Takes a step's outcome, and gives what its task goes on with. */
   advance(step: Step): Step | Pass | undefined;
+  park?(step: Step): boolean;
 }
 
 // Only the module that declares the stages can have their values inlined.
@@ -67,7 +68,7 @@ class Extras {
   /** It has started in a drain, and goes no further than its `prep`. */
   isDrained = false;
   /** For a flow in a loop: what its nodes keep from lap to lap. */
-  kept: Map<Vertex, Kept> | undefined = undefined;
+  kept: Map<Definition, Kept> | undefined = undefined;
   /** What the fallback has been given. */
   error: unknown = undefined;
   /** The journal's own notes. */
@@ -195,6 +196,7 @@ export abstract class Execution implements Context<unknown> {
 
   retireSignal(): void {
     if (this.madeExtras?.abort !== undefined) this.scope.retire(this.madeExtras.abort);
+    if (this.scope !== this.owner.scope) this.scope.leaveParent();
   }
 
   private revealed(data: unknown): unknown {

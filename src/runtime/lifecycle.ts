@@ -1,6 +1,6 @@
 // How a run moves. Each function takes one piece of work as far as it can go, and returns the work that its task
 // goes on with. It returns nothing when the task has ended, or waits and will come back to the same work.
-import { isMistake } from "../common/errors.js";
+import { FlowError, isMistake } from "../common/errors.js";
 import { isThenable } from "../common/time.js";
 import { isGoto } from "../graph/goto.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
@@ -80,8 +80,11 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
       step.result = value;
 
     case Stage.Queue:
-      step.stage = Stage.Post;
+      step.stage = Stage.Queue;
       step.phase = "post";
+      if (step.vertex.canRepeat && instance.post !== defaultPost && step.owner.park?.(step))
+        return step.owner as Pass;
+      step.stage = Stage.Post;
       throwIfMisused(instance);
       // A flow's post follows that of its last node at once, so it does not line up.
       if (run.lock.isBusy && !run.isSync && !definition.start && instance.post !== defaultPost)
@@ -142,7 +145,9 @@ export function failStep(step: Step, thrown: unknown, task: Task): Next {
   step.result = error;
   step.returned = undefined;
   step.edges = edges;
-  return leave(step);
+  const next = leave(step);
+  step.scope.stop(new FlowError(`Cancelled, since ${step.path} has failed.`));
+  return next;
 }
 
 /** Gives a task of the pass the next step that may start. When all branches have ended, the flow goes on. */

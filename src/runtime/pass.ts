@@ -2,6 +2,7 @@ import { cloneData, setOwn } from "../common/clone.js";
 import { UsageError } from "../common/errors.js";
 import type { Options } from "../common/options.js";
 import type { Hooks } from "../graph/context.js";
+import type { Definition } from "../graph/definition.js";
 import { Disagreement } from "../graph/goto.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import { Joins, type Arrival, type Branch } from "../graph/joins.js";
@@ -13,7 +14,7 @@ import { instanceFor } from "./instances.js";
 import { Locals } from "./locals.js";
 import { mergeParams } from "./params.js";
 import type { Run } from "./run.js";
-import type { Scope } from "./scope.js";
+import { Scope } from "./scope.js";
 
 const MAX_DEPTH = 10_000;
 const DEFAULT_MAX_LOOP = 1000;
@@ -26,11 +27,20 @@ export interface Kept {
   params?: object;
   instance?: Hooks;
   /** For a nested flow: what its own nodes keep. */
-  inner?: Map<Vertex, Kept>;
+  inner?: Map<Definition, Kept>;
 }
 
 /** How a branch has ended. */
 export type End = Pick<Step, "vertex" | "result" | "returned">;
+
+interface Branches {
+  joins: Joins;
+  /** The next one last. */
+  startable: Step[];
+  ends: Map<Vertex, End>;
+  /** Steps whose `post` waits for their successor to end an earlier lap, by that successor. */
+  parked?: Map<Vertex, Step>;
+}
 
 /** The one graph walk: one pass of a flow, from its start until every branch has ended. */
 export class Pass extends Group implements StepOwner {
@@ -43,9 +53,9 @@ export class Pass extends Group implements StepOwner {
   steps = 0;
   /** A branch's failure that is held back until the others have ended or rest. */
   declare failure: { error: unknown } | undefined;
-  kept: Map<Vertex, Kept> | undefined;
-  /** From the first fan-out on: the joins, the steps that may start (the next one last), and the branches' ends. */
-  branches: { joins: Joins; startable: Step[]; ends: Map<Vertex, End> } | undefined = undefined;
+  kept: Map<Definition, Kept> | undefined;
+  /** From the first fan-out on. */
+  branches: Branches | undefined = undefined;
 
   /** `parent` is the flow's step or, in a batch flow, one of its items. */
   constructor(override readonly parent: Execution) {
@@ -84,7 +94,7 @@ export class Pass extends Group implements StepOwner {
   stepAt(vertex: Vertex, arrivals: Arrival | Arrival[], branch: Branch | undefined): Step {
     const { definition } = vertex;
     const { parent, defaults } = this;
-    const kept = this.kept?.get(vertex);
+    const kept = this.kept?.get(definition);
     const own = definition.params;
     const params =
       kept?.params ?? (own === undefined ? parent.params : mergeParams(cloneData(own), parent.params));
@@ -94,7 +104,8 @@ export class Pass extends Group implements StepOwner {
     const step = new Step(
       this,
       this.run,
-      this.scope,
+      // What a node has begun is cancelled if its error edge is taken.
+      vertex.onError === undefined ? this.scope : new Scope().within(this.scope),
       vertex,
       options,
       params,
@@ -119,6 +130,17 @@ export class Pass extends Group implements StepOwner {
     return this;
   }
 
+  /** Holds a `post` back while the `prep` of its only successor could not follow it at once. Tells whether it has. */
+  park(step: Step): boolean {
+    const { edges, rank } = step.vertex;
+    const next = edges.length === 1 ? edges[0]?.target : undefined;
+    if (!next || next.isJoin || next.rank <= rank || !this.branches?.joins.isBusy(next)) return false;
+    if (next.definition.start === undefined && next.definition.target.prep === DEFAULT_HOOKS.prep)
+      return false;
+    (this.branches.parked ??= new Map()).set(next, step);
+    return true;
+  }
+
   override close(): void {
     super.close();
     if (this.locals !== this.parent.owner.locals) this.locals.release();
@@ -127,9 +149,11 @@ export class Pass extends Group implements StepOwner {
   private advanceBranch(step: Step, arrival: Arrival): this {
     const { vertex, edges } = step;
     const isFirstFanOut = this.branches === undefined;
-    const { joins, startable, ends } = this.branches ?? this.branchOut([vertex]);
+    const { joins, startable, ends, parked } = this.branches ?? this.branchOut([vertex]);
     if (isFirstFanOut) joins.occupy(vertex, undefined);
     if (edges.length === 0) ends.set(vertex, step);
+    const before = parked?.get(vertex);
+    if (before !== undefined && parked?.delete(vertex)) startable.push(before);
     const waiting = startable.length;
     joins.leave(vertex, step.lap, edges, arrival);
     reverseFrom(startable, waiting);
@@ -141,7 +165,7 @@ export class Pass extends Group implements StepOwner {
     return this;
   }
 
-  branchOut(occupied: readonly Vertex[]): NonNullable<Pass["branches"]> {
+  branchOut(occupied: readonly Vertex[]): Branches {
     const { definition, options } = this.parent;
     const startable: Step[] = [];
     const joins = new Joins(this.plan, occupied, (vertex, arrivals, branch) =>
@@ -173,7 +197,7 @@ export class Pass extends Group implements StepOwner {
   private keep(step: Step, last: Kept | undefined): void {
     const { vertex, lap, params, instance } = step;
     const kept = last ?? { pass: this, lap, params, instance, inner: undefined };
-    if (last === undefined) (this.kept ??= new Map()).set(vertex, kept);
+    if (last === undefined) (this.kept ??= new Map()).set(vertex.definition, kept);
     kept.pass = this;
     kept.lap = lap;
     kept.params = params;
