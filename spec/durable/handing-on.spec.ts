@@ -1,30 +1,53 @@
 import { describe, expect, it } from "@jest/globals";
-import { AsyncFlow, AsyncNode, AsyncParallelBatchFlow } from "flow-nodes";
+import {
+  AskNode,
+  AsyncBatchFlow,
+  AsyncBatchNode,
+  AsyncFlow,
+  AsyncNode,
+  AsyncParallelBatchFlow,
+} from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { raise, range, settle } from "../support/async.js";
-import { asyncNode, makeFlow, type Hooks } from "../support/nodes.js";
-import { afterEveryCut } from "./interrupt.js";
+import { asyncNode, make, makeFlow, type Hooks } from "../support/nodes.js";
+import { afterEveryCut, finish } from "./interrupt.js";
 
 type Slot = { image?: number; byName: Map<string, number> };
-type Studio = Slot & { nested: Slot; saved: Record<string, unknown>; ballast: number[] };
+type Studio = Slot & {
+  nested: Slot;
+  list: number[];
+  isEarly?: boolean;
+  saved: Record<string, unknown>;
+  ballast: number[];
+};
 type Read = (state: Studio) => unknown;
 
-const SAVED = Object.fromEntries(range(3).map((n) => [n, [n, n, n]]));
+const SAVED = Object.fromEntries(range(3).map((n) => [n, [n, n, n, n, n < 2]]));
 const fresh = (ballast = 0): Studio => ({
   byName: new Map(),
   nested: { byName: new Map() },
+  list: [],
   saved: {},
   ballast: range(ballast),
 });
-const read: Read = ({ image, nested, byName }) => [image, nested.image, byName.get("image")];
+const read: Read = ({ image, nested, byName, list, isEarly }) => [
+  image,
+  nested.image,
+  byName.get("image"),
+  list.at(-1),
+  isEarly,
+];
 
-/** Parallel passes that each hand their number on, in three places of the state. */
+/** Parallel passes that each hand their number on, in several places of the state. */
 function passes(hooks: Hooks, wrap = (node: AsyncNode) => node, onLoad?: (n: number) => void): AsyncFlow {
   const load = asyncNode("Load", {
     exec: ({ n }: { n: number }) => settle(1).then(() => (onLoad?.(n), n)),
     post(state: Studio, _, n: number) {
       state.image = state.nested.image = n;
       state.byName.set("image", n);
+      state.list.push(n);
+      // The second pass assigns the value that is there.
+      state.isEarly = n < 2;
     },
   });
   const post: Hooks["post"] = (state: Studio, { seen }: { seen: unknown }, _, { index }) => {
@@ -69,6 +92,49 @@ describe.each(PREPS)("what a post hands on reaches a prep that %s", (_, prep) =>
     await expect(runs.start("job", fresh(), { drain: drain.signal })).rejects.toThrow("aborted");
     expect(calls).toEqual([]);
     expect((await runs.start("job")).shared.saved).toEqual(SAVED);
+  });
+});
+
+it("reaches a generator's first item across a drain", async () => {
+  const drain = new AbortController();
+  const load = asyncNode("Load", {
+    exec: () => settle(1).then(() => drain.abort()),
+    post: (state: Studio, _p, _r, { index }) => void (state.image = index),
+  });
+  function* prep(state: Studio) {
+    yield state.image;
+  }
+  load.next(make<AsyncNode>(AsyncBatchNode, "Save", { prep, exec: (image) => image }));
+  const flow = makeFlow<AsyncFlow>(AsyncParallelBatchFlow, load, { prep: () => [{}, {}, {}] });
+  const runs = durable<Studio>(flow, { store: memoryStore() });
+  await expect(runs.start("job", fresh(), { drain: drain.signal })).rejects.toThrow("aborted");
+  expect((await runs.start("job")).output).toEqual([[0], [1], [2]]);
+});
+
+describe("passes that run one at a time get their own values", () => {
+  function inTurn(Class: unknown, hooks: Hooks, options: object) {
+    const load = asyncNode("Load", {
+      post: (state: Studio, _p, _r, { index }) => void (state.image = index),
+    });
+    load.next(asyncNode("Save", { exec: (image) => image, ...hooks }));
+    const flow = makeFlow<AsyncFlow>(Class as never, load, { prep: () => [{}, {}, {}] }, options);
+    return durable<Studio>(flow, { store: memoryStore() });
+  }
+
+  it("where one is repeated after the others", async () => {
+    let failures = 1;
+    const exec = (image: number) => (failures-- > 0 ? raise(new Error("down")) : image);
+    const runs = inTurn(AsyncBatchFlow, { prep: (state: Studio) => state.image, exec }, { failFast: false });
+    await expect(runs.start("job", fresh())).rejects.toThrow("down");
+    expect((await runs.start("job")).output).toEqual([0, 1, 2]);
+  });
+
+  it("where each gives up its slot to wait", async () => {
+    const prep: Hooks["prep"] = ({ image }: Studio, parent) =>
+      new AskNode().run({}, { parent }).then(() => image);
+    expect(
+      (await finish(inTurn(AsyncParallelBatchFlow, { prep }, { concurrency: 1 }), fresh())).output,
+    ).toEqual([0, 1, 2]);
   });
 });
 

@@ -1,10 +1,11 @@
 import { describe, expect, it } from "@jest/globals";
-import { AskNode, type AsyncNode, type Context } from "flow-nodes";
+import { AskNode, AsyncParallelBatchFlow, type AsyncFlow, type AsyncNode, type Context } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
+import { fromModel } from "flow-nodes/llm";
 import { node, Workflow } from "flow-nodes/workflow";
-import { raise, settle } from "../support/async.js";
-import { asyncNode, make } from "../support/nodes.js";
-import { finish } from "./interrupt.js";
+import { raise, range, settle } from "../support/async.js";
+import { asyncNode, make, makeFlow } from "../support/nodes.js";
+import { afterEveryCut, finish, logOf } from "./interrupt.js";
 
 type Exec = (ctx: Context, shared: { charges: number }) => Promise<unknown>;
 
@@ -18,6 +19,10 @@ const runsOf = (exec: Exec) =>
     }),
     { store: memoryStore() },
   );
+const each = (count: number, exec: (ctx: Context) => unknown) =>
+  makeFlow<AsyncFlow>(AsyncParallelBatchFlow, asyncNode("Outer", { exec: (_, ctx) => exec(ctx) }), {
+    prep: () => range(count).map(() => ({})),
+  });
 const outputOf = async (exec: Exec) => (await finish(runsOf(exec), { charges: 0 })).output;
 
 describe("a hook that pauses in an inner run", () => {
@@ -30,6 +35,50 @@ describe("a hook that pauses in an inner run", () => {
     expect([output, seen]).toEqual([true, ["signal"]]);
   });
 
+  it.each<[string, (ctx: Context) => unknown]>([
+    ["a locked call", (ctx) => settle(20).then(() => ctx.lock(() => 1))],
+    [
+      "a model call",
+      (parent) => fromModel(() => settle(20).then(() => "text")).chat({ prompt: "Go", parent }),
+    ],
+  ])("stops at %s beside it too", async (_, work) => {
+    const caught: unknown[] = [];
+    const runs = runsOf((ctx) =>
+      Promise.all([ask(ctx), work(ctx)]).catch((error: unknown) => caught.push(error)),
+    );
+    const { questions } = await runs.start("job", { charges: 0 });
+    await settle(40);
+    expect([(await runs.answer("job", questions[0].id, true)).status, caught]).toEqual(["completed", []]);
+  });
+
+  it("has a field that it had pointed at a stored object taken back", async () => {
+    const pick = asyncNode("Pick", {
+      prep: (rows: object[]) => rows,
+      async exec(rows: object[], ctx) {
+        const next = rows.indexOf(this.current as object) + 1;
+        this.current = rows[next];
+        return ask(ctx).then(() => next);
+      },
+    });
+    const runs = durable<object[]>(Object.assign(pick, { current: null }), { store: memoryStore() });
+    expect((await finish(runs, [{}, {}])).output).toBe(0);
+  });
+
+  it("adds no events while other passes are answered", async () => {
+    const sizeFor = async (count: number) => {
+      const store = memoryStore();
+      await finish(
+        durable(
+          each(count, (ctx) => ask(ctx)),
+          { store },
+        ),
+        {},
+      );
+      return (await logOf(store)).split("node:start").length / count;
+    };
+    expect(await sizeFor(40)).toBeLessThan(1.2 * (await sizeFor(10)));
+  });
+
   it("can run the same workflow again", async () => {
     class Approval extends Workflow {
       @node({ start: true }) async approve(_: unknown, ctx: Context) {
@@ -39,6 +88,18 @@ describe("a hook that pauses in an inner run", () => {
     const approval = new Approval();
     expect(await outputOf((parent) => approval.run(undefined, { parent }))).toEqual({ isApproved: true });
   });
+});
+
+it("lets an inner workflow change its own state beside other passes", async () => {
+  class Count extends Workflow<{ count: number }> {
+    @node({ start: true }) async add() {
+      await settle(1);
+      this.state.count++;
+    }
+  }
+  const flow = () => each(3, (parent) => new Count({ state: { count: 0 } }).run(undefined, { parent }));
+  for (const { output } of await afterEveryCut(flow, () => ({})))
+    expect(output).toEqual(range(3).map(() => ({ count: 1 })));
 });
 
 describe("when the hook runs again, an inner run that had ended", () => {

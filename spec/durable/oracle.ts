@@ -16,8 +16,8 @@ import {
 
 /** More than the size of state from which parallel posts share their comparisons. */
 const LARGE = 10_001;
-/** A hiccup, or the refusal to go on beside one whose writes cannot be taken back. */
-const PASSING = /hiccup$|its failure cannot be taken back/;
+/** A hiccup, or a refusal after which the next start goes on. */
+const PASSING = /hiccup$|its failure cannot be taken back|The next start gives the prep the state/;
 const WAYS = ["lost", "landed", "aborted", "drained"] as const;
 type Way = (typeof WAYS)[number];
 

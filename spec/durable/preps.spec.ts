@@ -197,6 +197,32 @@ describe("a plain node whose prep makes a live value", () => {
     expect(new Set(ends.map(({ output }) => output))).toEqual(new Set(["sent"]));
   });
 
+  it("takes back a locked write that it has made through a closure, when it fails", async () => {
+    let failures = 1;
+    const work = asyncNode("Work", {
+      prep: (queue: Queue) => () => queue.tries++,
+      exec: async (add: () => number, ctx) => (
+        await ctx.lock(add),
+        failures-- > 0 && raise(new Error("down"))
+      ),
+    });
+    const flow = makeFlow<AsyncFlow>(AsyncBatchFlow, work, { prep: () => [{}, {}] }, { failFast: false });
+    const runs = durable<Queue>(flow, { store: memoryStore() });
+    await expect(runs.start("job", fresh())).rejects.toThrow("down");
+    expect((await runs.start("job")).shared.tries).toBe(2);
+  });
+
+  it("is refused if that prep gives other data than its inner runs were started for", async () => {
+    let made = 0;
+    const work = asyncNode("Work", {
+      prep: () => ({ id: ++made, client: new Client() }),
+      exec: (_, parent) => new AskNode().run({}, { parent }),
+    });
+    await expect(finish(durable(work, { store: memoryStore() }), {})).rejects.toThrow(
+      /value\.client.*other data/,
+    );
+  });
+
   it("is refused if that prep has used ctx.lock", async () => {
     const prep: Hooks["prep"] = (queue: Queue, ctx) =>
       Promise.resolve(ctx.lock(() => queue.jobs.shift())).then((job) => ({ job, client: new Client() }));

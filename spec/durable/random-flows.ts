@@ -165,6 +165,8 @@ interface Setting {
   /** Nothing else in the run, or in its pass, is in flight beside it. */
   isAlone: boolean;
   isAloneInPass: boolean;
+  /** The same for an inner run that has a state of its own. */
+  hasOwnState?: boolean;
   /** A failure would change the result. */
   isCaught: boolean;
   isCancelled: boolean;
@@ -239,7 +241,7 @@ export function build(root: Block, world: World): AsyncFlow {
   function wire(block: Block, setting: Setting): [AsyncNode, AsyncNode] {
     const alone = (node: AsyncNode): [AsyncNode, AsyncNode] => [node, node];
     const within = (body: Block, changes: Partial<Setting> = {}) => wire(body, { ...setting, ...changes });
-    const crowded = { isAlone: false, isAloneInPass: false };
+    const crowded = { isAlone: false, hasOwnState: false, isAloneInPass: false };
     const see: World["see"] = (...seen) => void (setting.isInPost || world.see(...seen));
     const hiccup = (isDue: boolean, { path }: Context): void =>
       void (isDue && !setting.isCaught && world.hiccup(path));
@@ -305,7 +307,8 @@ export function build(root: Block, world: World): AsyncFlow {
       function end(this: Fields, { id, state, client, laps, call }: Prepared, ctx: Context, more?: unknown) {
         const value = mix(ctx.path, ctx.input, laps, client.salt, call?.(), more);
         if (hasFields) (this.results ??= []).push(value);
-        if (does.exec === "writes" && (setting.isAlone || world.isCareless)) bump(state, `${ctx.path} exec`);
+        if (does.exec === "writes" && (setting.isAlone || setting.hasOwnState || world.isCareless))
+          bump(state, `${ctx.path} exec`);
         if (does.exec === "writes" && (setting.isAloneInPass || (world.isCareless && !setting.isCancelled)))
           add(ctx.local);
         hiccup(flaw === "exec" && does.exec !== "retries", ctx);
@@ -508,6 +511,7 @@ export function build(root: Block, world: World): AsyncFlow {
         const [first, last] = within(block.body, {
           isAlone: setting.isAlone && !(isAtOnce && count > 1),
           isAloneInPass: true,
+          hasOwnState: isOwn,
           isInPost: setting.isInPost || hook === "post",
         });
         last.next(tally());
@@ -547,6 +551,7 @@ export function build(root: Block, world: World): AsyncFlow {
         const fails = failure === "falls back" || failure === "is caught at the end";
         const [first, last] = within(block.body, {
           isAlone: setting.isAlone && width === 1,
+          hasOwnState: setting.hasOwnState && width === 1,
           isAloneInPass: true,
           isCaught: setting.isCaught || fails,
         });

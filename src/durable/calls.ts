@@ -2,6 +2,7 @@ import { isThenable, Item, UsageError, type Execution, type Run, type Step } fro
 import { EndOrder, noteEnd } from "./end-order.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
+import type { Log } from "./log.js";
 import { INNER, Supplies } from "./names.js";
 import { Place, type Hook } from "./place.js";
 import { statesOf, visit } from "./reach.js";
@@ -20,7 +21,7 @@ export class Calls {
   private readonly claimed = new Set<string>();
   private readonly open = new Set<Run>();
   /** Record failures whose errors would come back as another class. Only a later call, which may depend on one, needs that. */
-  private readonly unrecorded: (() => void)[] = [];
+  private readonly lossyFailures: (() => void)[] = [];
   private lastLap: number;
   /** Objects below this id existed before the hook's first call, and are the same ones when it runs again. */
   private readonly firstId: number;
@@ -51,7 +52,10 @@ export class Calls {
     transaction.enter(place, false, hook);
     // A hook that runs alone has all of its writes stored at its end, if it has written already or is repeated whole.
     const isAlone = place.isAlone && this.open.size === 0 && !(hook.isPrep && writes.suspended.size > 0);
-    if ((hook.held.size > 0 || place.isWhole) && isAlone && transaction.withdraw()) return fn();
+    if ((hook.held.size > 0 || place.isWhole) && isAlone && transaction.withdraw()) {
+      hook.hasState = true;
+      return fn();
+    }
     const from = run.image.objects.nextId;
     const succeed = (value: unknown): unknown => {
       let frame: Frame | undefined;
@@ -179,7 +183,7 @@ export class Calls {
       };
       if (problem !== undefined) return;
       if (lossy === undefined || this.open.size > 0) record();
-      else this.unrecorded.push(record);
+      else this.lossyFailures.push(record);
     });
     const detach = (): void => {
       if (place.frame)
@@ -204,7 +208,10 @@ export class Calls {
     if (place.execution.scope.isStopped) return;
     const [running] = this.open;
     // A `prep` that is repeated comes before the runs of its `exec`.
-    const unclaimed = findUnclaimed(this.frames(place.hook?.isPrep ? `${CALL}prep ` : CALL), this.claimed);
+    const unclaimed = findUnclaimed(
+      callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL),
+      this.claimed,
+    );
     const name = running?.root.vertex.name ?? unclaimed?.runs[0]?.text("node");
     if (name === undefined) return;
     const why = running || !unclaimed ? "is still going. Await it" : unclaimed.why;
@@ -219,7 +226,7 @@ export class Calls {
     const { log } = this.parts;
     if (execution.phase === "exec") {
       const prefix = `${CALL}exec `;
-      for (const frame of this.frames(prefix)) log.close(frame);
+      for (const frame of callsIn(this.place.frame, prefix)) log.close(frame);
       for (const name of this.claimed) if (name.startsWith(prefix)) this.claimed.delete(name);
     }
     if (!this.losesWrites) this.frameFor(execution);
@@ -227,33 +234,26 @@ export class Calls {
 
   /** When the hook is recorded. */
   clear(): void {
-    for (const frame of this.frames()) this.parts.log.close(frame);
-    this.parts.log.remove(this.place.frame, "firstId", "error", "attempt");
+    forgetCalls(this.parts.log, this.place.frame);
     this.place.calls = undefined;
   }
 
   /** When the hook has failed, so that the next start takes its failed runs up again. */
   forgetFailures(): void {
     const { log } = this.parts;
-    for (const frame of this.frames())
+    for (const frame of callsIn(this.place.frame))
       if (frame.has("failure")) log.removeForGood(frame, "failure", "output");
     log.remove(this.place.frame, "error", "attempt");
   }
 
-  private frames(prefix = CALL): Frame[] {
-    return (
-      this.place.frame?.list.filter(({ key }) => typeof key === "string" && key.startsWith(prefix)) ?? []
-    );
-  }
-
   /** A node that is repeated whole stores no write before its `post`, so the attempts that made one are repeated too. */
   private get losesWrites(): boolean {
-    return this.place.obstacle !== undefined && this.place.hook?.held.size !== 0;
+    return this.place.unrecorded !== undefined && this.place.hook?.held.size !== 0;
   }
 
   /** A `prep` that runs again would see a write that is stored early, and give the rest of its node another value. */
   private refuseIfPrepRepeats(): void {
-    const { obstacle } = this.place;
+    const { obstacle } = this.place.unrecorded ?? {};
     if (obstacle === undefined) return;
     throw new UsageError(
       `${obstacle.message} The node cannot be repeated whole instead, since it writes in ctx.lock or around an inner run.`,
@@ -273,8 +273,9 @@ export class Calls {
     const { log, transaction } = this.parts;
     const { execution } = place;
     if (execution instanceof Item) place.frame ??= log.open(place.outer?.frame, execution.segment);
-    for (const record of this.unrecorded.splice(0)) record();
+    for (const record of this.lossyFailures.splice(0)) record();
     log.put(place.frame, "firstId", this.firstId);
+    if (place.unrecorded) log.put(place.frame, "print", place.unrecorded.print);
     if (caller.attempt > 1) log.put(place.frame, "attempt", caller.attempt);
     // The attempts must not run again once the fallback has had an effect.
     if (caller.phase === "fallback" && !place.frame?.has("error"))
@@ -292,4 +293,14 @@ export class Calls {
     if (this.place.hook) this.place.hook.made = undefined;
     return value;
   }
+}
+
+function callsIn(hook: Frame | undefined, prefix = CALL): Frame[] {
+  return hook?.list.filter(({ key }) => typeof key === "string" && key.startsWith(prefix)) ?? [];
+}
+
+/** Call inside a record. */
+export function forgetCalls(log: Log, hook: Frame | undefined): void {
+  for (const frame of callsIn(hook)) log.close(frame);
+  log.remove(hook, "firstId", "error", "attempt", "print");
 }

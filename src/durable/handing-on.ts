@@ -1,65 +1,111 @@
 import { setOwn, UsageError, type Arrival, type Execution, type Step } from "../internal.js";
+import type { Stored } from "./codec/index.js";
 import type { Parts } from "./hooks.js";
-import type { Place } from "./place.js";
+import type { Frame } from "./image.js";
+import { placeOf, type Place } from "./place.js";
 
-/** The key of the frame that has an object, a key and a value for each assignment, by number. */
-const HANDED = "handed";
+/**
+ * The key of a frame in a flow's that has an object, a key and a value for each assignment, by number. They are for
+ * the node of that name or, with none, for what follows the flow.
+ */
+const handedTo = (name = ""): string => `handed to ${name}`;
 const ABSENT = Symbol("absent");
 
 type Assignment = [holder: object, key: unknown, value: unknown];
 
 /**
  * A `post` may hand a value to its successor's `prep` through the state, since no other `post` comes between them.
- * A `prep` that is not recorded at once may be called again after others have, so it keeps what was assigned.
+ * A `prep` that is not recorded at once may be called again after others have, so what was assigned is kept for it.
  */
 export class HandingOn {
-  /** What the latest step has sent, if it has one successor. */
+  /** The latest step to end, until another hook is called. */
+  private last: Step | undefined;
+  /** What that has sent, if it has one successor. */
   private sent: Arrival | undefined;
+  /** What an earlier call of the run has kept for the step after the flow that has just ended. */
+  private carried: Stored[] | undefined;
 
   constructor(private readonly parts: Parts) {}
 
+  begin(place: Place): void {
+    if (this.carried && this.follows(place.execution)) this.keep(place, false);
+  }
+
   /** Before a `post`, or in place of one. A flow's adds to what its last node has handed on. */
-  begin({ definition }: Execution): void {
-    if (definition.start === undefined) this.parts.run.heap.forgetAssignments();
+  beginPost({ definition }: Execution): void {
+    if (definition.start !== undefined) return;
+    this.parts.run.heap.forgetAssignments();
+    this.last = this.carried = undefined;
   }
 
-  end(step: Step): void {
+  end(place: Place, step: Step): void {
+    const { log, transaction } = this.parts;
+    const kept = place.frame?.child(handedTo());
+    if (kept !== undefined) this.carried = [...kept.values.values()];
+    this.last = step;
     this.sent = step.edges.length === 1 ? step.sent : undefined;
+    const own = frameFor(place);
+    if (own !== undefined) transaction.record(place, () => log.close(own));
+    // A `post` that was midway when the run stopped has no successor in this call.
+    if (step.scope.isStopped && step.edges.length <= 1 && !place.isTop)
+      transaction.record(place, () => this.store(place, place.outer?.frame, step.edges[0]?.target.name));
   }
 
-  /** Whether this step follows the latest `post`, and other work could overwrite what that has left for it. */
-  isDue(place: Place): boolean {
-    const { arrivals } = place.execution;
-    return [arrivals].flat().includes(this.sent as Arrival) && !place.isAlone;
+  follows({ arrivals }: Execution): boolean {
+    return Array.isArray(arrivals) ? arrivals.includes(this.sent as Arrival) : arrivals === this.sent;
   }
 
-  /** Call when the first part of a `prep` has ended unrecorded, and has left the state alone. */
-  keep(place: Place): void {
+  /**
+   * Call when the first part of a `prep` has ended, and it may be called again. What it has changed itself is left out.
+   * Once it `hasRun`, all keys at the top of a small state are kept, since assigning the same value leaves no trace.
+   */
+  keep(place: Place, hasRun = true): void {
+    const { execution, outer } = place;
+    if (this.follows(execution) && !findFrame(place))
+      this.store(place, outer?.frame, execution.vertex.name, hasRun);
+  }
+
+  /** Call for each step that fails because the run has stopped, which may have come between a `post` and a `prep`. */
+  stop(step: Step): void {
+    const { last } = this;
+    const { enclosing, phase, vertex } = step;
+    if (last === undefined) return;
+    if (enclosing && this.follows(step) && (phase === "route" || phase === "prep"))
+      this.store(placeOf(last), placeOf(enclosing).frame, vertex.name);
+    else if (step === last.enclosing && phase === "post") this.store(placeOf(last), placeOf(step).frame);
+    else return;
+    this.last = undefined;
+  }
+
+  /** Calls the first part of a `prep` with what it was handed in the state. */
+  whileLent(place: Place, call: () => unknown): unknown {
+    place.takeBack = this.lend(place);
+    try {
+      return call();
+    } finally {
+      place.takeBack?.();
+    }
+  }
+
+  /** Gives a function that puts the state right again. */
+  private lend(place: Place): (() => void) | undefined {
     const { run, log, transaction } = this.parts;
-    if (!this.isDue(place)) return;
-    const values = run.heap.assignments().flatMap((stored, position) => [position, stored]);
-    if (values.length > 0) transaction.record(place, () => log.open(place.frame, HANDED, ...values));
-  }
-
-  /** Puts what a `prep` was handed back in the state, and gives a function that takes it out again. */
-  lend(place: Place): (() => void) | undefined {
-    const { run, log, transaction } = this.parts;
-    const frame = place.frame?.child(HANDED);
+    const frame = findFrame(place);
+    this.last = undefined;
     if (frame === undefined) return undefined;
-    const lent: [...Assignment, present: unknown][] = [];
+    const lent: [...Assignment, undo: () => void][] = [];
     for (let position = 0; position < frame.values.size; position += 3) {
       const [holder, key, value] = [0, 1, 2].map((at) =>
         run.heap.revive(frame.stored(position + at)),
       ) as Assignment;
-      const present = read(holder, key);
-      if (Object.is(present, value)) continue;
-      lent.push([holder, key, value, present]);
-      write(holder, key, value);
+      const isShorter = Array.isArray(holder) && holder.length < (value as number);
+      if (!Object.is(read(holder, key), value) && !isShorter)
+        lent.push([holder, key, value, swap(holder, key, value)]);
     }
     return () => {
       const taken = lent.splice(0);
       const changed = taken.find(([holder, key, value]) => !Object.is(read(holder, key), value));
-      for (const [holder, key, , present] of taken) write(holder, key, present);
+      for (const [, , , undo] of taken) undo();
       if (changed === undefined) return;
       transaction.record(place, () => log.close(frame));
       throw new UsageError(
@@ -68,11 +114,52 @@ export class HandingOn {
       );
     };
   }
+
+  /** It is stored at once, with the `post`, even if the rest of the log has to wait for the `prep`. */
+  private store(place: Place, flow: Frame | undefined, name?: string, hasRun = false): void {
+    const { run, log, transaction } = this.parts;
+    if (place.isAlone && !place.survivesFailure) return;
+    const isUnchanged = (...[holder, key, value]: Assignment): boolean => Object.is(read(holder, key), value);
+    transaction.attempt(place, () => {
+      const stored =
+        this.carried ?? run.heap.assignments(isUnchanged, hasRun ? place.execution.run.shared : undefined);
+      if (stored.length > 0)
+        log.open(flow, handedTo(name), ...stored.flatMap((each, position) => [position, each]));
+    });
+  }
+}
+
+function frameFor({ execution, outer, isTop }: Place): Frame | undefined {
+  return isTop ? undefined : outer?.frame?.child(handedTo(execution.vertex.name));
+}
+
+/** A flow's first node is handed what the flow was. */
+function findFrame(first: Place): Frame | undefined {
+  const { arrivals } = first.execution;
+  for (let place: Place | undefined = first; place?.execution.arrivals === arrivals; place = place.outer) {
+    const frame = frameFor(place);
+    if (frame !== undefined || place.outer?.execution.definition.batch) return frame;
+  }
+  return undefined;
 }
 
 function read(holder: object, key: unknown): unknown {
   if (holder instanceof Map) return holder.has(key) ? holder.get(key) : ABSENT;
   return Object.hasOwn(holder, key as string) ? Reflect.get(holder, key as string) : ABSENT;
+}
+
+/** Gives a function that puts back what was there. A list is cut to its earlier length. */
+function swap(holder: object, key: unknown, value: unknown): () => void {
+  if (Array.isArray(holder)) {
+    const tail = holder.splice(value as number);
+    return () => {
+      holder.length = value as number;
+      for (const member of tail) holder.push(member);
+    };
+  }
+  const present = read(holder, key);
+  write(holder, key, value);
+  return () => write(holder, key, present);
 }
 
 function write(holder: object, key: unknown, value: unknown): void {

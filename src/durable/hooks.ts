@@ -2,6 +2,7 @@ import { setImmediate } from "node:timers";
 import { isCollection, isMistake, isThenable, Item, UsageError, type Execution } from "../internal.js";
 import { after } from "./after.js";
 import { runAs } from "./async-context.js";
+import { forgetCalls } from "./calls.js";
 import { HandingOn } from "./handing-on.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
@@ -39,13 +40,7 @@ export class Hooks {
     this.enter(place, this.quick.has(execution.definition));
     execution.throwIfStopped();
     const hook = (place.hook = new Hook(place, true));
-    let value: unknown;
-    place.takeBack = this.handingOn.lend(place);
-    try {
-      value = runAs(hook.id, call);
-    } finally {
-      place.takeBack?.();
-    }
+    const value = this.handingOn.whileLent(place, () => runAs(hook.id, call));
     if (place.isInSection && !isThenable(value)) {
       execution.prepared = value;
       transaction.attempt(place, () => this.preparedAtOnce(hook));
@@ -76,8 +71,8 @@ export class Hooks {
     place.isInSection = false;
     // Beside an inner run, its hook may yet start another.
     const isAlone = place.isAlone && writes.hookCount === 0;
-    if (transaction.withdraw(() => isAlone || writes.keepOwn(hook))) this.handingOn.keep(place);
-    else {
+    this.handingOn.keep(place);
+    if (!transaction.withdraw(() => isAlone || writes.keepOwn(hook))) {
       transaction.awaitPrep(hook);
       transaction.leave();
     }
@@ -92,6 +87,7 @@ export class Hooks {
       execution.attempt = frame.number("attempts") ?? 1;
       return run.heap.revive(frame.stored("result"));
     }
+    this.checkSamePrep(place);
     if (!execution.definition.isWait) await transaction.stored(place);
     transaction.commit();
     // What the hook that started this run has changed since is not this one's.
@@ -151,13 +147,7 @@ export class Hooks {
     const { transaction, writes } = this.parts;
     const { hook, execution } = place;
     const isKept = mayBeCaught && !isMistake(error) && !execution.scope.isStopped && place.isCaught;
-    if (
-      !isKept &&
-      place.isInSection &&
-      hook?.isPrep &&
-      writes.changes({ places: [], states: [place] }).length === 0
-    )
-      this.handingOn.keep(place);
+    if (!isKept && place.isInSection && hook?.isPrep) this.handingOn.keep(place, false);
     if (!isKept && place.isInSection && !transaction.undo(place)) transaction.refuse(undefined, error);
     place.hook = undefined;
     if (place.isInSection) transaction.leave(isKept);
@@ -177,6 +167,18 @@ export class Hooks {
     if (returned.length > 0) this.record(returned);
   }
 
+  /** The inner runs of a node that is repeated whole were started for what its `prep` gave the first time. */
+  private checkSamePrep(place: Place): void {
+    const { frame, unrecorded } = place;
+    const { transaction, log } = this.parts;
+    if (!unrecorded || (frame?.text("print") ?? unrecorded.print) === unrecorded.print) return;
+    transaction.record(place, () => forgetCalls(log, frame));
+    throw new UsageError(
+      `${unrecorded.obstacle.message} So its prep has been called again, and has given other data than its inner ` +
+        "runs were started for. The next start repeats those too.",
+    );
+  }
+
   private fallBackAgain({ execution, frame }: Place): unknown {
     execution.phase = "fallback";
     const { instance, prepared, params, definition } = execution;
@@ -192,7 +194,7 @@ export class Hooks {
 
   /** Records a hook that has returned. Gives a promise if that has to wait. */
   private finish(hook: Hook): PromiseLike<void> | undefined {
-    const { transaction, writes } = this.parts;
+    const { transaction, writes, log } = this.parts;
     const { place } = hook;
     place.calls?.finish();
     return after(place.resting?.end(), () => {
@@ -208,6 +210,8 @@ export class Hooks {
         this.recorded = new Promise((resolve) => (this.onRecorded = resolve));
         setImmediate(() => transaction.whenClosed(() => this.flush()));
       }
+      // A prep that returns at once is stored with the post before it, which may have handed something on.
+      if (hook.isPrep) log.beforeFlush ??= () => transaction.isOpen || this.flush();
       return this.recorded;
     });
   }
@@ -251,6 +255,7 @@ export class Hooks {
     place.isInSection = false;
     place.hook = undefined;
     place.mayPrepAgain = place.isAlone;
+    if (place.mayPrepAgain && place.keepsFailure) this.handingOn.keep(place);
     transaction.record(place, () => {
       place.mayPrepAgain &&= run.heap.changes(prepared).length === 0;
       this.storeValue(place, true);
@@ -311,7 +316,10 @@ export class Hooks {
     };
     if ((isPrep || !isPlainNode) && hasWritten())
       throw obstacle && !isSource ? obstacle : isSource ? sourceWrote() : losesClass(lossy as string);
-    if (isPrep && !isSource) place.obstacle = obstacle;
+    if (isPrep && obstacle !== undefined && !isSource) {
+      place.unrecorded = { obstacle, print: run.heap.fingerprintOfData([value, { ...fields?.stored }]) };
+      hook.hasState = place.isAlone;
+    }
     hook.isPrep = false;
     place.isWhole = !isSource;
     if (!isPlainNode) {

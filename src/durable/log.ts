@@ -22,6 +22,8 @@ export class Log {
   changes = 0;
   /** Goes with the next entry. */
   state: Update["state"];
+  /** Called once, when what has been added is about to be written. */
+  beforeFlush: (() => unknown) | undefined;
   private readonly claim: Claim;
   /** Records are waiting elsewhere that may refer to objects which no frame leads to yet, so none may be dropped. */
   isMidway = false;
@@ -144,6 +146,9 @@ export class Log {
   }
 
   private readonly flush = (): void => {
+    const { beforeFlush } = this;
+    this.beforeFlush = undefined;
+    beforeFlush?.();
     if (this.isSpoilt) return;
     this.isScheduled = false;
     // What came before a hold need not wait for it.

@@ -81,7 +81,8 @@ export class Overrides {
     const { heap, stored } = this;
     const [value, pristine] = [this.target[key], this.pristine.get(key)];
     if (stored !== undefined && Object.hasOwn(stored, key)) return true;
-    if (!withAliases && typeof value === "object" && heap.idOf(value) !== undefined) return false;
+    // The heap itself compares an object that it knows.
+    if (!withAliases && value === pristine?.value && heap.idOf(value) !== undefined) return false;
     if (!pristine?.matches(value)) return true;
     return withAliases && pristine.objects.some((object) => heap.idOf(object) !== undefined);
   }

@@ -64,7 +64,10 @@ function ownersByReach(
   for (const hook of new Set([...suspects, ...active])) {
     const { place, isCancelled } = hook;
     const { shared, parent, options } = place.execution.run;
-    const states = statesOf(place);
+    // An inner run that has one piece of work in flight may leave a state of its own to that.
+    const hasOwn =
+      place.hasInnerRunAlone && !heap.isState(shared) && statesOf(place).lastIndexOf(shared) === 0;
+    const states = statesOf(place).slice(hasOwn ? 1 : 0);
     const hasRivals = suspects.length > 1 || (isCancelled && suspects.length + active.size > 1);
     const claim = (object: object): boolean => {
       const owner = owners.get(object);
@@ -76,7 +79,7 @@ function ownersByReach(
     };
     visit(heap, { places: [place] }, (value) => heap.walk(value, claim));
     if (parent === undefined) continue;
-    for (const root of place.hasInnerRunAlone ? [shared] : [shared, options.input])
+    for (const root of hasOwn ? [] : place.hasInnerRunAlone ? [shared] : [shared, options.input])
       if (!heap.isState(root)) heap.walk(root, (object) => !given.has(object) && Boolean(given.add(object)));
   }
   return (object) => {

@@ -33,8 +33,8 @@ export class Place {
   offer: Offer | undefined;
   /** Its hooks are not recorded one by one, but all together after `post`. */
   isWhole = false;
-  /** Why its `prep` could not be recorded, if so. */
-  obstacle: Error | undefined;
+  /** If its `prep` could not be recorded: why, and a fingerprint of the data that it has given. */
+  unrecorded: { obstacle: Error; print: string } | undefined;
   /** Its `prep` did nothing but read, so that a failure may give it another call. */
   mayPrepAgain = false;
   /** The run goes on after a failure here, so what a hook that throws has written must be told from others' writes. */
@@ -73,23 +73,13 @@ export class Place {
 
   /** Whether nothing else in the run is at work, or can start before it has ended. */
   get isAlone(): boolean {
-    return this.isAloneIn(undefined);
+    return isAloneIn(this.execution, undefined);
   }
 
   /** Whether it has an inner run to itself, and so that run's input and state. */
   get hasInnerRunAlone(): boolean {
     const { root, parent } = this.execution.run;
-    return parent !== undefined && (this.isTop || this.isAloneIn(placeOf(root)));
-  }
-
-  /** `isAlone` for one step or item round it. */
-  isAloneIn(limit: Place | undefined): boolean {
-    for (let { owner } = this.execution; ; { owner } = owner.parent) {
-      if (owner instanceof Pool && owner.limit > 1) return false;
-      if (owner instanceof Pass && (owner.busy + owner.idle > 1 || owner.hasWork)) return false;
-      if (owner.parent === undefined || owner.parent === limit?.execution) return true;
-      if (owner.parent.run !== owner.run && placeOf(owner.parent).hook?.hasRunsAtOnce) return false;
-    }
+    return parent !== undefined && (this.isTop || isAloneIn(this.execution, placeOf(root)));
   }
 
   /** Whether this is `other`, or is inside it. */
@@ -116,6 +106,8 @@ export class Hook {
   outerTurns = 0;
   /** The new objects in what it has changed, which cannot be stored before it is. */
   made: Snapshot | undefined;
+  /** It has the state in a way that cannot be seen, such as a closure. */
+  hasState = false;
   /** It asks a lazy source for an item. */
   isPull = false;
 
@@ -133,6 +125,17 @@ export class Hook {
 
 export function placeOf(execution: Execution): Place {
   return execution.origin.extras.record as Place;
+}
+
+/** Whether nothing else is at work within `limit`, or in the whole run, or can start before this has ended. */
+export function isAloneIn(execution: Execution, limit: Place | undefined): boolean {
+  for (let { owner } = execution; ; { owner } = owner.parent) {
+    // Even with one slot, an item that waits lets the next one start.
+    if (owner instanceof Pool && owner.parent.definition.batch === "parallel") return false;
+    if (owner instanceof Pass && (owner.busy + owner.idle > 1 || owner.hasWork)) return false;
+    if (owner.parent === undefined || owner.parent === limit?.execution) return true;
+    if (owner.parent.run !== owner.run && placeOf(owner.parent).hook?.hasRunsAtOnce) return false;
+  }
 }
 
 function isRecoverablePass(execution: Execution): boolean {

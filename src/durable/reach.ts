@@ -64,7 +64,7 @@ export function visit(
       const { execution } = place;
       if (isHook) {
         const { prepared, params, arrivals, definition } = execution;
-        if (place.hook?.isPrep) visitor(execution.run.shared, "shared", place);
+        if (place.hook?.isPrep || place.hook?.hasState) visitor(execution.run.shared, "shared", place);
         if (prepared !== params)
           visitor(prepared, execution instanceof Item ? "the item" : "the prepared value", place);
         visitor(execution.result, "the result", place);

@@ -21,7 +21,7 @@ import { Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { Instances } from "./instances.js";
 import type { Supplies } from "./names.js";
-import { Place, placeOf } from "./place.js";
+import { isAloneIn, Place, placeOf } from "./place.js";
 import { Position } from "./position.js";
 import type { Waits } from "./waits.js";
 
@@ -71,6 +71,7 @@ export class Recorder implements Journal {
     if (execution instanceof Item) place.frame = outer.frame?.child(execution.segment);
     else {
       this.position.begin(place, execution);
+      this.hooks.handingOn.begin(place);
       this.instances.begin(place);
       if (this.opening.repeatsFailed && place.frame?.has("failure"))
         this.parts.log.remove(place.frame, "failure", "result");
@@ -79,11 +80,10 @@ export class Recorder implements Journal {
   }
 
   mustPrep(step: Step): boolean {
-    const { definition, instance, enclosing } = step;
-    if (enclosing === undefined || (!definition.start && instance.prep === DEFAULT_HOOKS.prep)) return false;
-    const isDue = this.hooks.handingOn.isDue(new Place(step, placeOf(enclosing)));
-    step.extras.record = undefined;
-    return isDue;
+    if (!step.definition.start && step.instance.prep === DEFAULT_HOOKS.prep) return false;
+    if (!isAloneIn(step, undefined)) return this.hooks.handingOn.follows(step);
+    this.hooks.handingOn.stop(step);
+    return false;
   }
 
   resume(group: Pass | Pool): boolean {
@@ -112,6 +112,7 @@ export class Recorder implements Journal {
     if (kind === "run") return runAs(NOBODY, call);
     const place = placeOf(execution);
     const { run, transaction } = this.parts;
+    const pool = (kind === "pull" && this.pools.get(place)) as Pool;
     run.names.supplies = place.supplies;
     switch (kind) {
       case "prep":
@@ -124,10 +125,14 @@ export class Recorder implements Journal {
           call,
         );
       case "pull":
-        return this.batches.pull(place, this.pools.get(place) as Pool, call);
+        return this.batches.pull(
+          place,
+          pool,
+          pool.started > 0 ? call : () => this.hooks.handingOn.whileLent(place, call),
+        );
       case "post":
         this.hooks.enter(place, true);
-        this.hooks.handingOn.begin(execution);
+        this.hooks.handingOn.beginPost(execution);
         execution.throwIfStopped();
         return transaction.untilQuiet(place, transaction.asSection(call));
       case "lock":
@@ -147,6 +152,7 @@ export class Recorder implements Journal {
 
   end(execution: Step | Item, failure?: { error: unknown }): boolean {
     const place = execution.madeExtras?.record as Place | undefined;
+    if (failure && execution instanceof Step && execution.run.isStopped) this.hooks.handingOn.stop(execution);
     if (place === undefined || this.parts.transaction.isOver) return false;
     if (failure !== undefined) return this.fail(place, failure.error);
     if (execution instanceof Step) this.finish(place, execution);
@@ -157,8 +163,8 @@ export class Recorder implements Journal {
   private finish(place: Place, step: Step): void {
     const { transaction, log } = this.parts;
     const { offer, calls } = place;
-    if (!step.isChoosing) this.hooks.handingOn.begin(step);
-    this.hooks.handingOn.end(step);
+    if (!step.isChoosing) this.hooks.handingOn.beginPost(step);
+    this.hooks.handingOn.end(place, step);
     // A step without a post of its own may still have writes to store.
     if (!place.isInSection && (place.hook !== undefined || place.isTop)) this.hooks.enter(place, false);
     this.instances.drop(place);
@@ -237,9 +243,10 @@ export class Recorder implements Journal {
       run.onEnd(({ status, error, isReturned }) =>
         calls.endRun(place, status === "succeeded" || isReturned ? undefined : { error }),
       );
-      if (place.frame?.has("kind") && !place.frame.has("output"))
+      if (place.frame?.has("kind") && !place.frame.has("output")) {
         checkGraph(loaded.id, definition, place.frame);
-      else transaction.record(place, () => log.put(place.frame, "kind", kindOf(definition)));
+        this.position.mayRest(root);
+      } else transaction.record(place, () => log.put(place.frame, "kind", kindOf(definition)));
     }
     loaded.names.supplies = place.supplies;
     const { frame } = place;

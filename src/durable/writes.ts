@@ -5,7 +5,7 @@ import { Intrusions } from "./intrusions.js";
 import type { Loaded } from "./load.js";
 import type { Overrides } from "./overrides.js";
 import { findOwners, type InFlight, type OwnerOf } from "./owners.js";
-import type { Hook, Place } from "./place.js";
+import { isAloneIn, type Hook, type Place } from "./place.js";
 import { overridesAround, pathTo, visit, type Reach } from "./reach.js";
 
 /**
@@ -244,7 +244,10 @@ export class Writes implements InFlight {
     const changed = this.changes({ places: [place], states: [place] });
     if (changed.length === 0) return true;
     const own = new Set<object>();
-    const roots = [place.fields?.stored, place.isAloneIn(home) && [home.local, home.params?.stored]];
+    const roots = [
+      place.fields?.stored,
+      isAloneIn(place.execution, home) && [home.local, home.params?.stored],
+    ];
     heap.walk(roots, (object) => !heap.isState(object) && !own.has(object) && Boolean(own.add(object)));
     if (!changed.every((object) => own.has(object) && !this.holders.has(object))) return false;
     for (const object of changed) this.hold(object, hook);

@@ -90,6 +90,9 @@ export class Caller {
       const unfollows = this.signals.map((signal) => follow(signal, abort));
       if (this.reporter?.run.emitter) reporters.set(controller.signal, this.reporter);
       work(controller).finally(release).then(resolve, reject);
-    });
+    }).catch(
+      (error: unknown) =>
+        (this.parent ?? this.reporter)?.run.unlessSuspended() ?? Promise.reject(error as Error),
+    );
   }
 }

@@ -33,9 +33,10 @@ class Line {
 
   constructor(private readonly lock: SharedLock) {}
 
-  add(waiter: Waiter): void {
-    const last = this.groups.at(-1);
-    if (last !== undefined && last.waiters.length < GROUP_SIZE) last.waiters.push(waiter);
+  add(waiter: Waiter, isFirst: boolean): void {
+    const [first, last] = [this.groups[0], this.groups.at(-1)];
+    if (isFirst && first !== undefined) first.waiters.splice(first.served, 0, waiter);
+    else if (last !== undefined && last.waiters.length < GROUP_SIZE) last.waiters.push(waiter);
     else {
       const group: Line["groups"][number] = { waiters: [waiter], served: 0 };
       this.groups.push(group);
@@ -160,8 +161,10 @@ export class SharedLock {
   wait(execution: Execution, isReader = false): Promise<void> {
     if (execution.run.isSync) throw this.refusal("and a synchronous run cannot wait");
     const line = (this.line ??= new Line(this));
+    // A hold may outlast its `post`, whose successor's `prep` is then still the next.
+    const isFirst = isReader && this.holder?.phase === "route";
     return new Promise((resolve, reject) =>
-      line.add({ execution, isReader, sinceTick: line.tick, resolve, reject }),
+      line.add({ execution, isReader, sinceTick: line.tick, resolve, reject }, isFirst),
     );
   }
 
@@ -216,9 +219,10 @@ export function callLocked(execution: Execution, fn: () => unknown, options?: { 
   if (run.isSync && !isAtOnce) throw run.lock.refusal("and a synchronous run cannot wait");
   if (isAtOnce) return call();
   const value = whenFree(execution, call);
-  return journal
-    ? value.finally(() => journal.stored(execution)).finally(() => execution.throwIfStopped())
-    : value;
+  if (journal === undefined) return value;
+  return value
+    .finally(() => journal.stored(execution))
+    .finally(() => run.unlessSuspended() ?? execution.throwIfStopped());
 }
 
 /** A `post` holds the mutex already, so its calls take turns within that hold, as its inner runs do. */

@@ -244,6 +244,11 @@ export class Run extends Scope implements StepOwner {
     return new Promise(() => undefined);
   }
 
+  /** Once the run is suspended, a promise that never settles, so that a hook stops where it is and no `catch` fires. */
+  unlessSuspended(): Promise<never> | undefined {
+    return this.isSuspended && this.journal ? new Promise(() => undefined) : undefined;
+  }
+
   /** A wait that a drain does not sit out. If it brings something that `isKept`, that is still worked on. */
   unlessDrained<Waiting>(
     { owner, scope }: Execution,

@@ -9,9 +9,11 @@ import { entriesOf } from "./pairing.js";
 import { Pristine } from "./pristine.js";
 import { Reader } from "./reader.js";
 import { hasIdentity, keysOf, pathOf, search, stepAt } from "./search.js";
-import { clearFields, FIELDS, isKeyed, isObject, keyAt, type Shape } from "./shapes.js";
+import { ARRAY, clearFields, FIELDS, isKeyed, isObject, keyAt, type Shape } from "./shapes.js";
 import { Snapshot } from "./snapshot.js";
 import { Writer } from "./writer.js";
+
+const FEW_KEYS = 64;
 
 type Path = (string | number)[];
 
@@ -215,15 +217,32 @@ export class Heap {
     return snapshot;
   }
 
-  /** What stands for the object, the key and the value of each assignment to the state since `forgetAssignments`. */
-  assignments(): Stored[] {
+  /**
+   * What stands for the object, the key and the value of each assignment to the state since `forgetAssignments`.
+   * A list that has grown has its `length`. All keys of `whole` count as assigned, if it has few.
+   */
+  assignments(
+    isWanted: (object: object, key: unknown, value: unknown) => boolean,
+    whole?: unknown,
+  ): Stored[] {
     const found: unknown[] = [];
-    for (const [{ object, members = [], stateIn }, [before, length]] of this.writer.assigned) {
-      if (stateIn !== this.state) continue;
+    const assigned = new Map(this.writer.assigned);
+    const root = this.linkOf(whole);
+    if (root?.shape.layout === "fields" && (root.members as Members).length <= 2 * FEW_KEYS)
+      assigned.set(root, [[], 0]);
+    for (const [{ object, members = [], stateIn, shape }, [before, length]] of assigned) {
+      if (stateIn !== this.state && object !== whole) continue;
+      if (shape === ARRAY) {
+        if (members.length > length && isWanted(object, "length", members.length))
+          found.push(object, "length", members.length);
+        continue;
+      }
       const start = Math.min(firstDifference(before, members), length) & ~1;
       const earlier = entriesOf(before.slice(start, length));
-      for (const [key, value] of entriesOf(members.slice(start)))
-        if (!earlier.has(key) || !Object.is(earlier.get(key), value)) found.push(object, key, value);
+      for (const [key, value] of entriesOf(members.slice(start))) {
+        const isNew = !earlier.has(key) || !Object.is(earlier.get(key), value);
+        if (isNew && isWanted(object, key, value)) found.push(object, key, value);
+      }
     }
     return found.map((value) => this.writer.encode(value));
   }
@@ -340,6 +359,13 @@ export class Heap {
   /** A short text that is the same for equal values in any process. A known object may count `byId` alone. */
   fingerprint(value: unknown, byId?: (object: object) => boolean): string {
     return fingerprint(value, this.classes, (object) => (byId?.(object) ? this.idOf(object) : undefined));
+  }
+
+  /** A fingerprint that leaves out live objects, and what the state's objects hold. */
+  fingerprintOfData(value: unknown): string {
+    const idOf = (object: object): number | undefined =>
+      this.isState(object) ? this.idOf(object) : this.classes.shapeOf(object) ? undefined : -1;
+    return fingerprint(value, this.classes, idOf);
   }
 
   private linkOf(value: unknown): Link | undefined {

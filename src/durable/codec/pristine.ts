@@ -20,7 +20,7 @@ export class Pristine {
   private readonly shapes: Shape[] = [];
   private readonly members: Members[] = [];
 
-  private constructor(private readonly value: unknown) {}
+  private constructor(readonly value: unknown) {}
 
   /** There is none if `copy` differs from `original`. What the two have in common is live, and is not looked into. */
   static of(copy: unknown, original: unknown, classes: Classes): Pristine | undefined {

@@ -54,14 +54,9 @@ export async function runLoop(
       .catch((error: unknown) => {
         throw parent?.scope.isStopped ? error : originalOf(error);
       });
-  const isRecorded = parent?.run.journal !== undefined;
-  const onEnd = isRecorded ? undefined : unrecorded.onLoop?.();
+  const onEnd = parent?.run.journal ? undefined : unrecorded.onLoop?.();
   try {
     await (caller.signals.length === 0 ? run() : caller.guard(({ signal }) => run(signal)));
-  } catch (error) {
-    // At a pause it stays pending like any inner run, though its signal has fired.
-    if (isRecorded && parent.run.isSuspended) await new Promise(() => undefined);
-    throw error;
   } finally {
     onEnd?.();
   }
