@@ -100,20 +100,26 @@ it("joins each lap's own branches where a loop within one lets later laps overta
     { seed: 1, numRuns: 100 },
   ));
 
-it("hands a value on to a successor that is still on an earlier lap", async () => {
-  type Shared = { lap?: unknown; saved: unknown[] };
-  const load = asyncNode("load", { post: (shared: Shared, _p, _r, { input }) => void (shared.lap = input) });
-  load.next(
-    asyncNode("save", {
-      prep: (shared: Shared) => shared.lap,
-      exec: () => settle(5),
-      post: (shared: Shared, lap) => void shared.saved.push(lap),
-    }),
-  );
-  const shared: Shared = { saved: [] };
-  await producing(4, { load }).run(shared);
-  expect(shared.saved).toEqual(range(4));
-});
+it.each([0, 2])(
+  "hands a value on, out of %i flows, to a successor that is still on an earlier lap",
+  async (depth) => {
+    type Shared = { lap?: unknown; saved: unknown[] };
+    const giver = asyncNode("load", {
+      post: (shared: Shared, _p, _r, { input }) => void (shared.lap = input),
+    });
+    const load = range(depth).reduce((inner) => new AsyncFlow(inner) as typeof giver, giver);
+    load.next(
+      asyncNode("save", {
+        prep: (shared: Shared) => shared.lap,
+        exec: () => settle(5),
+        post: (shared: Shared, lap) => void shared.saved.push(lap),
+      }),
+    );
+    const shared: Shared = { saved: [] };
+    await producing(4, { load }).run(shared);
+    expect(shared.saved).toEqual(range(4));
+  },
+);
 
 it("keeps a nested flow's fields from lap to lap while other graphs are wired", async () => {
   const count = asyncNode("count", {

@@ -6,11 +6,12 @@ import {
   AsyncFlow,
   AsyncNode,
   AsyncParallelBatchFlow,
+  goto,
 } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { raise, range, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow, type Hooks } from "../support/nodes.js";
-import { afterEveryCut, finish } from "./interrupt.js";
+import { afterEveryCut, expectAsPlain, finish } from "./interrupt.js";
 
 type Slot = { image?: number; byName: Map<string, number> };
 type Studio = Slot & {
@@ -162,3 +163,22 @@ describe("a prep that has failed", () => {
     expect((await runs.start("job")).status).toBe("completed");
   });
 });
+
+it("waits for a question that its successor has asked on an earlier lap", () =>
+  expectAsPlain(
+    () => {
+      const next = asyncNode("Next", {
+        post(state: Studio) {
+          const lap = state.list.push(0);
+          return goto(lap < 3 ? ["load", "more"] : "load", lap);
+        },
+      });
+      const load = asyncNode("Load", {
+        post: (state: Studio, _p, _r, { input }) => void (state.image = input as number),
+      });
+      const post: Hooks["post"] = (state: Studio, image, _, { path }) => void (state.saved[path] = image);
+      load.next(make<AsyncNode>(AskNode, "Ask", { prep: ({ image }: Studio) => image, post }));
+      return makeFlow<AsyncFlow>(AsyncFlow, next.route({ load, more: next }), { post: () => undefined });
+    },
+    () => fresh(),
+  ));

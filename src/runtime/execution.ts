@@ -35,7 +35,8 @@ export interface Owner {
 export interface StepOwner extends Owner {
   /** Takes a step's outcome, and gives what its task goes on with. */
   advance(step: Step): Step | Pass | undefined;
-  park?(step: Step): boolean;
+  /** Present in a loop, and in a flow inside one. */
+  readonly kept?: unknown;
 }
 
 // Only the module that declares the stages can have their values inlined.

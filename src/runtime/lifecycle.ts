@@ -11,7 +11,7 @@ import type { Step } from "./execution.js";
 import { throwIfMisused } from "./field-guard.js";
 import type { Item } from "./item.js";
 import { TIMED_OUT } from "./journal.js";
-import { Pass } from "./pass.js";
+import { park, Pass } from "./pass.js";
 import type { Pool } from "./pool.js";
 import type { Task } from "./task.js";
 
@@ -82,8 +82,10 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
     case Stage.Queue:
       step.stage = Stage.Queue;
       step.phase = "post";
-      if (step.vertex.canRepeat && instance.post !== defaultPost && step.owner.park?.(step))
-        return step.owner as Pass;
+      if (step.owner.kept !== undefined && instance.post !== defaultPost) {
+        const pass = park(step);
+        if (pass !== undefined) return pass;
+      }
       step.stage = Stage.Post;
       throwIfMisused(instance);
       // A flow's post follows that of its last node at once, so it does not line up.

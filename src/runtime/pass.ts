@@ -130,17 +130,6 @@ export class Pass extends Group implements StepOwner {
     return this;
   }
 
-  /** Holds a `post` back while the `prep` of its only successor could not follow it at once. Tells whether it has. */
-  park(step: Step): boolean {
-    const { edges, rank } = step.vertex;
-    const next = edges.length === 1 ? edges[0]?.target : undefined;
-    if (!next || next.isJoin || next.rank <= rank || !this.branches?.joins.isBusy(next)) return false;
-    if (next.definition.start === undefined && next.definition.target.prep === DEFAULT_HOOKS.prep)
-      return false;
-    (this.branches.parked ??= new Map()).set(next, step);
-    return true;
-  }
-
   override close(): void {
     super.close();
     if (this.locals !== this.parent.owner.locals) this.locals.release();
@@ -215,6 +204,22 @@ export class Pass extends Group implements StepOwner {
         : `its flow has run ${maxSteps} steps, which is its maxSteps. Raise that if more are due.`,
     );
   }
+}
+
+/**
+ * Holds a `post` back while the `prep` of its only successor could not follow it at once, and then gives the pass
+ * that its task goes on with. A node that ends a flow has that flow's successor.
+ */
+export function park(step: Step): Pass | undefined {
+  let { owner, vertex }: Execution = step;
+  while (owner instanceof Pass && !owner.branches && vertex.edges.length === 0)
+    ({ owner, vertex } = owner.parent);
+  if (!(owner instanceof Pass) || owner.branches === undefined || vertex.edges.length !== 1) return undefined;
+  const { target } = vertex.edges[0] as Edge;
+  if (target.isJoin || target.rank <= vertex.rank || !owner.branches.joins.isBusy(target)) return undefined;
+  if (!target.definition.start && target.definition.target.prep === DEFAULT_HOOKS.prep) return undefined;
+  (owner.branches.parked ??= new Map()).set(target, step);
+  return owner;
 }
 
 /** An option that is `undefined` is not set. */
