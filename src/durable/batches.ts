@@ -1,7 +1,8 @@
 import { DEFAULT_HOOKS, isThenable, NodeError, UsageError, type Item, type Pool } from "../internal.js";
-import { losesClass, sourceWrote, type Parts } from "./hooks.js";
+import type { Parts } from "./hooks.js";
 import { Hook, type Place } from "./place.js";
 import { pathTo } from "./reach.js";
+import { losesClass, sourceWrote } from "./unrecordable.js";
 
 /** Enough of a fingerprint to notice that a source gives another item. */
 const PRINT_LENGTH = 8;

@@ -1,5 +1,5 @@
 import { setOwn, UsageError, type Arrival, type Execution, type Step } from "../internal.js";
-import type { Stored } from "./codec/index.js";
+import type { Assignment, Stored } from "./codec/index.js";
 import type { Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { placeOf, type Place } from "./place.js";
@@ -10,8 +10,6 @@ import { placeOf, type Place } from "./place.js";
  */
 const handedTo = (name = ""): string => `handed to ${name}`;
 const ABSENT = Symbol("absent");
-
-type Assignment = [holder: object, key: unknown, value: unknown];
 
 /**
  * A `post` may hand a value to its successor's `prep` through the state, since no other `post` comes between them.
@@ -119,7 +117,7 @@ export class HandingOn {
   private store(place: Place, flow: Frame | undefined, name?: string, hasRun = false): void {
     const { run, log, transaction } = this.parts;
     if (place.isAlone && !place.survivesFailure) return;
-    const isUnchanged = (...[holder, key, value]: Assignment): boolean => Object.is(read(holder, key), value);
+    const isUnchanged = ([holder, key, value]: Assignment): boolean => Object.is(read(holder, key), value);
     transaction.attempt(place, () => {
       const stored =
         this.carried ?? run.heap.assignments(isUnchanged, hasRun ? place.execution.run.shared : undefined);

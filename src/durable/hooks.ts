@@ -1,14 +1,14 @@
 import { setImmediate } from "node:timers";
-import { isCollection, isMistake, isThenable, Item, UsageError, type Execution } from "../internal.js";
+import { isMistake, isThenable, Item, type Execution } from "../internal.js";
 import { after } from "./after.js";
 import { runAs } from "./async-context.js";
-import { forgetCalls } from "./calls.js";
 import { HandingOn } from "./handing-on.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
 import { Hook, type Place } from "./place.js";
 import type { Transaction } from "./transaction.js";
+import { canRecord, checkSamePrep } from "./unrecordable.js";
 import type { Writes } from "./writes.js";
 
 /** What the parts of the recorder have in common. */
@@ -87,7 +87,7 @@ export class Hooks {
       execution.attempt = frame.number("attempts") ?? 1;
       return run.heap.revive(frame.stored("result"));
     }
-    this.checkSamePrep(place);
+    checkSamePrep(this.parts, place);
     if (!execution.definition.isWait) await transaction.stored(place);
     transaction.commit();
     // What the hook that started this run has changed since is not this one's.
@@ -167,18 +167,6 @@ export class Hooks {
     if (returned.length > 0) this.record(returned);
   }
 
-  /** The inner runs of a node that is repeated whole were started for what its `prep` gave the first time. */
-  private checkSamePrep(place: Place): void {
-    const { frame, unrecorded } = place;
-    const { transaction, log } = this.parts;
-    if (!unrecorded || (frame?.text("print") ?? unrecorded.print) === unrecorded.print) return;
-    transaction.record(place, () => forgetCalls(log, frame));
-    throw new UsageError(
-      `${unrecorded.obstacle.message} So its prep has been called again, and has given other data than its inner ` +
-        "runs were started for. The next start repeats those too.",
-    );
-  }
-
   private fallBackAgain({ execution, frame }: Place): unknown {
     execution.phase = "fallback";
     const { instance, prepared, params, definition } = execution;
@@ -226,7 +214,7 @@ export class Hooks {
     const places: Place[] = [];
     transaction.attempt(first.place, () => {
       for (const hook of hooks) {
-        if (!blaming(hook.place, () => this.canRecord(hook))) continue;
+        if (!blaming(hook.place, () => canRecord(this.parts, hook))) continue;
         writes.release(hook);
         places.push(hook.place);
       }
@@ -243,7 +231,7 @@ export class Hooks {
   private preparedAtOnce(hook: Hook): void {
     const { transaction, writes, run } = this.parts;
     const { place } = hook;
-    if (!this.canRecord(hook)) {
+    if (!canRecord(this.parts, hook)) {
       place.isInSection = false;
       if (!transaction.withdraw()) transaction.leave();
       this.handingOn.keep(place);
@@ -285,62 +273,6 @@ export class Hooks {
     }
     place.calls?.clear();
   }
-
-  /** Whether a hook's value can be recorded. If not, it will be called again with what it has written left out. */
-  private canRecord(hook: Hook): boolean {
-    const { transaction, writes, run } = this.parts;
-    const { place, isPrep } = hook;
-    const { execution, fields } = place;
-    const { batch, start } = execution.definition;
-    const value = isPrep ? execution.prepared : execution.result;
-    const isSource =
-      isPrep && batch !== undefined && typeof value === "object" && value !== null && !isCollection(value);
-    run.names.supplies = place.supplies;
-    fields?.update(false);
-    const { problem, lossy } =
-      (isSource ? undefined : run.heap.check(value, isPrep ? "the prepared value" : "the result")) ?? {};
-    const obstacle = problem ?? (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem);
-    if (!isSource && obstacle === undefined && (isPrep || lossy === undefined)) return true;
-
-    const isPlainNode = batch === undefined && start === undefined;
-    if (obstacle !== undefined && !isPlainNode && !isSource) throw obstacle;
-    // Changes that are stored already, or mixed with others', cannot be left out.
-    const hasWritten = (): boolean => {
-      if (transaction.holds.has(hook) || (place.isInSection && transaction.isMixed)) return true;
-      if (isPlainNode)
-        return place.calls?.hasWritten === true || writes.changes({ places: [], states: [place] }).length > 0;
-      return (
-        hook.held.size > 0 ||
-        ((place.isInSection || writes.isAlone(hook)) && writes.changes({ places: [place] }).length > 0)
-      );
-    };
-    if ((isPrep || !isPlainNode) && hasWritten())
-      throw obstacle && !isSource ? obstacle : isSource ? sourceWrote() : losesClass(lossy as string);
-    if (isPrep && obstacle !== undefined && !isSource) {
-      place.unrecorded = { obstacle, print: run.heap.fingerprintOfData([value, { ...fields?.stored }]) };
-      hook.hasState = place.isAlone;
-    }
-    hook.isPrep = false;
-    place.isWhole = !isSource;
-    if (!isPlainNode) {
-      writes.release(hook);
-      place.hook = undefined;
-    }
-    return false;
-  }
-}
-
-export function sourceWrote(path = "the state or a field"): UsageError {
-  return new UsageError(
-    `its lazy source of items has changed ${path}. A source starts again when the run resumes, so it may change ` +
-      "nothing: keep its cursor in a local variable, write in an earlier node or in post, or return an array.",
-  );
-}
-
-export function losesClass(path: string): UsageError {
-  return new UsageError(
-    `${path} is an error that would not come back as it is. List its class in the option classes, or keep only its message.`,
-  );
 }
 
 /** Runs `record`, and makes what it throws a failure of this step or item. */

@@ -1,4 +1,5 @@
 import { UsageError } from "../../internal.js";
+import type { Assignment } from "./assignments.js";
 import { cannotStore, Classes, type HeapOptions } from "./classes.js";
 import { copy } from "./copy.js";
 import { firstDifference, type Members } from "./edits.js";
@@ -9,11 +10,9 @@ import { entriesOf } from "./pairing.js";
 import { Pristine } from "./pristine.js";
 import { Reader } from "./reader.js";
 import { hasIdentity, keysOf, pathOf, search, stepAt } from "./search.js";
-import { ARRAY, clearFields, FIELDS, isKeyed, isObject, keyAt, type Shape } from "./shapes.js";
+import { clearFields, FIELDS, isKeyed, isObject, keyAt, type Shape } from "./shapes.js";
 import { Snapshot } from "./snapshot.js";
 import { Writer } from "./writer.js";
-
-const FEW_KEYS = 64;
 
 type Path = (string | number)[];
 
@@ -217,38 +216,15 @@ export class Heap {
     return snapshot;
   }
 
-  /**
-   * What stands for the object, the key and the value of each assignment to the state since `forgetAssignments`.
-   * A list that has grown has its `length`. All keys of `whole` count as assigned, if it has few.
-   */
-  assignments(
-    isWanted: (object: object, key: unknown, value: unknown) => boolean,
-    whole?: unknown,
-  ): Stored[] {
-    const found: unknown[] = [];
-    const assigned = new Map(this.writer.assigned);
-    const root = this.linkOf(whole);
-    if (root?.shape.layout === "fields" && (root.members as Members).length <= 2 * FEW_KEYS)
-      assigned.set(root, [[], 0]);
-    for (const [{ object, members = [], stateIn, shape }, [before, length]] of assigned) {
-      if (stateIn !== this.state && object !== whole) continue;
-      if (shape === ARRAY) {
-        if (members.length > length && isWanted(object, "length", members.length))
-          found.push(object, "length", members.length);
-        continue;
-      }
-      const start = Math.min(firstDifference(before, members), length) & ~1;
-      const earlier = entriesOf(before.slice(start, length));
-      for (const [key, value] of entriesOf(members.slice(start))) {
-        const isNew = !earlier.has(key) || !Object.is(earlier.get(key), value);
-        if (isNew && isWanted(object, key, value)) found.push(object, key, value);
-      }
-    }
-    return found.map((value) => this.writer.encode(value));
+  /** What stands for the parts of each assignment to the state since `forgetAssignments`, or to the keys of `whole`. */
+  assignments(isWanted: (assignment: Assignment) => boolean, whole?: unknown): Stored[] {
+    const { assignments, encode } = this.writer;
+    const all = [...assignments.list(({ stateIn }) => stateIn === this.state, this.linkOf(whole))];
+    return all.filter(isWanted).flatMap((parts) => parts.map((part) => encode(part)));
   }
 
   forgetAssignments(): void {
-    if (this.writer.assigned.size > 0) this.writer.assigned.clear();
+    this.writer.assignments.clear();
   }
 
   pristine(copy: unknown, original: unknown): Pristine | undefined {
@@ -381,5 +357,6 @@ export class Heap {
     this.compactions = this.objects.compactions;
     this.all.prune(this.objects);
     this.writer.texts.prune();
+    this.forgetAssignments();
   }
 }

@@ -1,4 +1,5 @@
 import { UsageError } from "../../internal.js";
+import { Assignments } from "./assignments.js";
 import { cannotStore, type Classes } from "./classes.js";
 import { isFrozen } from "./copy.js";
 import { editsBetween, firstDifference, type Members } from "./edits.js";
@@ -7,7 +8,7 @@ import type { Change, Objects, Stored } from "./objects.js";
 import { mayOverlap, Overlaps } from "./overlaps.js";
 import { entriesOf, pairCopies } from "./pairing.js";
 import { hasIdentity, pathOf, search } from "./search.js";
-import { ARRAY, isObject } from "./shapes.js";
+import { isObject } from "./shapes.js";
 import { SHORTEST_SHARED, Texts } from "./texts.js";
 
 const UNSTORABLE = new Error("unstorable");
@@ -20,8 +21,7 @@ export class Writer {
   scan = 1;
   /** The number of members that the latest `store` compared, leaving out former ones. */
   compared = 0;
-  /** The objects, lists and maps that have changed, each with its members before that, and how many those were. */
-  readonly assigned = new Map<Link, [before: Members, length: number]>();
+  readonly assignments = new Assignments();
   private readonly overlaps = new Overlaps();
   /** The overlapping object whose change has been refused. */
   private overlapping: object | undefined;
@@ -188,12 +188,7 @@ export class Writer {
       }
       if (start < before.length || start < after.length)
         for (const edit of editsBetween(id, before, after, start, encode)) this.write(edit);
-      if (
-        !isNew &&
-        (shape === ARRAY || shape.layout === "fields" || shape.layout === "map") &&
-        !this.assigned.has(link)
-      )
-        this.assigned.set(link, [before, before.length]);
+      if (!isNew) this.assignments.note(link, before);
       // Most changes add to the end, and then the rest needs no second look.
       if (start === before.length && !isNew) kept = start;
       else if (children !== undefined && !isNew) this.former.push(children);
