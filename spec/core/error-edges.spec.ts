@@ -275,7 +275,8 @@ it("cancels what a node has begun when its error edge is taken", async () => {
   const node = asyncNode("node", {
     exec: (_, parent) => (
       signals.push(parent.signal),
-      Promise.all([late.run(shared, { parent }), settle().then(() => raise("no"))])
+      void late.run(shared, { parent }),
+      settle().then(() => raise("no"))
     ),
   });
   node

@@ -121,6 +121,31 @@ it.each([0, 2])(
   },
 );
 
+it("hands a value on out of a flow that has branched, and runs a held post in a drain", async () => {
+  type Shared = { lap?: unknown; posts: number; saved: unknown[] };
+  const runWith = async (drain?: AbortController) => {
+    let execs = 0;
+    const [split, shared] = [asyncNode("split"), { posts: 0, saved: [] } as Shared];
+    const exec = () => settle(1).then(() => ++execs === 2 && drain?.abort());
+    split
+      .next([asyncNode("a"), asyncNode("b")])
+      .next(asyncNode("give", { exec, post: (shared: Shared) => void (shared.lap = shared.posts++) }));
+    const save = asyncNode("save", {
+      prep: (shared: Shared) => shared.saved.push(shared.lap),
+      exec: () => settle(9),
+    });
+    save.next(asyncNode("after"));
+    const load = new AsyncFlow(split);
+    load.next(new AsyncFlow(save));
+    await producing(4, { load: load as typeof split })
+      .run(shared, { drain: drain?.signal })
+      .catch(() => undefined);
+    return { execs, ...shared };
+  };
+  expect((await runWith()).saved).toEqual(range(4));
+  expect(await runWith(new AbortController())).toMatchObject({ execs: 2, posts: 2 });
+});
+
 it("keeps a nested flow's fields from lap to lap while other graphs are wired", async () => {
   const count = asyncNode("count", {
     async post() {

@@ -73,10 +73,11 @@ describe("a misspelt hook", () => {
     expect(() => defineNode(hooks)).toThrow(right);
   });
 
-  it("post_async is refused beside a post, which may be a base class's", () =>
-    expect(asyncNode("a", { post: () => undefined, post_async: () => 1 } as never).run()).rejects.toThrow(
-      "Name it post.",
-    ));
+  it("post_async is refused where only a base class has post", async () => {
+    const based = Object.assign(asyncNode("a", { post: () => 1 }), { post_async: () => 2 });
+    await expect(based.run()).rejects.toThrow("Name it post.");
+    expect(await asyncNode("a", { post: () => 1, post_async: () => 2 } as never).run()).toBe(1);
+  });
 
   it("is refused in a subclass of a class that has the real one", () => {
     class Base extends Node {

@@ -157,6 +157,18 @@ describe("a prep that has failed", () => {
     expect([shared.saved, shared.nested.image]).toEqual([SAVED, 2]);
   });
 
+  it("gets what a fork's edit has set instead", async () => {
+    const runs = await afterFailure(() => undefined);
+    await runs.fork("job", "fork", { edit: (state) => void (state.nested.image = 7) });
+    expect((await runs.start("fork")).shared.saved[0]).toEqual([0, 7, 0, 0, true]);
+  });
+
+  it("sees the rest of the state as it is now", async () => {
+    const seen: unknown[] = [];
+    await (await afterFailure(({ saved }) => seen.push(Object.keys(saved)))).start("job");
+    expect(seen).toEqual([["1", "2"]]);
+  });
+
   it("is refused once if it then changes that", async () => {
     const runs = await afterFailure((state) => (state.nested.image = 9));
     await expect(runs.start("job")).rejects.toThrow(/"image".*ctx\.local/);

@@ -144,6 +144,16 @@ describe("when the hook runs again, an inner run that had ended", () => {
     expect([calls, output]).toEqual([1, ["no", (error as DOMException).code]]);
   });
 
+  it("may be skipped by a hook that goes on with a later one", async () => {
+    const review = make<AsyncNode>(AskNode, "Review", {
+      post: (shared: { charges: number }) => void shared.charges++,
+    });
+    const runs = runsOf(async (parent, shared) => {
+      while (shared.charges < 3) await review.run(shared, { parent, input: shared.charges });
+    });
+    expect((await finish(runs, { charges: 0 })).shared.charges).toBe(3);
+  });
+
   describe("and whose input varies", () => {
     const charge = asyncNode("Charge", { post: (shared: { charges: number }) => void shared.charges++ });
     const charging = (key?: string) =>

@@ -212,6 +212,19 @@ describe("two views of the same data", () => {
     expect(afterPause(views, change)).rejects.toThrow(`${path} has changed`),
   );
 
+  it("may change where the other was only a prepared value", async () => {
+    const node = make<AsyncNode>(AskNode, "Ask", {
+      prep: ({ whole }: Views) => whole.subarray(0, 4).length,
+      post: ({ whole }: Views) => void whole.fill(1),
+    });
+    const sniff = asyncNode("Sniff", { prep: ({ whole }: Views) => whole.subarray(0, 4), exec: () => 1 });
+    sniff.next(node);
+    const { shared } = await finish(durable(new AsyncFlow(sniff), { store: memoryStore() }), {
+      whole: rows().whole,
+    });
+    expect((shared as Views).whole[0]).toBe(1);
+  });
+
   it("are not neighbours in one buffer", async () => {
     const { whole, part } = rows();
     const { shared } = await afterPause(

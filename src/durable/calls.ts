@@ -19,6 +19,7 @@ export class Calls {
   hasWritten = false;
   /** The names used in this attempt. */
   private readonly claimed = new Set<string>();
+  private readonly firsts = new Map<string | undefined, Frame | undefined>();
   private readonly open = new Set<Run>();
   /** Record failures whose errors would come back as another class. Only a later call, which may depend on one, needs that. */
   private readonly lossyFailures: (() => void)[] = [];
@@ -125,6 +126,7 @@ export class Calls {
     );
     const own = [inner.shared, input];
     const recorded = (place.frame = this.place.frame?.child(name));
+    if (!this.firsts.has(vertex.name)) this.firsts.set(vertex.name, recorded);
     const lap = (root.lap = recorded?.number("lap") ?? ++this.lastLap);
     run.names.supplies = place.supplies;
     if (recorded !== undefined) {
@@ -211,6 +213,7 @@ export class Calls {
     const unclaimed = findUnclaimed(
       callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL),
       this.claimed,
+      this.firsts,
     );
     const name = running?.root.vertex.name ?? unclaimed?.runs[0]?.text("node");
     if (name === undefined) return;

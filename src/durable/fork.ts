@@ -2,6 +2,7 @@ import { checkOptions, is, timestamp, UsageError } from "../internal.js";
 import { checkId, existingRow, noSuchRun, withClaim, type Access } from "./access.js";
 import { Heap } from "./codec/index.js";
 import { encodeEntry, type EventRecord, type LogRecord } from "./format.js";
+import { editsOfHanded } from "./handing-on.js";
 import { eventsIn } from "./history.js";
 import type { Mail } from "./inbox.js";
 import { forkOfFormat1, Loaded, loadRun, readLog } from "./load.js";
@@ -115,4 +116,8 @@ async function editState(
   heap.storeState(shared);
   if (records.length === length && heap.idOf(returned) === undefined && Object(returned) === returned)
     throw new UsageError("fork(): edit has returned a new state. Change the one that it is given instead.");
+  for (const record of [...editsOfHanded(image.root, heap)]) {
+    image.apply(record);
+    records.push(record);
+  }
 }

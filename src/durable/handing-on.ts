@@ -1,5 +1,6 @@
 import { setOwn, UsageError, type Arrival, type Execution, type Step } from "../internal.js";
-import type { Assignment, Stored } from "./codec/index.js";
+import type { Assignment, Heap, Stored } from "./codec/index.js";
+import type { LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { placeOf, type Place } from "./place.js";
@@ -9,6 +10,7 @@ import { placeOf, type Place } from "./place.js";
  * the node of that name or, with none, for what follows the flow.
  */
 const handedTo = (name = ""): string => `handed to ${name}`;
+const MOST_USUAL_KEYS = 16;
 const ABSENT = Symbol("absent");
 
 /**
@@ -22,11 +24,14 @@ export class HandingOn {
   private sent: Arrival | undefined;
   /** What an earlier call of the run has kept for the step after the flow that has just ended. */
   private carried: Stored[] | undefined;
+  /** The node of the latest `post`, and the keys at the top of the state that each such node has set. */
+  private giver: unknown;
+  private readonly usualKeys = new Map<unknown, Set<unknown>>();
 
   constructor(private readonly parts: Parts) {}
 
   begin(place: Place): void {
-    if (this.carried && this.follows(place.execution)) this.keep(place, false);
+    if (this.carried && this.follows(place.execution)) this.keep(place);
   }
 
   /** Before a `post`, or in place of one. A flow's adds to what its last node has handed on. */
@@ -34,6 +39,7 @@ export class HandingOn {
     if (definition.start !== undefined) return;
     this.parts.run.heap.forgetAssignments();
     this.last = this.carried = undefined;
+    this.giver = definition;
   }
 
   end(place: Place, step: Step): void {
@@ -53,14 +59,10 @@ export class HandingOn {
     return Array.isArray(arrivals) ? arrivals.includes(this.sent as Arrival) : arrivals === this.sent;
   }
 
-  /**
-   * Call when the first part of a `prep` has ended, and it may be called again. What it has changed itself is left out.
-   * Once it `hasRun`, all keys at the top of a small state are kept, since assigning the same value leaves no trace.
-   */
-  keep(place: Place, hasRun = true): void {
+  /** Call when the first part of a `prep` has ended, and it may be called again. What it has changed itself is left out. */
+  keep(place: Place): void {
     const { execution, outer } = place;
-    if (this.follows(execution) && !findFrame(place))
-      this.store(place, outer?.frame, execution.vertex.name, hasRun);
+    if (this.follows(execution) && !findFrame(place)) this.store(place, outer?.frame, execution.vertex.name);
   }
 
   /** Call for each step that fails because the run has stopped, which may have come between a `post` and a `prep`. */
@@ -113,17 +115,53 @@ export class HandingOn {
     };
   }
 
+  /** Assigning the value that is there leaves no trace, so a key that the same node has set before counts too. */
+  private assigned({ execution }: Place): Assignment[] {
+    const { heap } = this.parts.run;
+    const shared = execution.run.shared as object;
+    const assignments = heap.assignments();
+    const known = this.usualKeys.get(this.giver) ?? new Set();
+    const now = new Set(assignments.filter(([holder]) => holder === shared).map(([, key]) => key));
+    for (const key of known) {
+      const entry = now.has(key) || Array.isArray(shared) ? undefined : heap.storedEntry(shared, key);
+      if (entry) assignments.push([shared, key, entry[0]]);
+    }
+    for (const key of now) if (known.size < MOST_USUAL_KEYS) known.add(key);
+    this.usualKeys.set(this.giver, known);
+    return assignments;
+  }
+
   /** It is stored at once, with the `post`, even if the rest of the log has to wait for the `prep`. */
-  private store(place: Place, flow: Frame | undefined, name?: string, hasRun = false): void {
+  private store(place: Place, flow: Frame | undefined, name?: string): void {
     const { run, log, transaction } = this.parts;
     if (place.isAlone && !place.survivesFailure) return;
     const isUnchanged = ([holder, key, value]: Assignment): boolean => Object.is(read(holder, key), value);
     transaction.attempt(place, () => {
       const stored =
-        this.carried ?? run.heap.assignments(isUnchanged, hasRun ? place.execution.run.shared : undefined);
+        this.carried ??
+        this.assigned(place)
+          .filter(isUnchanged)
+          .flatMap((parts) => parts.map((part) => run.heap.refer(part)));
       if (stored.length > 0)
         log.open(flow, handedTo(name), ...stored.flatMap((each, position) => [position, each]));
     });
+  }
+}
+
+/** The records by which an edit of a fork's state holds for the preps that are repeated too. */
+export function* editsOfHanded(root: Frame, heap: Heap): Generator<LogRecord> {
+  const edited = new Map(
+    heap
+      .assignments()
+      .map(([holder, key, value]) => [JSON.stringify([heap.refer(holder), heap.refer(key)]), value]),
+  );
+  const frames = [root];
+  for (const frame of frames) {
+    for (const child of frame.list) frames.push(child);
+    for (let at = 0; String(frame.key).startsWith(handedTo()) && at < frame.values.size; at += 3) {
+      const name = JSON.stringify([frame.stored(at), frame.stored(at + 1)]);
+      if (edited.has(name)) yield ["put", frame.id, at + 2, heap.refer(edited.get(name))];
+    }
   }
 }
 

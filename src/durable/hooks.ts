@@ -147,7 +147,7 @@ export class Hooks {
     const { transaction, writes } = this.parts;
     const { hook, execution } = place;
     const isKept = mayBeCaught && !isMistake(error) && !execution.scope.isStopped && place.isCaught;
-    if (!isKept && place.isInSection && hook?.isPrep) this.handingOn.keep(place, false);
+    if (!isKept && place.isInSection && hook?.isPrep) this.handingOn.keep(place);
     if (!isKept && place.isInSection && !transaction.undo(place)) transaction.refuse(undefined, error);
     place.hook = undefined;
     if (place.isInSection) transaction.leave(isKept);

@@ -12,8 +12,15 @@ export interface Unclaimed {
   haveEnded: boolean;
 }
 
-/** `calls` are the frames of a hook's early records, oldest first, and `claimed` the keys that it has used. */
-export function findUnclaimed(calls: readonly Frame[], claimed: ReadonlySet<unknown>): Unclaimed | undefined {
+/**
+ * `calls` are the frames of a hook's early records, oldest first, and `claimed` the keys that it has used.
+ * `firsts` has, by flow, the record that its first run of that flow has found, if any.
+ */
+export function findUnclaimed(
+  calls: readonly Frame[],
+  claimed: ReadonlySet<unknown>,
+  firsts: ReadonlyMap<string | undefined, Frame | undefined>,
+): Unclaimed | undefined {
   const all = calls.filter((frame) => frame.has("lap"));
   const left = all.filter(({ key }) => !claimed.has(key));
   const unfinished = left.filter((frame) => !frame.has("output") && !frame.has("failure"));
@@ -21,9 +28,12 @@ export function findUnclaimed(calls: readonly Frame[], claimed: ReadonlySet<unkn
     const why = `had begun before the run was interrupted, and was not started again. ${SAME_RUNS}`;
     return { runs: unfinished, why, haveEnded: false };
   }
-  // A later run of the same flow may be the same work under another name.
+  // A later run of the same flow may be the same work under another name, unless the hook went straight to a recorded one.
   const latest = new Map(all.filter(isUnkeyed).map((frame) => [frame.text("node"), frame.key]));
-  const runs = left.filter((frame) => isUnkeyed(frame) && claimed.has(latest.get(frame.text("node"))));
+  const isSkipped = (frame: Frame): boolean => frame.id < (firsts.get(frame.text("node"))?.id ?? 0);
+  const runs = left.filter(
+    (frame) => isUnkeyed(frame) && !isSkipped(frame) && claimed.has(latest.get(frame.text("node"))),
+  );
   const why = `had ended before the run was interrupted, and has now run with other params or input, so its work may have been done twice. ${SAME_RUNS}`;
   return runs.length > 0 ? { runs, why, haveEnded: true } : undefined;
 }

@@ -63,7 +63,7 @@ export class Joins {
   private readonly waiting = new Set<Vertex>();
   private readonly toReview: Vertex[] = [];
   /** Branches that are running or waiting. */
-  private live = 0;
+  live = 0;
   /** Rises whenever one branch is left alone, after which earlier firings no longer matter. */
   private epoch = 0;
 

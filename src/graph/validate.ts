@@ -89,8 +89,8 @@ function problemOf(definition: Definition, root: Definition): string | undefined
   if (Object.hasOwn(node, "params"))
     return "has a field named params, which would hide the run's. Call setParams(), or give it another name.";
   for (const [name, hook] of misspeltHooks(node)) {
-    // Beside the real hook, a name such as postAsync may be a helper. PocketFlow's post_async is none, nor is
-    // another spelling of execFallback.
+    // Beside the real hook, a name such as postAsync may be a helper. PocketFlow's post_async is one only in
+    // the class that has the hook, and no other spelling of execFallback is.
     const isUnused = node[hook] === DEFAULT_HOOKS[hook] || /_|back$/i.test(name);
     if (isUnused && typeof Reflect.get(node, name) === "function")
       return `has a method ${name}, which is never called. Name it ${hook}.`;
@@ -112,7 +112,8 @@ function misspeltHooks(object: object, names = Object.keys(object)): Misspelling
   for (const name of names) {
     const match = LIKE_A_HOOK.exec(name);
     const hook = match && (match[1] ? "execFallback" : match[0].toLowerCase());
-    if (hook && hook !== name) found = [...found, [name, hook as Misspelling[1]]];
+    if (hook && hook !== name && (match?.[1] || !names.includes(hook)))
+      found = [...found, [name, hook as Misspelling[1]]];
   }
   return found;
 }

@@ -186,7 +186,7 @@ export class SharedLock {
   refusal(how: string): UsageError {
     return new UsageError(
       `"${this.holder?.vertex.name ?? ""}" (${this.holder?.path ?? ""}) holds the shared state's lock ${how}. ` +
-        "Move slow work from post and ctx.lock to exec, and give a run that starts inside them { parent: ctx }.",
+        "Move slow work from post and ctx.lock to exec, nest no ctx.lock after an await, and give a run that starts inside them { parent: ctx }.",
     );
   }
 }

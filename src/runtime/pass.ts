@@ -130,6 +130,16 @@ export class Pass extends Group implements StepOwner {
     return this;
   }
 
+  override rest(): void {
+    // A drain may hold the successors that these wait for.
+    const { parked, startable } = this.branches ?? {};
+    if (this.run.isDraining && parked !== undefined) {
+      startable?.push(...parked.values());
+      parked.clear();
+    }
+    super.rest();
+  }
+
   override close(): void {
     super.close();
     if (this.locals !== this.parent.owner.locals) this.locals.release();
@@ -211,8 +221,9 @@ export class Pass extends Group implements StepOwner {
  * that its task goes on with. A node that ends a flow has that flow's successor.
  */
 export function park(step: Step): Pass | undefined {
+  if (step.run.isDraining) return undefined;
   let { owner, vertex }: Execution = step;
-  while (owner instanceof Pass && !owner.branches && vertex.edges.length === 0)
+  while (owner instanceof Pass && vertex.edges.length === 0 && (owner.branches?.joins.live ?? 1) === 1)
     ({ owner, vertex } = owner.parent);
   if (!(owner instanceof Pass) || owner.branches === undefined || vertex.edges.length !== 1) return undefined;
   const { target } = vertex.edges[0] as Edge;

@@ -80,9 +80,12 @@ export function runAsync(
   options?: RunOptions,
   services: Services = NONE,
 ): Promise<unknown> {
-  return new Promise((resolve, reject) =>
-    new Run(definition, shared, options, services).start(resolve, reject),
+  let run: Run | undefined;
+  const promise = new Promise((resolve, reject) =>
+    (run = new Run(definition, shared, options, services)).start(resolve, reject),
   );
+  if (run?.parent !== undefined) run.promise = promise;
+  return promise;
 }
 
 /** One call of `run`: what all of its steps have in common, and the one place where it ends. */
@@ -113,6 +116,8 @@ export class Run extends Scope implements StepOwner {
   value: unknown = undefined;
   /** For the journal: where it is told that nothing in this run can move, and asked to let it move again. */
   declare idling: Pick<Owner, "rest" | "rouse"> | undefined;
+  /** Of an inner run. */
+  declare promise: Promise<unknown> | undefined;
   private readonly nesting: number;
   private cleanUps: ((ending: Ending) => void)[] | undefined = undefined;
   private resolve: ((value: unknown) => void) | undefined = undefined;
@@ -213,6 +218,8 @@ export class Run extends Scope implements StepOwner {
     this.emitter?.printFailure();
     // Its hook stops where it is, as in a crash. A rejection would have a `catch` undo work that is to go on.
     if (isInside) return;
+    // A hook that has failed may never come to await the runs that are cancelled with it.
+    if (parent?.scope.isStopped) this.promise?.catch(() => undefined);
     // The hook that waits for a recorded run may act on its failure only once that is recorded.
     if (journal === undefined || parent === undefined || parent.scope.isStopped) this.reject?.(reason);
     else void journal.stored(root).then(() => this.reject?.(reason));

@@ -6,8 +6,6 @@ import { ARRAY } from "./shapes.js";
 /** A list that has grown has the key `length`. */
 export type Assignment = [holder: object, key: unknown, value: unknown];
 
-const FEW_KEYS = 64;
-
 /** Which keys of objects and maps have been set, and which lists have grown, since `clear`. */
 export class Assignments {
   /** The members of each before that, and how many those were: a list of members may be added to. */
@@ -24,12 +22,11 @@ export class Assignments {
     if (this.changed.size > 0) this.changed.clear();
   }
 
-  /** Those made to the links that `isIncluded`. All keys of `whole` count as assigned, if it has few. */
-  *list(isIncluded: (link: Link) => boolean, whole: Link | undefined): Generator<Assignment> {
-    const changed = new Map([...this.changed].filter(([link]) => isIncluded(link)));
-    if (whole?.shape.layout === "fields" && (whole.members as Members).length <= 2 * FEW_KEYS)
-      changed.set(whole, [[], 0]);
-    for (const [{ object, members = [], shape }, [before, length]] of changed) {
+  /** Those made to the links that `isIncluded`. */
+  *list(isIncluded: (link: Link) => boolean): Generator<Assignment> {
+    for (const [link, [before, length]] of this.changed) {
+      const { object, members = [], shape } = link;
+      if (!isIncluded(link)) continue;
       if (shape === ARRAY) {
         if (members.length > length) yield [object, "length", members.length];
         continue;

@@ -216,11 +216,21 @@ export class Heap {
     return snapshot;
   }
 
-  /** What stands for the parts of each assignment to the state since `forgetAssignments`, or to the keys of `whole`. */
-  assignments(isWanted: (assignment: Assignment) => boolean, whole?: unknown): Stored[] {
-    const { assignments, encode } = this.writer;
-    const all = [...assignments.list(({ stateIn }) => stateIn === this.state, this.linkOf(whole))];
-    return all.filter(isWanted).flatMap((parts) => parts.map((part) => encode(part)));
+  /** The assignments to the state that have been stored since `forgetAssignments`. */
+  assignments(): Assignment[] {
+    return [...this.writer.assignments.list(({ stateIn }) => stateIn === this.state)];
+  }
+
+  /** What stands for a value that is part of what is stored. Unlike `store`, it compares nothing. */
+  refer(value: unknown): Stored {
+    return this.writer.encode(value);
+  }
+
+  /** A member of a stored object, as it is stored. */
+  storedEntry(object: object, key: unknown): [value: unknown] | undefined {
+    const members = this.linkOf(object)?.members ?? [];
+    const position = members.findIndex((member, at) => member === key && at % 2 === 0);
+    return position < 0 ? undefined : [members[position + 1]];
   }
 
   forgetAssignments(): void {

@@ -15,12 +15,15 @@ export function mayOverlap({ layout, name }: Shape): boolean {
   return layout === "bytes" || name === "URL" || name === "URLSearchParams";
 }
 
-/** Finds the stored objects that are views of one another. They come back apart, so none of them may change. */
+/** Finds the stored objects that are views of one another. They come back apart. */
 export class Overlaps {
   private readonly pages = new WeakMap<object, Map<number, Range[]>>();
+  /** Those that have been stored in this call, and so are still tied to what they overlap. */
+  readonly added = new WeakSet<Link>();
 
   /** Gives the earlier links that this one overlaps. */
   add(link: Link): Link[] {
+    this.added.add(link);
     const view = link.object as Partial<ArrayBufferView & URL>;
     const { byteOffset: start = 0, byteLength = 1 } = view;
     const range = { link, start, end: start + byteLength };

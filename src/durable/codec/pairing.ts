@@ -2,6 +2,7 @@ import type { Classes } from "./classes.js";
 import { isFrozen } from "./copy.js";
 import type { Members } from "./edits.js";
 import type { Link, Links } from "./links.js";
+import { mayOverlap } from "./overlaps.js";
 import { fieldsOf, isKeyed, isObject, OBJECT, type Shape } from "./shapes.js";
 import { SHORTEST_SHARED } from "./texts.js";
 
@@ -31,7 +32,7 @@ export function pairCopies(
       return;
     const { shape } = model;
     if (classes.shapeOf(value) !== shape || (!shape.isPlain && classes.shapeOf(old) !== shape)) return;
-    if (model.isFrozen && !isFrozen(value, shape)) return;
+    if (model.isFrozen && !isFrozen(value, shape) && !mayOverlap(shape)) return;
     const members = shape.membersOf(value);
     if (model.members.length > 4 * members.length + FEWEST_MEMBERS_COPIED) return;
     if (model.children?.some((child) => child.isCut)) return;

@@ -23,8 +23,9 @@ export class Writer {
   compared = 0;
   readonly assignments = new Assignments();
   private readonly overlaps = new Overlaps();
-  /** The overlapping object whose change has been refused. */
-  private overlapping: object | undefined;
+  /** The objects that have changed in this `store`, and have ever overlapped another. */
+  private readonly changedViews: Link[] = [];
+  private latestState = 1;
   private readonly pending: Link[] = [];
   /** The children that changed objects had before. */
   private readonly former: Link[][] = [];
@@ -54,10 +55,11 @@ export class Writer {
         this.drain(-this.scan, 0);
       }
       this.compared = compared;
+      if (state > 0) this.latestState = state;
+      if (this.changedViews.length > 0) this.checkViews(value, label);
       return stored;
     } catch (error) {
       if (error !== UNSTORABLE) throw error;
-      if (this.overlapping) throw this.changedView(value, label);
       throw cannotStore(this.classes.inspect(value, label).problem ?? `${label} leads to a value`);
     }
   }
@@ -182,10 +184,7 @@ export class Writer {
         before = before.map((member) => (cut.has(member) ? STALE : member));
       }
       const start = firstDifference(before, after);
-      if (link.isFrozen && !isNew && start < after.length && mayOverlap(shape)) {
-        this.overlapping = object;
-        throw UNSTORABLE;
-      }
+      if (link.isFrozen && !isNew && start < after.length && mayOverlap(shape)) this.changedViews.push(link);
       if (start < before.length || start < after.length)
         for (const edit of editsBetween(id, before, after, start, encode)) this.write(edit);
       if (!isNew) this.assignments.note(link, before);
@@ -209,14 +208,23 @@ export class Writer {
     this.write(["freeze", link.id]);
   }
 
-  private changedView(root: unknown, label: string): UsageError {
+  /** A change would not show in another view that the state holds, once the two have come back apart. */
+  private checkViews(root: unknown, label: string): void {
+    const inState = [...this.links.byId.values()].filter(
+      ({ isFrozen, shape, stateIn }) => isFrozen && stateIn >= this.latestState && mayOverlap(shape),
+    );
+    const changed = this.changedViews
+      .splice(0)
+      .filter((view) => inState.includes(view) || !this.overlaps.added.has(view))
+      .find((view) => inState.some((other) => other !== view));
+    if (changed === undefined) return;
     let path = label;
     search(root, (place) => {
-      if (place.value === this.overlapping) path = pathOf(place, label);
+      if (place.value === changed.object) path = pathOf(place, label);
       return this.classes.shapeOf(place.value);
     });
-    return new UsageError(
-      `${path} has changed, and the run holds another view of the same data, such as a subarray or searchParams. ` +
+    throw new UsageError(
+      `${path} has changed, and the state holds another view of the same data, such as a subarray or searchParams. ` +
         "They would come back apart. Keep only one of them, or make the other a copy.",
     );
   }
