@@ -2,7 +2,7 @@ import { describe, expect, it } from "@jest/globals";
 import { DefaultChatTransport, readUIMessageStream, type UIMessage } from "ai";
 import { AsyncFlow, defineNode, FlowError, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
-import { AgentNode, fallback, fromChatMessages, toChatResponse } from "flow-nodes/llm";
+import { AgentNode, defineTool, fallback, fromChatMessages, toChatResponse } from "flow-nodes/llm";
 import { forever } from "../support/async.js";
 import { readChat } from "./chat-client.js";
 import { calling, scripted, till } from "./scripted.js";
@@ -139,6 +139,52 @@ describe("toChatResponse", () => {
       ["Other", "Good day"],
     ]);
     expect(after?.match(/text-start/g)).toHaveLength(2);
+  });
+
+  it.each(["an error edge", "a fallback", "a tool"])(
+    "withdraws the text of a failed agent that %s makes up for",
+    async (how) => {
+      const broken = new AgentNode({ model: () => chunks("Your refund is", new Error()) });
+      const sorry = defineNode({ exec: (_prepared, ctx) => ctx.emit({ type: "text", text: "Sorry." }) });
+      let start = broken;
+      if (how === "an error edge") broken.onError().to(sorry);
+      else if (how === "a fallback") Object.assign(broken, { execFallback: () => ({}) }).next(sorry);
+      else {
+        const ask = defineTool({
+          name: "ask",
+          execute: (_input, { parent }) => broken.run({}, { parent, input }),
+        });
+        start = new AgentNode({ model: scripted(calling(["ask"]), "Sorry.").model, tools: [ask] });
+      }
+      const message = await readChat(toChatResponse(new AsyncFlow(start).stream({}, { input })));
+      const said = fromChatMessages([message]).filter(({ role }) => role === "assistant");
+      expect(said.map(({ content }) => content).join("")).toBe("Sorry.");
+    },
+  );
+
+  it("ends the call of an agent that has failed in it", async () => {
+    const { model } = scripted(calling(["refund", { amount: 200 }]));
+    const agent = new AgentNode({ model, tools: [till().refund] });
+    agent.onError().to(defineNode({}));
+    const onAsk = () => Promise.reject(new Error());
+    const { parts } = await readChat(toChatResponse(new AsyncFlow(agent).stream({}, { input, onAsk })));
+    expect(parts[1]).toMatchObject({ type: "tool-refund", state: "output-error" });
+  });
+
+  it("keeps apart the calls of two agents whose models give them one id", async () => {
+    async function* events() {
+      for (const type of ["tool-call", "tool-result"])
+        for (const path of ["A", "B"])
+          yield {
+            type: "emit",
+            path,
+            data: { type, id: "0", tool: "t", input: path, output: path },
+          } as FlowEvent;
+    }
+    expect((await readChat(toChatResponse(events()))).parts.slice(1)).toMatchObject([
+      { input: "A", output: "A" },
+      { input: "B", output: "B" },
+    ]);
   });
 
   it("keeps a tool's error message from the page", async () => {

@@ -44,7 +44,13 @@ export function toChatResponse(
       const event = next.value;
       if (event.type === "run:end") failure = event.status === "failed" ? { error: event.error } : undefined;
       else if (event.type === "emit") writer.add(event.path, event.data);
-      else if (event.type === "node:end") writer.endReply(event.path);
+      else if (event.type === "node:end") writer.endStep(event.path);
+      else if (event.type === "node:fallback") writer.failStep(event.path);
+      else if (event.type === "node:error") {
+        writer.failStep(event.path);
+        // With no error edge, a later `start` may go on with the same reply.
+        if (event.next.length > 0) writer.endStep(event.path);
+      }
       return true;
     } catch (error) {
       failure = { error };
@@ -76,12 +82,18 @@ interface Reply {
   id: string | undefined;
 }
 
+function isWithin(path: string, outer: string): boolean {
+  return path.startsWith(outer) && "/[".includes(path.charAt(outer.length));
+}
+
 /** Writes agents' events as the chunks of the AI SDK's UI message stream. */
 class ChatWriter {
   unsent = "";
   /** By the agent's path, since several may answer at once. */
   private readonly replies = new Map<string, Reply>();
-  private readonly openCalls = new Set<string>();
+  /** The page's id for each call that has no result yet, by the agent's path and the model's id. */
+  private readonly openCalls = new Map<string, string>();
+  private readonly callIds = new Set<string>();
   private parts = 0;
   private step: "none" | "open" | "answered" = "none";
   /** With `resetStep`: the chunks since the step began. A reset removes them all, so most are sent again. */
@@ -97,27 +109,50 @@ class ChatWriter {
     else if (event.type === "retry") this.replyAt(path).shown.position = 0;
     else if ((event.type === "tool-call" || event.type === "tool-result") && typeof event.id === "string") {
       this.endReply(path);
-      const { id: toolCallId, tool: toolName } = event;
+      const call = `${path}/${event.id}`;
       // A client refuses a result whose call it has not seen, as when it follows from the middle of a turn.
-      if (!this.openCalls.has(toolCallId)) {
+      if (!this.openCalls.has(call)) {
+        // Some servers give every call the same id.
+        const toolCallId = this.callIds.has(event.id) ? `${event.id}-${++this.parts}` : event.id;
         const input = event.type === "tool-call" ? event.input : {};
         this.startStep();
-        this.send({ type: "tool-input-available", toolCallId, toolName, input, providerExecuted: true });
-        this.openCalls.add(toolCallId);
+        this.send({
+          type: "tool-input-available",
+          toolCallId,
+          toolName: event.tool,
+          input,
+          providerExecuted: true,
+        });
+        this.openCalls.set(call, toolCallId);
+        this.callIds.add(toolCallId);
       }
-      if (event.type === "tool-call") return;
-      this.openCalls.delete(toolCallId);
-      if (event.isError) {
-        const errorText =
-          this.options.onError?.(new FlowError(String(event.output))) ??
-          "The call has failed or was refused.";
-        this.send({ type: "tool-output-error", toolCallId, errorText });
-      } else this.send({ type: "tool-output-available", toolCallId, output: event.output });
-      if (this.openCalls.size === 0) this.step = "answered";
+      if (event.type === "tool-result") this.endCall(call, event);
     }
   }
 
-  endReply(path: string): void {
+  /** The text in progress at this path, or inside it, is withdrawn unless it comes again. */
+  failStep(path: string): void {
+    for (const [at, { shown }] of this.replies) if (isWithin(at, path)) shown.position = 0;
+  }
+
+  endStep(path: string): void {
+    for (const at of this.replies.keys()) if (isWithin(at, path)) this.endReply(at);
+    for (const call of this.openCalls.keys())
+      if (isWithin(call, path)) this.endCall(call, { isError: true, output: "The call was given up." });
+  }
+
+  private endCall(call: string, { isError, output }: { isError?: true; output: unknown }): void {
+    const toolCallId = this.openCalls.get(call);
+    this.openCalls.delete(call);
+    if (isError) {
+      const errorText =
+        this.options.onError?.(new FlowError(String(output))) ?? "The call has failed or was refused.";
+      this.send({ type: "tool-output-error", toolCallId, errorText });
+    } else this.send({ type: "tool-output-available", toolCallId, output });
+    if (this.openCalls.size === 0) this.step = "answered";
+  }
+
+  private endReply(path: string): void {
     const reply = this.replies.get(path);
     if (reply === undefined) return;
     reply.shown.end();
@@ -127,7 +162,10 @@ class ChatWriter {
 
   finish(failure: { error: unknown } | undefined): void {
     const errorText = failure && (this.options.onError?.(failure.error) ?? "The answer has failed.");
-    for (const reply of this.replies.values()) this.endText(reply);
+    for (const reply of this.replies.values()) {
+      if (!failure) reply.shown.end();
+      this.endText(reply);
+    }
     if (this.step !== "none") this.send({ type: "finish-step" });
     this.send(errorText === undefined ? { type: "finish" } : { type: "error", errorText });
     this.unsent += "data: [DONE]\n\n";
