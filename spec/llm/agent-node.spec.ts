@@ -242,6 +242,66 @@ describe("a retry", () => {
     expect([outputs.a, result, amounts()]).toMatchObject([{ text: "Done." }, { text: "Done." }, [1, 2]]);
   });
 
+  it.each(["model.run", "runAgent", "AgentNode"])(
+    "goes on with the loop that a tool has started by %s",
+    async (how) => {
+      const { refund, amounts } = till();
+      const timeOut = new AbortController();
+      const { model } = scripted(refunds(1), (n) => (n === 2 ? (timeOut.abort(), forever()) : "Paid."));
+      const tools = [refund];
+      const clerk = defineAgent({ name: "clerk", model, tools, execute: ({ ai }) => ai.run({ prompt }) });
+      const delegate = defineTool({
+        name: "delegate",
+        async execute(_input, { parent }) {
+          if (how === "model.run") await model.run({ prompt, tools, parent });
+          else if (how === "runAgent") await runAgent(clerk, "", { parent });
+          else await run(new AgentNode({ model, tools, maxAttempts: 2 }), { parent });
+        },
+      });
+      const boss = scripted(calling(["delegate"])).model;
+      const work = (parent: Context) =>
+        boss.run({
+          prompt,
+          tools: [delegate],
+          parent,
+          signal: parent.attempt === 1 ? timeOut.signal : undefined,
+        });
+      expect([await nodeThat(work, { maxAttempts: 2 }).run(), amounts()]).toMatchObject([
+        { text: "Done." },
+        [1],
+      ]);
+    },
+  );
+
+  it("of a hook that gives an agent another prompt gets the answer to that one", async () => {
+    const { model } = scripted((_n, [first]) =>
+      first?.content === "1" ? Promise.reject(new Error()) : "Two",
+    );
+    const keyed = defineAgent({
+      name: "keyed",
+      model,
+      execute: ({ ai, input }) => ai.run({ prompt: input, key: "only" }),
+    });
+    const works = [
+      (parent: Context) => run(new AgentNode({ model }), { parent, input: String(parent.attempt) }),
+      async (parent: Context) =>
+        (await runAgent(keyed, String(parent.attempt), { parent })).output ?? Promise.reject(new Error()),
+    ];
+    for (const work of works)
+      expect(await nodeThat<unknown>(work, { maxAttempts: 2 }).run()).toMatchObject({ text: "Two" });
+  });
+
+  it("of the node keeps its loop when the list that it was given has grown", async () => {
+    const { refund, amounts } = till();
+    const messages: Message[] = [{ role: "user", content: prompt }];
+    const { model } = scripted(
+      () => (messages.push({ role: "user", content: "And?" }), refunds(1)),
+      failing(1),
+    );
+    await run(new AgentNode({ model, tools: [refund], maxAttempts: 2 }), { input: messages });
+    expect(amounts()).toEqual([1]);
+  });
+
   it("asks anew where the loop had ended, or the prompt is another", async () => {
     const { model, requests } = scripted((n) => (n === 2 ? Promise.reject(new Error()) : `Reply ${n}`));
     const node = nodeThat(
@@ -318,6 +378,12 @@ describe("output", () => {
 });
 
 describe("usage", () => {
+  it("includes the reply that has failed an attempt", async () => {
+    const { model } = await serve(says("No"), says("1"));
+    const result = await run(new AgentNode({ model, output: z.number(), maxSteps: 1, maxAttempts: 2 }));
+    expect(result).toMatchObject({ output: 1, usage: { inputTokens: 20 } });
+  });
+
   it("includes what the tools' models used, at any depth, once", async () => {
     const { model: leaf } = await serve(says("Leaf"));
     const deep = defineTool({ name: "deep", execute: (_input, { parent }) => leaf.chat({ prompt, parent }) });

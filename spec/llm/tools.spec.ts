@@ -1,6 +1,6 @@
 import { describe, expect, it } from "@jest/globals";
 import { UsageError } from "flow-nodes";
-import { defineTool, MaxStepsError, type Message } from "flow-nodes/llm";
+import { defineTool, fromModel, MaxStepsError, type Message } from "flow-nodes/llm";
 import { z } from "zod";
 import { add, call, calls, collect, completion, delta, failureOf, FINISH, says, sends } from "./support.js";
 import { serve, streams, streamsText, type Wire } from "./support.js";
@@ -78,9 +78,23 @@ describe("the tool loop", () => {
       "Error: Out of honey",
       expect.stringMatching(/Invalid arguments for "add": a: .*expected number.*; b: /),
       expect.stringContaining("not valid JSON"),
-      expect.stringContaining("circular structure"),
+      expect.stringMatching(/has run, so do not repeat it.*circular structure/),
     ]);
     expect(seen[1]?.body.messages[1].tool_calls[3].function.arguments).toBe("{}");
+  });
+
+  it("refuses an output that JSON would empty, and shows a returned error's message", async () => {
+    const model = fromModel(({ messages }) => messages[2]?.content ?? { toolCalls: [{ name: "get" }] });
+    const run = (execute: () => unknown) =>
+      model.run({ prompt, tools: [defineTool({ name: "get", execute })] });
+    async function* streamed() {
+      yield 1;
+    }
+    for (const execute of [streamed, () => new Response("1"), () => [Promise.resolve(1)], () => streamed])
+      await expect(run(execute)).rejects.toThrow(/output of "get".*return data/);
+    expect((await run(() => ({ error: new Error("Sold out") }))).text).toBe(
+      '{"error":{"message":"Sold out"}}',
+    );
   });
 
   it("takes empty arguments as {}, and separates missing or repeated ids", async () => {

@@ -36,7 +36,8 @@ type Settings = LoopSettings & { model: Model | undefined };
 
 /** Each agent's settings. They are not in its fields, which each run copies and a durable run stores. */
 const agents = new WeakMap<object, Settings>();
-const listeners = new WeakMap<Execution, EmittingListener>();
+/** What all attempts of one step share. Another branch may add to the list that `prep` has returned. */
+const steps = new WeakMap<Execution, { messages: Message[]; listener: EmittingListener | undefined }>();
 
 /**
  * A node that runs a tool loop: `prep` returns messages or a prompt, and `post` gets an {@link AgentResult}.
@@ -79,14 +80,15 @@ export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<S
     const { definition, origin, run } = executionOf(ctx);
     if (typeof sent !== "string" && !Array.isArray(sent))
       throw new UsageError(`an agent's prep must return messages or a prompt, not ${describe(sent)}.`);
-    const messages =
-      typeof sent === "string" ? messagesOf("The agent", [], sent) : messagesOf("The agent", sent);
+    const { messages, listener } = steps.get(origin) ?? {
+      messages: typeof sent === "string" ? messagesOf("The agent", [], sent) : messagesOf("The agent", sent),
+      // With no listener there is nobody to stream to.
+      listener: run.emitter && new EmittingListener(origin),
+    };
+    steps.set(origin, { messages, listener });
     const agent = agents.get(definition.node) as Settings;
     const clients = Model.clientsOf((agent.model ??= defaultModel(definition.name)));
-    // With no listener there is nobody to stream to.
-    if (run.emitter !== undefined && !listeners.has(origin))
-      listeners.set(origin, new EmittingListener(origin));
-    const settings = { ...agent, key: "loop", listener: listeners.get(origin) };
+    const settings = { ...agent, key: "loop", isOwnKey: true, listener } as const;
     return runLoop(clients, new Caller().with({ parent: ctx }), messages, settings);
   }
 

@@ -163,10 +163,10 @@ export function parsedIfJson(text: string): unknown {
 }
 
 /** JSON with a bigint as its digits, and a `Map` or `Set` as a list. Plain JSON refuses the one and empties the others. */
-export function asJson(value: unknown): string {
+export function asJson(value: unknown, replace = (each: unknown): unknown => each): string {
   return JSON.stringify(value ?? null, (_key, each: unknown) => {
     if (typeof each === "bigint") return String(each);
     const isCollection = isRecord(each) && Symbol.iterator in each;
-    return isCollection ? Array.from(each as Iterable<unknown>) : each;
+    return isCollection ? Array.from(each as Iterable<unknown>) : replace(each);
   });
 }

@@ -3,6 +3,7 @@ import { unrecorded } from "../../support/unrecorded.js";
 import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
 import type { Client } from "../client.js";
+import { CutReplyError, InvalidOutputError } from "../errors.js";
 import type { AgentResult, Message } from "../messages.js";
 import type { ToolLoopOptions } from "../options.js";
 import { jsonSchemaOf } from "../schema.js";
@@ -12,7 +13,11 @@ import { slotFor } from "./attempts.js";
 import type { LoopSetup, LoopState } from "./state.js";
 import { makeLoop } from "./steps.js";
 
-export type LoopSettings = ToolLoopOptions & Pick<LoopSetup, "handoffs" | "listener">;
+export type LoopSettings = ToolLoopOptions &
+  Pick<LoopSetup, "handoffs" | "listener"> & {
+    /** The `key` is not the user's, so a retry knows the loop by its messages. */
+    isOwnKey?: true;
+  };
 
 let flow: ReturnType<typeof makeLoop> | undefined;
 
@@ -43,7 +48,8 @@ export async function runLoop(
     listener,
   };
 
-  const slot = slotFor<LoopState>(parent, key ?? messages);
+  const isKey = key !== undefined && !settings.isOwnKey;
+  const slot = slotFor<LoopState>(parent, isKey ? key : messages, isKey);
   const state = (slot.value ??= firstState(messages));
   caller.charge(state);
   listener?.onStart?.(state);
@@ -57,6 +63,10 @@ export async function runLoop(
   const onEnd = parent?.run.journal ? undefined : unrecorded.onLoop?.();
   try {
     await (caller.signals.length === 0 ? run() : caller.guard(({ signal }) => run(signal)));
+  } catch (error) {
+    // A reply that fails the loop is not part of the state, but its tokens are spent.
+    if (error instanceof CutReplyError || error instanceof InvalidOutputError) state.usage = error.usage;
+    throw error;
   } finally {
     onEnd?.();
   }

@@ -53,3 +53,10 @@ export function loopOf(ctx: Context<unknown>): { state: LoopState; setup: LoopSe
   const { shared, options } = executionOf(ctx).run;
   return { state: shared as LoopState, setup: (options as Record<typeof SETUP, LoopSetup>)[SETUP] };
 }
+
+/** `call` is the position among a reply's several calls. A single call runs without a batch, at half the cost. */
+export type CallContext = Context<{ call?: number }>;
+
+export function pendingIn({ pending }: LoopState, { params }: Pick<CallContext, "params">): PendingCall {
+  return pending[params.call ?? 0] as PendingCall;
+}

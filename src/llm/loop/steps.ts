@@ -7,7 +7,7 @@ import { Conversation } from "../conversation.js";
 import { InvalidOutputError, MaxStepsError } from "../errors.js";
 import { inputOrText, type Message, type ToolMessage } from "../messages.js";
 import { correction, OUTPUT_ATTEMPTS, readOutput } from "../structured.js";
-import { loopOf, type LoopState, type PendingCall } from "./state.js";
+import { loopOf, pendingIn, type CallContext, type LoopState } from "./state.js";
 import { runCall, type CallOutcome } from "./tool-call.js";
 
 /** What a person is asked before a tool with `needsApproval` runs. `input` is as the model wrote it. */
@@ -18,9 +18,6 @@ export interface ApprovalQuestion {
 
 /** The answer to an {@link ApprovalQuestion}. The model is told the `reason` for a refusal. */
 export type ApprovalAnswer = boolean | { approved: boolean; reason?: string };
-
-/** `call` is the position among a reply's several calls. A single call runs without a batch, at half the cost. */
-type CallContext = Context<{ call?: number }>;
 
 /** What one reply changes in the state. */
 interface Turn extends Pick<LoopState, "pending" | "text" | "finishReason" | "output"> {
@@ -96,10 +93,6 @@ function closeTurn(state: LoopState, ctx: Context<unknown>): "reply" | undefined
   state.pending = [];
   state.handoff = results.find(({ name, isError }) => !isError && handoffs.includes(name))?.name;
   return state.handoff === undefined ? "reply" : undefined;
-}
-
-function pendingIn({ pending }: LoopState, { params }: CallContext): PendingCall {
-  return pending[params.call ?? 0] as PendingCall;
 }
 
 class Call extends AsyncNode<LoopState> {

@@ -1,4 +1,12 @@
-import { FlowError, isMistake, messageOf, quoted, timestamp } from "../../internal.js";
+import {
+  FlowError,
+  isMistake,
+  isThenable,
+  messageOf,
+  quoted,
+  timestamp,
+  UsageError,
+} from "../../internal.js";
 import type { Execution, Usage } from "../../internal.js";
 import { StepToolContext, usageIn, type Caller } from "../caller.js";
 import { argumentsOf, asJson, type ToolMessage } from "../messages.js";
@@ -87,7 +95,7 @@ export async function runCall(
       const { content, files } =
         output instanceof ToolResult ? (output as ToolResult) : { content: output, files: [] };
       isJson = typeof content !== "string";
-      result.content = typeof content === "string" ? content : asJson(content);
+      result.content = typeof content === "string" ? content : outputAsJson(name, content);
       if (files.length > 0) result.files = files;
     });
   } catch (error) {
@@ -96,6 +104,26 @@ export async function runCall(
     return failed(`Error: ${messageOf(error)}`);
   }
   return { result, isJson, usage: usageIn(step) };
+}
+
+/** JSON would turn some values into `{}`, and the model would take that for the tool's answer. */
+function outputAsJson(tool: string, output: unknown): string {
+  try {
+    return asJson(output, (value) => {
+      const isUnread =
+        isThenable(value) || value instanceof Response || Symbol.asyncIterator in Object(value);
+      if (isUnread || typeof output === "function")
+        throw new UsageError(
+          `The output of "${tool}" is a function, or holds a promise, a Response or a stream. Await or read it, and return data.`,
+        );
+      return value instanceof Error ? Object.assign({ message: value.message }, value) : value;
+    });
+  } catch (error) {
+    if (isMistake(error)) throw error;
+    throw new FlowError(
+      `The tool has run, so do not repeat it. Its output cannot be shown: ${messageOf(error)}`,
+    );
+  }
 }
 
 function inputOf({ call, isCut }: PendingCall): unknown {
