@@ -5,7 +5,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeEach, describe, expect, it } from "@jest/globals";
-import { UsageError } from "flow-nodes";
+import { AskNode, defineNode, UsageError } from "flow-nodes";
+import { durable, memoryStore } from "flow-nodes/durable";
 import type { ToolMessage } from "flow-nodes/llm";
 import { connectMcp, McpError, type McpConnection } from "flow-nodes/mcp";
 import { call, calls, failureOf, says, serve } from "../llm/support.js";
@@ -136,6 +137,20 @@ describe("a server over stdio", () => {
     while (!existsSync(PID_FILE)) await sleep(10);
     controller.abort("Enough");
     expect([await failure, isServerRunning()]).toEqual(["Enough", false]);
+  });
+
+  it("is gone when a durable run pauses while its hook is connecting", async () => {
+    const hook = defineNode({
+      async exec(_prepared, ctx) {
+        const silent = "fs.writeFileSync(process.env.PID_FILE, String(process.pid)); process.stdin.resume()";
+        const connecting = connectMcp({ ...node("-e", silent), signal: ctx.signal });
+        while (!existsSync(PID_FILE)) await sleep(10);
+        await Promise.all([connecting, new AskNode().run({}, { parent: ctx })]);
+      },
+    });
+    expect((await durable(hook, { store: memoryStore() }).start("r")).status).toBe("paused");
+    for (let tries = 0; tries < 200 && isServerRunning(); tries++) await sleep(10);
+    expect(isServerRunning()).toBe(false);
   });
 
   it("is gone when the program exits without closing it", async () => {

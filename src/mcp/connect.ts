@@ -74,8 +74,8 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   const sessions = new Sessions(link, makeClient, timeout);
 
   /** Turns a request's failure into an `McpError`. A cancellation keeps its reason, which the client would wrap. */
-  const request = <Result>(what: string, signal: AbortSignal | undefined, send: Send<Result>) =>
-    new Caller().with({ signal }).guard(({ signal: own }) =>
+  const request = <Result>(what: string, caller: Caller, send: Send<Result>) =>
+    caller.guard(({ signal: own }) =>
       send(own).catch((error: unknown) => {
         const cause = (error as { cause?: unknown } | null)?.cause;
         const detail = redact([error, cause].filter(Boolean).map(messageOf).join(": "), link.secrets());
@@ -89,7 +89,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
     if (sessions.isClosed) throw new UsageError(`The connection to the MCP server ${link.label} is closed.`);
     // A server reports progress only to a caller that listens for it.
     const timing = { timeout, resetTimeoutOnProgress: true, onprogress: () => undefined };
-    const result = await request(`run "${name}"`, signal, (own) =>
+    const result = await request(`run "${name}"`, new Caller().with({ signal }), (own) =>
       sessions.use((client) => client.callTool({ name, arguments: input }, { ...timing, signal: own })),
     );
     const { content, files } = readResult(result);
@@ -98,7 +98,8 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   };
 
   try {
-    const listed = await request("connect", options.signal, () =>
+    // This caller is tied to no hook, whose pause would leave it pending with a half-started server running.
+    const listed = await request("connect", new Caller(undefined, options.signal && [options.signal]), () =>
       sessions.use((_client, all) => all.filter(isForModels)),
     );
     const names = legalNames(listed.map(({ name }) => prefix + name));
