@@ -273,6 +273,16 @@ describe("follow", () => {
     expect(both.filter(({ type }) => type === "emit")).toEqual([]);
   });
 
+  it("goes on with a run that is due if a worker takes it up, and ends if none does", async () => {
+    const runs = runsOf(chain(receive("m")));
+    await runs.start("job", { log: [] });
+    await runs.send("job", "m", 1);
+    expect((await all(runs.follow("job"))).at(-1)).toMatchObject({ status: "paused" });
+    const events = all(runs.follow("job"));
+    await runs.wait("job", { timeoutMs: 100 }).catch(() => work(runs));
+    expect((await events).at(-1)).toMatchObject({ status: "succeeded" });
+  }, 20_000);
+
   it("stops at what is stored, at its signal, or at a cancellation", async () => {
     const entered = gate();
     const runs = runsOf(chain(step("Hang", { exec: () => (entered.open(), forever()) })));
@@ -289,6 +299,15 @@ describe("follow", () => {
     expect(await all(runs.follow("job", { after: events[1]?.position }))).toEqual(events.slice(2));
     expect(await all(runs.follow("job", { after: events[2]?.position }))).toEqual([]);
   });
+});
+
+it("gives a worker's onError what its onEvent throws, and completes the run", async () => {
+  const runs = runsOf(chain(receive("m")));
+  await runs.start("job", { log: [] });
+  await runs.send("job", "m", 1);
+  const errors = new Set();
+  work(runs, { onEvent: () => raise("No log"), onError: (error) => errors.add(error) });
+  expect([(await runs.wait("job")).status, [...errors]]).toEqual(["completed", ["No log"]]);
 });
 
 it("waits for a run that is due until someone has worked on it", async () => {

@@ -4,6 +4,7 @@ import {
   Driver,
   fits,
   isDue,
+  reporting,
   type Finding,
   type Setup,
   type WorkerCall,
@@ -171,6 +172,7 @@ export class Runs {
 
   private listenerFor(id: string): Listener {
     const { notices, onEvent, onError } = this.site;
+    const own = onEvent && reporting(onEvent, onError);
     const listener: Listener = (event) => {
       const followers = this.followers.get(id);
       // A run that is handed over has not failed.
@@ -178,7 +180,7 @@ export class Runs {
         const text = packEvent(event, this.site);
         for (const address of followers.keys()) void notices.send(address, "event", [id, text]);
       }
-      if (onEvent !== undefined) new Promise((resolve) => resolve(onEvent(event))).catch(onError);
+      void own?.(event);
     };
     listener.aroundHook = onEvent?.aroundHook;
     return listener;

@@ -1,11 +1,11 @@
 import { checkOptions, is, NodeError, type FlowEvent } from "../internal.js";
-import { existingRow, isUnderWay, noSuchRun, type Access } from "./access.js";
+import { existingRow, isDue, isUnderWay, noSuchRun, type Access } from "./access.js";
 import { decodeEvent, REPLY } from "./events.js";
 import type { EventRecord, LogRecord } from "./format.js";
 import { mailFrom } from "./inbox.js";
 import { readLog } from "./load.js";
 import { CancelledError, type RunRow, type Store } from "./store.js";
-import { looksAt, watcherOf } from "./watcher.js";
+import { looksAt, MOST_LOOKS, watcherOf } from "./watcher.js";
 
 /** An event's position is its entry's times this, plus its place in that entry, counted from 1. */
 const ENTRY = 2 ** 24;
@@ -94,7 +94,7 @@ export async function* followRun(
   });
   const { store } = access;
   const { after = 0, signal, wait = true } = options ?? {};
-  const { calls } = watcherOf(store);
+  const { calls, workers } = watcherOf(store);
   await existingRow(store, id);
   for (let from = Math.floor(after / ENTRY); ;) {
     signal?.throwIfAborted();
@@ -110,10 +110,17 @@ export async function* followRun(
       if (end !== undefined && end.position > after) yield end;
     }
     if (!wait || run.status === "cancelled") return;
-    if (!isAtWork && !isUnderWay(run) && !(await hasAnswerWaiting(store, run))) return;
+    const isResting = !isAtWork && !isUnderWay(run) && !(await hasAnswerWaiting(store, run));
+    if (isResting && !isDue(run)) return;
     from = run.entries;
-    const look = looksAt(store, id, { signal });
-    await look((row) => row?.entries !== from || row.status !== run.status || calls.has(id) !== isAtWork);
+    // A run that is due goes on only if it has a worker, and one in another process shows only by taking it.
+    let looks = 0;
+    const isLeft = (): boolean =>
+      isResting && ++looks > MOST_LOOKS && ![...workers.values()].includes(run.flow);
+    const hasMoved = (row: RunRow | undefined): boolean =>
+      row?.entries !== from || row.status !== run.status || calls.has(id) !== isAtWork;
+    const row = await looksAt(store, id, { signal })((each) => hasMoved(each) || isLeft());
+    if (row !== undefined && !hasMoved(row) && looks > MOST_LOOKS) return;
   }
 }
 

@@ -15,7 +15,7 @@ export type { DurableOptions } from "./runs.js";
 export * from "./store.js";
 export { getRun, outcomeOf, waitForRun, type RunOutcome, type StoredRun } from "./view.js";
 export { looksAt, watcherOf, type Look } from "./watcher.js";
-export { reporterOf, WORK_RULES, type WorkOptions } from "./worker.js";
+export { reporterOf, reporting, WORK_RULES, type WorkOptions } from "./worker.js";
 
 /** The path of the first error in a value that would not come back from a copy as it is. */
 export function lossyErrorIn(value: unknown, label: string, options: HeapOptions): string | undefined {

@@ -65,7 +65,7 @@ async function post({ store }: Access, id: string, mail: Mail, key?: string): Pr
   if (status === undefined) throw noSuchRun(id);
   const watcher = watcherOf(store);
   void watcher.notify(id);
-  for (const wake of watcher.workers) wake();
+  for (const wake of watcher.workers.keys()) wake();
   return status;
 }
 

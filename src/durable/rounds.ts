@@ -8,7 +8,7 @@ import { Session } from "./session.js";
 import { CancelledError, RunBusyError, StoreError, type Claim, type RunRow } from "./store.js";
 import type { RunOutcome } from "./view.js";
 import { WarmRuns } from "./warm-runs.js";
-import { looksAt, POLL_MS, watcherOf } from "./watcher.js";
+import { looksAt, MOST_LOOKS, watcherOf } from "./watcher.js";
 
 /** One claim on a run, with the answers that this process has been given for it. */
 export interface Round {
@@ -21,9 +21,6 @@ export interface Round {
 
 /** What a round does with the run that it has claimed. `open` loads it. */
 export type Use = (row: RunRow | undefined, open: () => Promise<Session>) => Promise<RunOutcome | undefined>;
-
-/** Only a claim's first write shows whether a worker holds it. A call polls this many times for that write. */
-const MOST_LOOKS = 2000 / POLL_MS;
 
 /** Claims the runs of one flow and loads them. */
 export class Rounds {

@@ -3,6 +3,8 @@ import { follow, timestamp, TimeoutError } from "../internal.js";
 import type { RunRow, Store } from "./store.js";
 
 export const POLL_MS = 50;
+/** Only a claim's first write shows that a worker elsewhere has a run. A call polls this many times for that write. */
+export const MOST_LOOKS = 2000 / POLL_MS;
 
 /** Someone's interest in a run. */
 interface Watch {
@@ -29,8 +31,8 @@ export interface WaitOptions {
 class Watcher {
   /** By run: how many calls of this process are at work on it, or about to be. */
   readonly calls = new Map<string, number>();
-  /** Calling one of these makes a worker of this process look for work at once. */
-  readonly workers = new Set<() => void>();
+  /** Calling one of these makes a worker of this process look for work at once. Each has its flow's name. */
+  readonly workers = new Map<() => void, string | undefined>();
   /** Is told when a poll has failed. Without it the failure is ignored, and the next poll tries again. */
   onFailure: ((error: unknown) => void) | undefined;
   private readonly watches = new Map<string, Set<Watch>>();

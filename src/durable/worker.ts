@@ -67,8 +67,9 @@ export class Worker {
   ) {
     const { params, onEvent, onError } = options;
     this.report = reporterOf(`The worker of "${name}"`, onError);
-    this.call = { params, onEvent, drain: this.drain.signal, signal: this.abort.signal };
-    watcherOf(store).workers.add(this.wake);
+    const listener = onEvent && reporting(onEvent, this.report);
+    this.call = { params, onEvent: listener, drain: this.drain.signal, signal: this.abort.signal };
+    watcherOf(store).workers.set(this.wake, name);
     this.polling = this.poll();
   }
 
@@ -154,6 +155,13 @@ export class Worker {
       };
     });
   }
+}
+
+/** A worker's runs have no caller to hear what its listener throws. */
+export function reporting(onEvent: Listener, report: (error: unknown) => void): Listener {
+  const listener: Listener = (event) => void new Promise((resolve) => resolve(onEvent(event))).catch(report);
+  listener.aroundHook = onEvent.aroundHook;
+  return listener;
 }
 
 /** Hands trouble to `onError`, or prints it. An outage gives the same few errors many times a second. */
