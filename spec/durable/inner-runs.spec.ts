@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@jest/globals";
 import { AskNode, AsyncParallelBatchFlow, type AsyncFlow, type AsyncNode, type Context } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
-import { fromModel } from "flow-nodes/llm";
+import { defineTool, fromModel } from "flow-nodes/llm";
 import { node, Workflow } from "flow-nodes/workflow";
 import { raise, range, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
@@ -100,6 +100,23 @@ it("lets an inner workflow change its own state beside other passes", async () =
   const flow = () => each(3, (parent) => new Count({ state: { count: 0 } }).run(undefined, { parent }));
   for (const { output } of await afterEveryCut(flow, () => ({})))
     expect(output).toEqual(range(3).map(() => ({ count: 1 })));
+});
+
+it("keeps a failed attempt's tool loop until the next attempt has begun its own", async () => {
+  const [stop, keys] = [new AbortController(), [] as string[]];
+  let failures = 1;
+  const tools = [defineTool({ name: "pay", execute: (_, { idempotencyKey }) => keys.push(idempotencyKey) })];
+  const model = fromModel(({ messages }) => {
+    if (messages.length === 1) return { toolCalls: [{ name: "pay", input: {} }] };
+    return failures-- > 0 ? raise(new Error("down")) : "paid";
+  });
+  const exec = async (_: unknown, parent: Context) => {
+    if (parent.attempt === 2 && !stop.signal.aborted) await settle().then(() => stop.abort());
+    return (await model.run({ prompt: "Pay", tools, parent })).text;
+  };
+  const runs = durable(asyncNode("Agent", { exec }, { maxAttempts: 2 }), { store: memoryStore() });
+  await expect(runs.start("job", {}, { signal: stop.signal })).rejects.toThrow("aborted");
+  expect([(await runs.start("job")).output, keys.length]).toEqual(["paid", 1]);
 });
 
 describe("when the hook runs again, an inner run that had ended", () => {

@@ -19,6 +19,8 @@ export class Calls {
   hasWritten = false;
   /** The names used in this attempt. */
   private readonly claimed = new Set<string>();
+  /** The records of earlier attempts, which no longer count. */
+  private readonly spent = new Set<Frame>();
   private readonly firsts = new Map<string | undefined, Frame | undefined>();
   private readonly open = new Set<Run>();
   /** Record failures whose errors would come back as another class. Only a later call, which may depend on one, needs that. */
@@ -45,7 +47,7 @@ export class Calls {
         : `it calls ctx.lock with the key "${key}" more than once. Give each call its own.`,
     );
     this.hasWritten = true;
-    const recorded = this.place.frame?.child(name);
+    const recorded = this.recorded(name);
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
 
@@ -90,9 +92,11 @@ export class Calls {
     const { heap } = run;
     const { key, params, input } = inner.options;
     const caller = inner.parent as Execution;
-    const isRetry = caller.attempt > 1 || caller.phase === "fallback";
+    // Its number would be recorded without what the attempts before it have written.
+    const losesWrites =
+      (caller.attempt > 1 || caller.phase === "fallback") && this.place.hook?.held.size !== 0;
     this.hasWritten ||= heap.isState(inner.shared);
-    if (heap.isState(inner.shared) || (isRetry && this.losesWrites)) this.refuseIfPrepRepeats();
+    if (heap.isState(inner.shared) || losesWrites) this.refuseIfPrepRepeats();
     const isLasting = (object: object): boolean =>
       heap.isState(object) || (heap.idOf(object) ?? Infinity) < this.firstId;
     run.names.supplies = this.place.supplies;
@@ -125,7 +129,7 @@ export class Calls {
       new Supplies(root.definition, given, this.place.supplies, INNER.repeat(depth)),
     );
     const own = [inner.shared, input];
-    const recorded = (place.frame = this.place.frame?.child(name));
+    const recorded = (place.frame = this.recorded(name));
     if (!this.firsts.has(vertex.name)) this.firsts.set(vertex.name, recorded);
     const lap = (root.lap = recorded?.number("lap") ?? ++this.lastLap);
     run.names.supplies = place.supplies;
@@ -211,7 +215,9 @@ export class Calls {
     const [running] = this.open;
     // A `prep` that is repeated comes before the runs of its `exec`.
     const unclaimed = findUnclaimed(
-      callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL),
+      callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL).filter(
+        (frame) => !this.spent.has(frame),
+      ),
       this.claimed,
       this.firsts,
     );
@@ -224,15 +230,17 @@ export class Calls {
     transaction.refuse(place, new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`));
   }
 
-  /** Call inside a record, when an attempt has failed. The next one makes all of its calls anew. */
-  endAttempt(execution: Execution): void {
-    const { log } = this.parts;
+  /**
+   * When an attempt has failed. The next one makes all of its calls anew, but until that has recorded something, a
+   * resumed run repeats this one: an agent's retry goes on from its failed loop. Call it inside a record if it `hasWritten`.
+   */
+  endAttempt(execution: Execution, hasWritten: boolean): void {
     if (execution.phase === "exec") {
       const prefix = `${CALL}exec `;
-      for (const frame of callsIn(this.place.frame, prefix)) log.close(frame);
+      for (const frame of callsIn(this.place.frame, prefix)) this.spent.add(frame);
       for (const name of this.claimed) if (name.startsWith(prefix)) this.claimed.delete(name);
     }
-    if (!this.losesWrites) this.frameFor(execution);
+    if (hasWritten) this.frameFor(execution);
   }
 
   /** When the hook is recorded. */
@@ -249,9 +257,9 @@ export class Calls {
     log.remove(this.place.frame, "error", "attempt");
   }
 
-  /** A node that is repeated whole stores no write before its `post`, so the attempts that made one are repeated too. */
-  private get losesWrites(): boolean {
-    return this.place.unrecorded !== undefined && this.place.hook?.held.size !== 0;
+  private recorded(name: string): Frame | undefined {
+    const frame = this.place.frame?.child(name);
+    return frame && this.spent.has(frame) ? undefined : frame;
   }
 
   /** A `prep` that runs again would see a write that is stored early, and give the rest of its node another value. */
@@ -277,6 +285,8 @@ export class Calls {
     const { execution } = place;
     if (execution instanceof Item) place.frame ??= log.open(place.outer?.frame, execution.segment);
     for (const record of this.lossyFailures.splice(0)) record();
+    for (const frame of this.spent) log.close(frame);
+    this.spent.clear();
     log.put(place.frame, "firstId", this.firstId);
     if (place.unrecorded) log.put(place.frame, "print", place.unrecorded.print);
     if (caller.attempt > 1) log.put(place.frame, "attempt", caller.attempt);

@@ -119,7 +119,7 @@ export class HandingOn {
   private assigned({ execution }: Place): Assignment[] {
     const { heap } = this.parts.run;
     const shared = execution.run.shared as object;
-    const assignments = heap.assignments();
+    const assignments = heap.assignments(shared);
     const known = this.usualKeys.get(this.giver) ?? new Set();
     const now = new Set(assignments.filter(([holder]) => holder === shared).map(([, key]) => key));
     for (const key of known) {

@@ -113,13 +113,13 @@ export class Hooks {
     return execution.result;
   }
 
-  /** Makes the `record` that the attempts so far are over, if they have written or made calls, and stores their writes. */
-  keepAttempt(place: Place, record: () => void): Promise<void> | undefined {
+  /** Stores what the attempts so far have written, if anything. `end` is told if they have written or made calls. */
+  keepAttempt(place: Place, end: (hasWritten: boolean) => void): Promise<void> | undefined {
     const { transaction, writes, run } = this.parts;
-    const { hook, fields, execution } = place;
+    const { hook, fields } = place;
     if (hook === undefined || transaction.isOver) return undefined;
     transaction.commit();
-    if (transaction.isOpen) return transaction.closed().then(() => this.keepAttempt(place, record));
+    if (transaction.isOpen) return transaction.closed().then(() => this.keepAttempt(place, end));
     transaction.attempt(place, () => {
       writes.check({ places: [place] }, hook);
       // A node that keeps something live in a field is repeated whole.
@@ -127,8 +127,8 @@ export class Hooks {
         place.isWhole || (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem);
       if (hook.held.size > 0 && !isWhole) {
         writes.releaseChanges(hook);
-        transaction.write({ places: [place] }, record);
-      } else if (execution.phase === "exec" && (place.calls ?? place.frame?.has("firstId"))) record();
+        transaction.write({ places: [place] }, () => end(true));
+      } else if (place.calls ?? place.frame?.has("firstId")) end(false);
     });
     return undefined;
   }

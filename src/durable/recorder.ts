@@ -121,7 +121,9 @@ export class Recorder implements Journal {
         return this.hooks.work(place, call);
       case "retry":
         return after(
-          this.hooks.keepAttempt(place, () => this.callsOf(place).endAttempt(execution)),
+          this.hooks.keepAttempt(place, (hasWritten) =>
+            this.callsOf(place).endAttempt(execution, hasWritten),
+          ),
           call,
         );
       case "pull":

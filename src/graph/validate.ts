@@ -112,7 +112,7 @@ function misspeltHooks(object: object, names = Object.keys(object)): Misspelling
   for (const name of names) {
     const match = LIKE_A_HOOK.exec(name);
     const hook = match && (match[1] ? "execFallback" : match[0].toLowerCase());
-    if (hook && hook !== name && (match?.[1] || !names.includes(hook)))
+    if (hook && hook !== name && (match[1] || !names.includes(hook)))
       found = [...found, [name, hook as Misspelling[1]]];
   }
   return found;

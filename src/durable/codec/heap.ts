@@ -216,9 +216,13 @@ export class Heap {
     return snapshot;
   }
 
-  /** The assignments to the state that have been stored since `forgetAssignments`. */
-  assignments(): Assignment[] {
-    return [...this.writer.assignments.list(({ stateIn }) => stateIn === this.state)];
+  /** The assignments that have been stored since `forgetAssignments`: to the shared state, or to an inner run's `own`. */
+  assignments(own?: unknown): Assignment[] {
+    const inOwn = new Set<object>();
+    if (!this.isState(own)) this.walk(own, (object) => !inOwn.has(object) && Boolean(inOwn.add(object)));
+    return [
+      ...this.writer.assignments.list(({ stateIn, object }) => stateIn === this.state || inOwn.has(object)),
+    ];
   }
 
   /** What stands for a value that is part of what is stored. Unlike `store`, it compares nothing. */
