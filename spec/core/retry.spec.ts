@@ -280,6 +280,31 @@ describe("on a fake clock", () => {
       expect(await finish(next)).toBe(100);
     });
 
+    it("lets a waiter in at once when a long queue ahead of it is cancelled", async () => {
+      const limiter = rateLimit({ limit: 2, intervalMs: 100 });
+      const zero = performance.now();
+      const controllers = range(100).map(() => new AbortController());
+      const ahead = Promise.allSettled(controllers.map(({ signal }) => limiter.acquire(signal)));
+      const rest = range(3).map(() => limiter.acquire().then(() => performance.now() - zero));
+      for (const controller of controllers.reverse()) controller.abort();
+      await ahead;
+      expect(await finish(Promise.all(rest))).toEqual([100, 100, 200]);
+      expect(jest.getTimerCount()).toBe(0);
+    });
+
+    it("keeps a long queue in order through a pause, with two timers a waiter at most", async () => {
+      const limiter = rateLimit({ limit: 2, intervalMs: 10 });
+      const zero = performance.now();
+      const timers = jest.spyOn(globalThis, "setTimeout");
+      const times = range(200).map(() => limiter.acquire().then(() => performance.now() - zero));
+      limiter.pause?.(20);
+      await jest.advanceTimersByTimeAsync(2000);
+      const { length } = timers.mock.calls;
+      timers.mockRestore();
+      expect(await Promise.all(times)).toEqual(range(200).map((n) => (n < 2 ? 0 : 10 + 10 * (n >> 1))));
+      expect(length).toBeLessThanOrEqual(400);
+    });
+
     it.each([undefined, {}, { limit: 1 }, { limit: 0, intervalMs: 1 }, { limit: 1, interval: 1 }])(
       "refuses %j",
       (options) => {
