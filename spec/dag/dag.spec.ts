@@ -6,6 +6,8 @@ import {
   AsyncFlow,
   AsyncNode,
   AsyncBatchFlow,
+  defineNode,
+  goto,
   NodeError,
   PermanentError,
   share,
@@ -176,6 +178,54 @@ describe("inputs", () => {
     expect((await orchestrate(steps)).outputs.c).toEqual([{ a: "a", b: "b" }, "{ b: 'b', a: 'a' }", false]);
   });
 
+  it.each([undefined, 1000])(
+    "refuse any other step in ctx.inputs, with the timeout %s",
+    async (timeoutMs) => {
+      const reading = (id: string, other: string, ...dependsOn: string[]): DagStep => ({
+        id,
+        dependsOn,
+        timeoutMs,
+        run: async (_, ctx) => (await settle(), ctx.inputs[other]),
+      });
+      const { steps, outputs } = await orchestrate([
+        named("a"),
+        reading("b", "a", "a"),
+        reading("root", "a"),
+        reading("far", "a", "b"),
+        { id: "all", dependsOn: ["b"], timeoutMs, run: (_, ctx) => ctx.inputs },
+        { id: "made", dependsOn: ["b"], timeoutMs, input: ({ outputs }) => outputs.a, run: echo },
+      ]);
+      expect(structuredClone(outputs)).toEqual({ a: "a", b: "a", all: { b: "a" }, made: "a" });
+      for (const { error } of steps.slice(2, 4)) expect(String(error)).toContain('Add "a" to its dependsOn');
+    },
+  );
+
+  it("have exactly the steps upstream, in any graph and order of asking", async () => {
+    const graphs = fc.array(fc.array(fc.nat(), { maxLength: 3 }), {
+      minLength: 1,
+      maxLength: 40,
+      size: "max",
+    });
+    const property = fc.asyncProperty(graphs, fc.boolean(), async (links, isReversed) => {
+      const ids = links.map((_, index) => `s${index}`);
+      const upstream: Record<string, string[]> = {};
+      const steps = links.map((choices, index): DagStep => {
+        const dependsOn = index === 0 ? [] : choices.map((choice) => `s${choice % index}`);
+        upstream[`s${index}`] = ids.filter((id) =>
+          dependsOn.some((direct) => direct === id || upstream[direct]?.includes(id)),
+        );
+        return {
+          id: `s${index}`,
+          dependsOn,
+          input: ({ outputs }) => ids.filter((id) => id in outputs),
+          run: echo,
+        };
+      });
+      expect((await orchestrate(isReversed ? steps.reverse() : steps)).outputs).toEqual(upstream);
+    });
+    await fc.assert(property, { seed: 5, numRuns: 150 });
+  });
+
   it("leave the dependencies' outputs in ctx.input and ctx.inputs", async () => {
     const run = (_input: unknown, ctx: Context) => [ctx.input, ctx.inputs];
     const { outputs } = await orchestrate([named("a"), { id: "b", dependsOn: ["a"], run, timeoutMs: 9999 }]);
@@ -303,6 +353,23 @@ describe("dag()", () => {
     expect(await flow.run({}, { input: 0 })).toEqual(["alarm", "failed"]);
     expect(await flow.run({}, { input: 1 })).toEqual(["usual", "succeeded"]);
   });
+
+  it.each(["a post", "a later lap"])(
+    "fails a flow whose failed edge %s would make it miss",
+    async (cause) => {
+      class Checks extends AsyncFlow {
+        post() {}
+      }
+      const checks = dag([{ id: "a", run: (lap) => lap === 2 || raise(new Error("red")) }]);
+      let lap = 0;
+      const next = defineNode({ post: () => goto(++lap < 2 ? ["check", "more"] : ["check"], lap) });
+      if (cause === "a later lap") next.route({ check: checks, more: next });
+      const wrapper = new AsyncFlow(cause === "a post" ? new Checks(checks) : next);
+      wrapper.next(defineNode({ exec: () => "published" }));
+      wrapper.on("failed").end();
+      await expect(new AsyncFlow(wrapper).run()).rejects.toThrow('Step "a" failed: red');
+    },
+  );
 
   it("fails a flow that it ends, a batch flow whatever its edges, and for a mistake even with an error edge", async () => {
     class Once extends AsyncBatchFlow {

@@ -1,5 +1,6 @@
 import {
   checkOptions,
+  DEFAULT_HOOKS,
   DefaultHooks,
   DEFINITION,
   FLOW_RULES,
@@ -12,6 +13,7 @@ import {
   UsageError,
   type Context,
   type Definition,
+  type Execution,
   type FlowOptions,
   type Rules,
 } from "../internal.js";
@@ -54,12 +56,21 @@ class DagFlow extends DefaultHooks {
     const last =
       ends instanceof StepRecord ? [ends] : positions.size > 0 ? Object.values(ends as object) : [];
     const result = collect(last as StepRecord[], positions);
-    if (result.status === "failed" && !isTopOfRun(ctx)) {
-      const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined);
-      if (!vertex.labelled?.has("failed")) throw failureIn(result) as FlowError;
-    }
+    if (result.status === "failed" && !isTopOfRun(ctx) && !takesFailedEdge(ctx))
+      throw failureIn(result) as FlowError;
     return handOn(ctx, result, result.status);
   }
+}
+
+/**
+ * Whether the action "failed" is sure to meet its edge. On the way to a flow's edges, that flow's own `post` would
+ * replace it, and so would a later lap.
+ */
+function takesFailedEdge(ctx: Context<unknown>): boolean {
+  const mayLoseIt = ({ vertex, enclosing }: Execution): boolean =>
+    vertex.canRepeat || enclosing?.instance.post !== DEFAULT_HOOKS.post;
+  const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined || mayLoseIt(step));
+  return vertex.labelled?.has("failed") === true;
 }
 
 /** A mistake in the program goes first, and stays one, so that no error edge hides it. */

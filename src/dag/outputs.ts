@@ -1,20 +1,44 @@
-import { UsageError } from "../internal.js";
-import type { StepRecord } from "./record.js";
+import { UsageError, type Execution, type Pass } from "../internal.js";
+import { dependsOn } from "./reachability.js";
+import { addUpstream, type StepRecord } from "./record.js";
 
-/** What each step's searches found (`null`: no ancestor), so that a long chain is not walked again and again. */
-const lookedUp = new WeakMap<readonly StepRecord[], Map<string, StepRecord | null>>();
+type Records = Map<string, StepRecord>;
+interface Ids {
+  has(id: string): boolean;
+}
+
+/** The records that the steps of each pass have come upon, so that each is walked to only once. */
+const recordsByPass = new WeakMap<Pass, Records>();
 const FEW = 8;
 
-/** A search upstream from one step, nearest first, that goes only as far as it is asked to. */
+/** Promises and JSON ask every object for these two. */
+const isProbe = (id: string): boolean => id === "then" || id === "toJSON";
+
+/** `ctx.inputs`, which refuses the id of any other step while its own step runs. */
+export function guardedInputs(inputs: object, { origin }: Execution, ids: Ids): Record<string, unknown> {
+  return new Proxy(inputs as Record<string, unknown>, {
+    get(target, id): unknown {
+      if (typeof id === "symbol" || id in target || !ids.has(id) || isProbe(id) || origin.phase !== "exec")
+        return Reflect.get(target, id);
+      throw new UsageError(
+        `Step "${origin.vertex.name}" reads ctx.inputs.${id}, but that has only its direct dependencies. Add "${id}" to its dependsOn.`,
+      );
+    },
+  });
+}
+
+/** The steps upstream of one step, which are looked for only as far as they are asked for. */
 export class Ancestors {
   /** The `input` function has returned. Other code may now ask its outputs for names that are not meant as ids. */
   isHandedOn = false;
-  private search: { met: Map<string, StepRecord>; unvisited: Iterator<StepRecord, undefined> } | undefined;
+  private directById: Records | undefined;
+  private listed: Records | undefined;
 
   constructor(
     private readonly id: string,
     private readonly direct: readonly StepRecord[],
-    private readonly ids: { has(id: string): boolean },
+    private readonly ids: Ids,
+    private readonly pass: Pass,
     /** Is given each output that is read. */
     private readonly found: Set<unknown> | undefined,
   ) {}
@@ -27,9 +51,11 @@ export class Ancestors {
   read(id: string | symbol): unknown {
     const record = this.find(id);
     if (record !== undefined) return record.value;
-    // Promises and JSON ask every object for these two.
-    const isProbe = typeof id === "symbol" || id === "then" || id === "toJSON";
-    if (isProbe || (!this.ids.has(id) && (this.isHandedOn || id in Object.prototype)))
+    if (
+      typeof id === "symbol" ||
+      isProbe(id) ||
+      (!this.ids.has(id) && (this.isHandedOn || id in Object.prototype))
+    )
       return Reflect.get(Object.prototype, id);
     const fix = this.ids.has(id) ? "it does not depend on. Add that to its dependsOn" : "is no step's id";
     throw new UsageError(`Step "${this.id}" reads the output of "${id}", which ${fix}.`);
@@ -42,40 +68,25 @@ export class Ancestors {
   }
 
   private lookUp(id: string): StepRecord | undefined {
-    const { direct } = this;
-    const near = direct.length <= FEW ? direct.find((record) => record.id === id) : undefined;
-    if (near !== undefined || direct.length === 0 || !this.ids.has(id)) return near;
-    const isRuledOut = ({ id: own, dependencies }: StepRecord): boolean =>
-      own !== id && (dependencies.length === 0 || lookedUp.get(dependencies)?.get(id) === null);
-    const far = direct.length <= FEW && direct.every(isRuledOut) ? undefined : this.searchFor(id);
-    lookedUp.set(direct, (lookedUp.get(direct) ?? new Map<string, StepRecord | null>()).set(id, far ?? null));
-    return far;
+    const { direct, pass, listed } = this;
+    if (listed !== undefined) return listed.get(id);
+    const near =
+      direct.length <= FEW
+        ? direct.find((record) => record.id === id)
+        : (this.directById ??= new Map(direct.map((record) => [record.id, record]))).get(id);
+    if (near !== undefined || !this.ids.has(id) || !dependsOn(pass.plan, this.id, id)) return near;
+    const records = recordsByPass.get(pass) ?? new Map<string, StepRecord>();
+    recordsByPass.set(pass, records);
+    return records.get(id) ?? addUpstream(records, direct).get(id);
   }
 
   all(): string[] {
-    this.searchFor(undefined);
-    return [...(this.search?.met.keys() ?? [])];
+    return [...(this.listed ??= addUpstream(new Map(), this.direct)).keys()];
   }
 
   /** Node prints a proxy's target, which this is. */
   [Symbol.for("nodejs.util.inspect.custom")](): object {
     return { ...(this as object) };
-  }
-
-  private searchFor(id: string | undefined): StepRecord | undefined {
-    if (this.search === undefined) {
-      const met = new Map(this.direct.map((record) => [record.id, record]));
-      this.search = { met, unvisited: met.values() };
-    }
-    const { met, unvisited } = this.search;
-    let found = id === undefined ? undefined : met.get(id);
-    while (found === undefined) {
-      const { value: record } = unvisited.next();
-      if (record === undefined) break;
-      for (const dependency of record.dependencies) met.set(dependency.id, dependency);
-      if (id !== undefined) found = met.get(id) ?? lookedUp.get(record.dependencies)?.get(id) ?? undefined;
-    }
-    return found;
   }
 }
 

@@ -28,6 +28,21 @@ export function recordsIn(arrivals: Arrival | Arrival[]): StepRecord[] {
     : [arrivals.data as StepRecord];
 }
 
+/** Adds these records and all that they depend on, nearest first. It goes no further than those that are `known`. */
+export function addUpstream(
+  known: Map<string, StepRecord>,
+  records: readonly StepRecord[],
+): Map<string, StepRecord> {
+  const lists = [records];
+  for (const list of lists) {
+    for (const record of list) {
+      if (!known.has(record.id)) lists.push(record.dependencies);
+      known.set(record.id, record);
+    }
+  }
+  return known;
+}
+
 /** The DAG's result, from the records of the steps that nothing depends on. */
 export function collect(last: readonly StepRecord[], positions: ReadonlyMap<string, number>): DagResult {
   const records = new Array<StepRecord>(positions.size);

@@ -10,8 +10,9 @@ import {
   type Context,
   type Hooks,
   type InstanceMaker,
+  type Pass,
 } from "../internal.js";
-import { Ancestors } from "./outputs.js";
+import { Ancestors, guardedInputs } from "./outputs.js";
 import { recordsIn, StepRecord } from "./record.js";
 import { AGENT, type DagStep, type InputSources, type StepResult } from "./types.js";
 
@@ -36,7 +37,7 @@ export class StepNode extends DefaultHooks {
     step: DagStep,
     readonly position: number,
     private readonly isRoot: boolean,
-    private readonly steps: ReadonlyMap<string, number>,
+    readonly steps: ReadonlyMap<string, number>,
   ) {
     super();
     this.id = step.id;
@@ -67,8 +68,17 @@ export class StepNode extends DefaultHooks {
     // A duration spans all attempts. Most steps need only one, and are spared the extras.
     if (origin !== ctx) origin.extras.startedAt = startedAt;
     const dependencies = this.dependencies(ctx);
-    const succeed = (output: unknown): StepRecord =>
-      this.record("succeeded", output, ctx.attempt, startedAt, dependencies);
+    const succeed = (output: unknown): StepRecord => {
+      // `ctx.inputs` is a proxy, which structuredClone would refuse in the result.
+      const isInputs = output !== undefined && output === executionOf(ctx).madeExtras?.inputs;
+      return this.record(
+        "succeeded",
+        isInputs ? { ...output } : output,
+        ctx.attempt,
+        startedAt,
+        dependencies,
+      );
+    };
     const fail = (error: unknown): StepRecord => {
       origin.extras.startedAt = startedAt;
       // The engine would neither retry this nor fall back, and it is one step's failure all the same.
@@ -99,9 +109,15 @@ export class StepNode extends DefaultHooks {
   }
 
   private callWithMadeInput(makeInput: MakeInput, dependencies: Records, ctx: Context<unknown>): unknown {
-    const { origin, run } = executionOf(ctx);
+    const { origin, run, owner } = executionOf(ctx);
     if (run.journal && !outputsRead.has(origin)) outputsRead.set(origin, new Set());
-    const ancestors = new Ancestors(this.id, dependencies, this.steps, outputsRead.get(origin));
+    const ancestors = new Ancestors(
+      this.id,
+      dependencies,
+      this.steps,
+      owner as Pass,
+      outputsRead.get(origin),
+    );
     const outputs = ancestors.outputs();
     const call = (made: unknown): unknown => {
       ancestors.isHandedOn = true;
@@ -184,10 +200,14 @@ function reach(ctx: Context<unknown>): unknown[] {
   return [enclosing?.input, ...direct, ...(outputsRead.get(origin) ?? [])];
 }
 
-export const ROOT: Adapter = { failureIn, reach };
+function guardInputs(inputs: object, ctx: Context<unknown>): Record<string, unknown> {
+  const step = executionOf(ctx);
+  return guardedInputs(inputs, step, (step.definition.node as Hooks & Pick<StepNode, "steps">).steps);
+}
+
+export const ROOT: Adapter = { failureIn, reach, guardInputs };
 export const DEPENDENT: Adapter = {
-  failureIn,
-  reach,
+  ...ROOT,
   bypass: skipIfUnmet,
   reveal: (record) => (record as StepRecord).value,
 };

@@ -44,6 +44,8 @@ export interface Adapter {
   bypass?(ctx: Context<unknown>): unknown;
   /** What `ctx.input` shows of the data on an edge. */
   reveal?(data: unknown): unknown;
+  /** What stands for `ctx.inputs`. */
+  guardInputs?(inputs: Record<string, unknown>, ctx: Context<unknown>): Record<string, unknown>;
   /** The error in a result that reports a failure instead of throwing it. */
   failureIn?(result: unknown): unknown;
   /** Further values that the node's hooks have got hold of, whose changes a durable run has to store. */

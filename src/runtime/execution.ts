@@ -142,10 +142,10 @@ export abstract class Execution implements Context<unknown> {
 
   get inputs(): Record<string, unknown> {
     if (this.extras.inputs !== undefined) return this.extras.inputs;
-    const inputs = (this.extras.inputs = {});
+    const inputs = {};
     for (const { from, data } of Array.isArray(this.arrivals) ? this.arrivals : [this.arrivals])
       if (from !== undefined) setOwn(inputs, from, this.revealed(data));
-    return inputs;
+    return (this.extras.inputs = this.definition.adapter?.guardInputs?.(inputs, this) ?? inputs);
   }
 
   /** Each execution has its own, so that parallel items never crowd one signal with listeners. */

@@ -109,11 +109,33 @@ const pipeline = (messages, work) => async () => {
 const append = async (state) => state.update({ output: `${state.output}.` });
 const remember = async (state) => state.update({ output: `${state.output}.` }).addMemory("user", "Hello");
 
+/** Half of the steps lead to one barrier, and each of the rest reads one of their outputs across it. */
+const barrier = (size) => async () => {
+  const { orchestrate } = await library("dag");
+  const ids = Array.from({ length: size / 2 }, (_, index) => `s${index}`);
+  const steps = [
+    ...ids.map((id) => ({ id, run: () => id })),
+    { id: "all", dependsOn: ids, run() {} },
+    ...ids.map((id) => ({
+      id: `${id}+`,
+      dependsOn: ["all"],
+      input: ({ outputs }) => outputs[id],
+      run: String,
+    })),
+  ];
+  return { units: size, run: async () => assert.equal((await orchestrate(steps)).outputs["s0+"], "s0") };
+};
+
 export const rows = [
   dagRow("DAG of 5,000 steps in 100 layers, built and run", () => layered(5000, 50), 3),
   dagRow("DAG of 50,000 steps in 100 layers, built and run", () => layered(50_000, 500)),
   dagRow("DAG of 50,000 steps side by side, built and run", () => wide(50_000)),
   dagRow("DAG of 50,000 steps in a chain, built and run", () => layered(50_000, 1)),
+  {
+    work: "DAG of 50,000 steps that reads outputs across a barrier",
+    per: "step",
+    contenders: { "flow-nodes": barrier(50_000), "5,000 steps": barrier(5000) },
+  },
   {
     work: "Workflow of 10 async methods",
     per: "step",

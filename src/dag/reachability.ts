@@ -1,0 +1,97 @@
+import { Queue, type Plan } from "../internal.js";
+
+/** A step, numbered along a spanning tree in which each step hangs from its deepest dependency. */
+class Point {
+  readonly dependencies: Point[] = [];
+  readonly dependents: Point[] = [];
+  parent: Point | undefined = undefined;
+  depth = 0;
+  /** Its subtree has the `size` numbers from `first` on. */
+  first = 0;
+  size = 1;
+  /** For the steps that have asked: whether this one leads to them. */
+  answers: Map<Point, boolean> | undefined = undefined;
+
+  isAbove({ first }: Point): boolean {
+    return this.first <= first && first < this.first + this.size;
+  }
+}
+
+/** A search in one direction. Its steps take turns at one edge each, so that none with many edges holds it up. */
+class Search {
+  readonly met = new Set<Point>();
+  private readonly turns = new Queue<Iterator<Point, undefined>>();
+
+  constructor(
+    start: Point,
+    private readonly direction: "dependencies" | "dependents",
+  ) {
+    this.enter(start);
+  }
+
+  enter(point: Point): void {
+    if (!this.met.has(point)) this.turns.add(point[this.direction].values());
+    this.met.add(point);
+  }
+
+  next(): Point | undefined {
+    for (let edges = this.turns.take(); edges !== undefined; edges = this.turns.take()) {
+      const { value } = edges.next();
+      if (value === undefined) continue;
+      this.turns.add(edges);
+      return value;
+    }
+    return undefined;
+  }
+}
+
+const pointsByPlan = new WeakMap<Plan, Map<string, Point>>();
+
+/**
+ * Whether one step depends on another, directly or not. It searches from both ends until either search meets the
+ * other, or the tree. Every way down leads through a barrier or a chain, so the tree crosses those at once.
+ */
+export function dependsOn(plan: Plan, id: string, otherId: string): boolean {
+  const points = pointsByPlan.get(plan) ?? pointsOf(plan);
+  const [lower, upper] = [points.get(id) as Point, points.get(otherId) as Point];
+  if (upper.depth >= lower.depth) return false;
+  if (upper.isAbove(lower)) return true;
+  const answers = (upper.answers ??= new Map<Point, boolean>());
+  if (!answers.has(lower)) answers.set(lower, isConnected(upper, lower, answers));
+  return answers.get(lower) as boolean;
+}
+
+function isConnected(upper: Point, lower: Point, answers: Map<Point, boolean>): boolean {
+  const [down, up] = [new Search(upper, "dependents"), new Search(lower, "dependencies")];
+  for (;;) {
+    const [below, above] = [down.next(), up.next()];
+    if (below === undefined || above === undefined) return false;
+    if (below.isAbove(lower) || up.met.has(below)) return true;
+    if (upper.isAbove(above) || down.met.has(above) || answers.get(above)) return true;
+    if (below.depth < lower.depth) down.enter(below);
+    if (above.depth > upper.depth && !answers.has(above)) up.enter(above);
+  }
+}
+
+function pointsOf(plan: Plan): Map<string, Point> {
+  const points = new Map<string, Point>();
+  for (const { name, incoming } of plan.vertices.toSorted((a, b) => a.rank - b.rank)) {
+    const point = new Point();
+    points.set(name, point);
+    for (const { source } of incoming) {
+      const dependency = points.get(source.name) as Point;
+      point.dependencies.push(dependency);
+      dependency.dependents.push(point);
+      if (dependency.depth >= point.depth) [point.parent, point.depth] = [dependency, dependency.depth + 1];
+    }
+  }
+  // Each subtree is placed within its parent's first, and the offsets are then added up from the top.
+  for (const point of [...points.values()].reverse()) {
+    if (point.parent === undefined) continue;
+    point.first = point.parent.size;
+    point.parent.size += point.size;
+  }
+  for (const point of points.values()) point.first += point.parent?.first ?? 0;
+  pointsByPlan.set(plan, points);
+  return points;
+}
