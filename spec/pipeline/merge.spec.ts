@@ -1,4 +1,5 @@
 import { describe, expect, it } from "@jest/globals";
+import { share } from "flow-nodes";
 import { createState, fork, merge, pipe, step, tool, type MergeOptions } from "flow-nodes/pipeline";
 
 const merged = (before: object, after: object[], options?: MergeOptions) =>
@@ -14,6 +15,11 @@ const mergedData = async (before: object, after: object[], options?: MergeOption
       options,
     )
   ).data;
+
+const TAG = Symbol("tag");
+const map = (values: object) => new Map(Object.entries(values));
+const twice = (data: object) => [data, data];
+const said = (...texts: string[]) => ({ memory: texts.map((content) => ({ role: "user", content })) });
 
 describe("merge()", () => {
   it.each([
@@ -50,6 +56,33 @@ describe("merge()", () => {
     ],
     ["a removal", { a: 1, b: 1 }, [{ b: 1 }, { a: 1, b: 2 }], { b: 2 }],
     ["the same change twice", { a: 1 }, [{ a: { b: 2 } }, { a: { b: 2 } }], { a: { b: 2 } }],
+    ["the same list twice, if it has no numbers", { l: ["a"] }, twice({ l: ["b"] }), { l: ["b"] }],
+    ["one object in two orders", {}, [{ o: { a: 1, b: 2 } }, { o: { b: 2, a: 1 } }], { o: { a: 1, b: 2 } }],
+    [
+      "one Map in two orders",
+      {},
+      [{ m: map({ a: 1, b: 2 }) }, { m: map({ b: 2, a: 1 }) }],
+      { m: map({ a: 1, b: 2 }) },
+    ],
+    ["one Set of objects twice", {}, twice({ s: new Set([{ a: 1 }, 2]) }), { s: new Set([{ a: 1 }, 2]) }],
+    [
+      "additions after a reordered member",
+      { l: [{ a: 1, b: 2 }] },
+      [{ l: [{ b: 2, a: 1 }, 1] }, { l: [{ a: 1, b: 2 }, 2] }],
+      { l: [{ a: 1, b: 2 }, 1, 2] },
+    ],
+    [
+      "a change under a symbol",
+      { o: { [TAG]: 1 } },
+      [{ o: { [TAG]: 2 } }, { o: { [TAG]: 1, a: 1 } }],
+      { o: { [TAG]: 2, a: 1 } },
+    ],
+    [
+      "a list's named field",
+      { l: [1] },
+      [{ l: [1] }, { l: Object.assign([1], { a: 1 }) }],
+      { l: Object.assign([1], { a: 1 }) },
+    ],
     ["a list that one branch rewrote", { l: [1, 2] }, [{ l: [2] }, { l: [1, 2] }], { l: [2] }],
   ])("keeps %s", async (_what, before, after, expected) => {
     expect(await mergedData(before, after)).toStrictEqual(expected);
@@ -59,6 +92,11 @@ describe("merge()", () => {
     ["data.a", {}, [{ a: 1 }, { a: 2 }]],
     ["data.a", { a: 1 }, [{}, { a: 2 }]],
     ["data.count", { count: 0 }, [{ count: 1 }, { count: 1 }]],
+    ["data.cart", { cart: [{ qty: 1 }] }, twice({ cart: [{ qty: 2 }] })],
+    ["data.m", { m: map({ n: 1 }) }, twice({ m: map({ n: 2 }) })],
+    ["data.at", { at: new Date(0) }, twice({ at: new Date(1) })],
+    ["data.bins", { bins: Uint8Array.of(0) }, twice({ bins: Uint8Array.of(1) })],
+    ["data.live", { live: share([]) }, [{ live: share([1]) }, { live: share([2]) }]],
     ["data.l", { l: [1] }, [{ l: [1, 2] }, { l: [] }]],
     ["data.o.a", { o: {} }, [{ o: { a: 1 } }, { o: { a: 2 } }]],
     ["data.o", {}, [{ o: { a: 1 } }, { o: { b: 2 } }]],
@@ -78,6 +116,34 @@ describe("merge()", () => {
     );
     await expect(twice.run()).rejects.toThrow("changed tools.find");
   });
+
+  it("keeps a new order of keys that is one branch's only change", async () => {
+    const { o } = await mergedData({ o: { a: 1, b: 2 } }, [{ o: { a: 1, b: 2 } }, { o: { b: 2, a: 1 } }]);
+    expect(Object.keys(o as object)).toEqual(["b", "a"]);
+  });
+
+  it("refuses two outputs that are not text", async () => {
+    await expect(merged({}, [{ output: { a: 1 } }, { output: "b" }])).rejects.toThrow("changed output");
+  });
+
+  it.each([
+    [[said("a", "pin", "x"), said("a", "pin", "y")], said("a", "pin", "x", "y")],
+    [[said("pin"), said("a", "pin"), said("pin")], said("pin")],
+  ])("keeps messages that were added by update, and the same trim twice: %#", async (after, { memory }) => {
+    expect((await merged(said("a", "pin"), after)).memory).toEqual(memory);
+  });
+
+  it.each([
+    [[said("a", "***"), said("a", "pin", "x")], said("a", "***", "x")],
+    [[said("a", "pin", "x"), said("pin")], said("pin", "x")],
+    [[said("a"), said("pin")], said("pin")],
+  ])(
+    "refuses a rewritten memory beside another change, which concat keeps: %#",
+    async (after, { memory }) => {
+      await expect(merged(said("a", "pin"), after)).rejects.toThrow("Trim or rewrite it after the merge");
+      expect((await merged(said("a", "pin"), after, { mode: "concat" })).memory).toEqual(memory);
+    },
+  );
 
   it("comes to an end on data that holds itself", async () => {
     const ring = (fields: object) => {

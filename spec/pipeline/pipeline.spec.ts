@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it, jest } from "@jest/globals";
-import { AsyncFlow, AsyncNode, TimeoutError, type Context } from "flow-nodes";
+import { AsyncFlow, AsyncNode, defineNode, END, goto, TimeoutError, type Context } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { toMermaid } from "flow-nodes/observe";
 import {
@@ -156,12 +156,6 @@ describe("fork and merge", () => {
     expect(contents(state)).toEqual(["two", "one", "two", "three"]);
   });
 
-  it("keep the new messages of a branch that replaced its memory", async () => {
-    const trim = step((s) => s.update({ memory: s.memory.slice(-1) }));
-    const state = await pipe(say("a"), say("b"), fork(pipe(trim, say("b"), say("c")), trim), merge()).run();
-    expect(contents(state)).toEqual(["a", "b", "b", "c"]);
-  });
-
   it("take the first branch, the last, or what a reducer makes", async () => {
     const open = pipe(add("m"), fork(add("a", 3), add("b")));
     const reducer = async (branches: State[], main: State) =>
@@ -193,6 +187,68 @@ describe("a pipeline among flows", () => {
     const flow = new AsyncFlow(first);
     expect(await flow.run({}, { input: "go" })).toEqual(["usual", "go!"]);
     expect(await flow.run({}, { input: "stop" })).toEqual(["early", "stop"]);
+  });
+
+  it.each<[string, (next: Step) => Step]>([
+    ["a step", (next) => next],
+    ["a loop", (next) => repeat(next, { until: () => true })],
+    ["a fork", (next) => pipe(fork(next, set({})), merge())],
+  ])("skips %s that a done state reaches by next, and runs it by any other way", async (_what, wrap) => {
+    const outputAfter = async (wire: (first: Step, second: Step) => unknown) => {
+      const first = pipe(add("a"), finish);
+      wire(first, pipe(wrap(add("b")), add("c")));
+      return ((await new AsyncFlow(first).run()) as State).output;
+    };
+    const passOn = () => defineNode({ exec: (_, ctx) => ctx.input });
+    expect(await outputAfter((first, second) => first.next(second))).toBe("a");
+    expect(await outputAfter((first, second) => first.on("done").to(second))).toBe("abc");
+    expect(await outputAfter((first, second) => first.next(passOn()).next(second))).toBe("abc");
+    expect(await outputAfter((first, second) => first.next(new AsyncFlow(second)))).toBe("abc");
+  });
+
+  it("runs again, as far as done, when a loop brings its own state back", async () => {
+    const [first, skipped] = [pipe(add("a"), finish), add("x")];
+    const check = defineNode({
+      exec: (_, ctx) => (ctx.input as State).output,
+      post: (_shared, _prepared, output, ctx) => (output.length < 3 ? goto("again", ctx.input) : "end"),
+    });
+    first.next(skipped).on("done").to(check);
+    check.route({ again: first, end: END });
+    expect(await new AsyncFlow(first).run()).toBe("aaa");
+  });
+
+  it("gets both states at a join, though the first is done", async () => {
+    const start = add("s");
+    start.next([pipe(finish), add("b")]).next(step((s) => s.update({ output: Object.keys(s.input).join() })));
+    expect(await new AsyncFlow(start).run()).toMatchObject({ output: "pipeline2,pipeline3" });
+  });
+
+  it("has the same objects in its branches and at the fork, however often it is resumed", async () => {
+    const failures = new Set(["first", "second"]);
+    const flaky = (name: string) =>
+      step(async (s) => (await settle(), failures.delete(name) ? raise(new Error(name)) : s));
+    const trim = step((s) => s.update({ memory: s.memory.slice(1) }));
+    const flow = pipe(
+      say("old"),
+      say("kept"),
+      set({ rows: [{ n: 1 }], byId: new Map([[1, {}]]) }),
+      fork(pipe(trim, say("a")), pipe(flaky("first"), set({ more: 1 }), flaky("second"), say("b"))),
+      merge({
+        reducer: (all, main) =>
+          main.update({
+            memory: [...new Set([main, ...all].flatMap(({ memory }) => memory))],
+            output: `${all.every(({ data }) => data.rows === main.data.rows && data.byId === main.data.byId)}`,
+          }),
+      }),
+    );
+    const store = memoryStore();
+    for (const name of [...failures])
+      await expect(durable(flow, { store }).start("id")).rejects.toThrow(name);
+    for (let count = 0; count < 2; count++) {
+      const state = (await durable(flow, { store }).start("id")).output as State;
+      expect([state.output, ...contents(state)]).toEqual(["true", "old", "kept", "a", "b"]);
+      expect(() => (state.data.byId as Map<number, object>).clear()).toThrow("immutable");
+    }
   });
 
   it("takes its error edge, and the flow's defaults for its own steps alone", async () => {

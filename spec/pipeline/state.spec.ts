@@ -1,6 +1,7 @@
 import { inspect } from "node:util";
-import { describe, expect, it } from "@jest/globals";
+import { describe, expect, it, jest } from "@jest/globals";
 import fc from "fast-check";
+import { share } from "flow-nodes";
 import { createState, type Message, type State } from "flow-nodes/pipeline";
 
 describe("a pipeline's state", () => {
@@ -65,6 +66,8 @@ describe("a pipeline's state", () => {
     [{ data: [] }, "data must be a plain object"],
     [{ memory: "Hi" }, "memory must be a list"],
     [{ memory: ["Hi"] }, "role and content are strings"],
+    [{ data: share({}) }, "Put the shared object under a key"],
+    [null, "update() takes an object"],
     ["Hi", "update() takes an object"],
   ])("refuses the update %j", (changes, message) => {
     expect(() => createState().update(changes as never)).toThrow(message);
@@ -126,4 +129,26 @@ it("keeps the groups of a match", () => {
     "12",
     true,
   ]);
+});
+
+it.each([{}, [], new Map(), new Set(), new Date()])("holds a shared %p as it is", (value) => {
+  const { data } = createState({ data: { inner: [share(value)] } });
+  expect((data.inner as unknown[])[0]).toBe(value);
+  expect(Object.isFrozen(value)).toBe(false);
+});
+
+it("keeps a Map's key one with the same object elsewhere, and a dictionary without a prototype", () => {
+  const user = {};
+  const { data } = createState({
+    data: { user, roles: new Map([[user, "admin"]]), words: Object.create(null) },
+  });
+  expect((data.roles as Map<unknown, string>).get(data.user)).toBe("admin");
+  expect(Object.getPrototypeOf(data.words)).toBeNull();
+});
+
+it("protects a Date that fake timers have made", () => {
+  jest.useFakeTimers();
+  const { data } = createState({ data: { at: new Date() } });
+  jest.useRealTimers();
+  expect(() => (data.at as Date).setTime(1)).toThrow("immutable");
 });

@@ -123,6 +123,10 @@ export class Copier {
     else (this.others ??= new Map()).set(original, copy);
   }
 
+  protected copyOfPlain(source: object): object {
+    return { ...source };
+  }
+
   private of(value: unknown, depth: number): unknown {
     if (typeof value === "function") this.hasMetLive = true;
     if (--this.allowance < 0 || typeof value !== "object" || value === null) return value;
@@ -145,7 +149,7 @@ export class Copier {
       this.keepsAccessors && (kind === "Object" || kind === "Dictionary") && !isOrdinary(value)
         ? "Described"
         : kind;
-    const copy = shallowCopy(value, container);
+    const copy = container === "Object" ? this.copyOfPlain(value) : shallowCopy(value, container);
     this.remember(value, copy);
     if (depth < MAX_RECURSION) this.fill(copy, container, depth + 1);
     else (this.postponed ??= []).push([copy, container]);
@@ -224,7 +228,6 @@ function kindOf(value: object): Container | "Bytes" | "Leaf" | undefined {
 }
 
 function shallowCopy(source: object, kind: Container): object {
-  if (kind === "Object") return { ...source };
   if (kind === "Dictionary") return Object.assign(Object.create(null) as object, source);
   if (kind === "Described") {
     const fields = Object.getOwnPropertyDescriptors(source) as Record<PropertyKey, PropertyDescriptor>;
@@ -251,6 +254,9 @@ function copyLeaf(source: object): object {
   const isWindow =
     ArrayBuffer.isView(source) && "length" in source && source.byteLength < source.buffer.byteLength;
   const copy = clone(isWindow ? Uint8Array.prototype.slice.call(source) : source);
-  // Keeps a Buffer a Buffer, and the copy in its original's realm.
-  return Object.setPrototypeOf(copy, Object.getPrototypeOf(source) as object) as object;
+  // Keeps a Buffer a Buffer, and the copy in its original's realm. A date of fake timers stays data: see `builtInName`.
+  const prototype: unknown = Object.hasOwn(source, "constructor")
+    ? source.constructor.prototype
+    : Object.getPrototypeOf(source);
+  return Object.setPrototypeOf(copy, prototype as object) as object;
 }

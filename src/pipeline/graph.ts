@@ -21,7 +21,7 @@ type Unpiped = Exclude<Part, { kind: "pipe" }>;
 /** Builds a flow with nodes of its own, one for each place where a part is used. */
 export function buildFlow(parts: readonly Part[]): Definition {
   const flow = generate(new PipelineFlow(), "pipeline");
-  flow.start = buildSequence(parts, undefined).first;
+  flow.startAt(buildSequence(parts, undefined).first);
   return flow;
 }
 
@@ -63,7 +63,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
     case "repeat": {
       // A flow of its own, so that its laps are counted anew each time that it is entered.
       const loop = skippable(new DefaultHooks(), "repeat");
-      loop.start = buildLoop(part.body, part.options);
+      loop.startAt(buildLoop(part.body, part.options));
       return { first: loop, last: loop };
     }
     case "fork": {

@@ -1,6 +1,7 @@
 import { brand, describe, UsageError } from "../internal.js";
 import { storable } from "../support/storable.js";
-import { isSameData, seal } from "./seal.js";
+import { addedTo } from "./compare.js";
+import { seal, sealFlat, sealInPlace } from "./seal.js";
 
 /** One entry of a state's memory. */
 export interface Message {
@@ -26,13 +27,13 @@ export class Memory {
       throw new UsageError(`memory must be a list of { role, content }, not ${describe(messages)}.`);
     }
     for (const message of messages) checkMessage(Object(message) as Partial<Message>);
-    return new Memory(undefined, seal(messages as Message[]));
+    return new Memory(undefined, seal([...(messages as Message[])]));
   }
 
   with(role: string, content: string): Memory {
     const message = { role, content };
     checkMessage(message);
-    return new Memory(this, [Object.freeze(message)]);
+    return new Memory(this, [sealFlat(message)]);
   }
 
   list(): readonly Message[] {
@@ -47,25 +48,10 @@ export class Memory {
     return list;
   }
 
-  /** Compares by content, since a resumed run's states no longer share the memories that they did. */
-  differsFrom(base: Memory): boolean {
+  /** The messages that follow those of `base`, unless some of those have been changed or removed. */
+  addedSince(base: Memory): Message[] | undefined {
     const { added, reached } = this.addedBackTo((memory) => memory === base);
-    return reached ? added.length > 0 : !isSameData(added, base.list());
-  }
-
-  /** The messages that this has and `base` has not. */
-  newSince(base: Memory): Message[] {
-    const { added, reached } = this.addedBackTo((memory) => memory === base);
-    if (reached) return added;
-    // The memory was replaced, such as by a trimmed one.
-    const keyOf = ({ role, content }: Message): string => `${role.length} ${role}${content}`;
-    const counts = new Map<string, number>();
-    for (const key of base.list().map(keyOf)) counts.set(key, (counts.get(key) ?? 0) + 1);
-    return added.filter((message) => {
-      const count = counts.get(keyOf(message)) ?? 0;
-      counts.set(keyOf(message), count - 1);
-      return count <= 0;
-    });
+    return reached ? added : addedTo(base.list(), added);
   }
 
   private addedBackTo(isFarEnough: (memory: Memory) => boolean): { added: Message[]; reached?: Memory } {
@@ -80,7 +66,7 @@ export class Memory {
 }
 
 brand(Memory, "Memory");
-storable("PipelineMemory", Memory, { isImmutable: true });
+storable("PipelineMemory", Memory, { isImmutable: true, onRevived: ({ added }) => sealInPlace(added) });
 
 function checkMessage({ role, content }: Partial<Message>): void {
   if (typeof role === "string" && typeof content === "string") return;

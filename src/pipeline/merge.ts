@@ -1,6 +1,7 @@
-import { isPlainObject, setOwn, UsageError } from "../internal.js";
+import { setOwn, UsageError } from "../internal.js";
+import { addedTo, fieldsOf, holdsNumber, isSameData } from "./compare.js";
 import { Memory } from "./memory.js";
-import { isSameData } from "./seal.js";
+import { kindOf } from "./seal.js";
 import { withMemory, type State } from "./state.js";
 
 /** Makes one state of the branches' states, which are in fork order. `main` is the state at the fork. */
@@ -23,11 +24,13 @@ const ABSENT = Symbol("absent");
 /** Objects that lie deeper are taken as a whole. */
 const MAX_DEPTH = 100;
 
-const isCount = (value: unknown): boolean => typeof value === "number" || typeof value === "bigint";
+const isObject = (value: unknown): value is Values => kindOf(value) === "Object";
+const isList = (value: unknown): value is unknown[] => kindOf(value) === "Array";
 
 function refuse(path: string): never {
+  const fix = path === "memory" ? "Trim or rewrite it after the merge" : "Give each a key of its own";
   throw new UsageError(
-    `its branches changed ${path} in different ways, or each changed its number. Give each a key of its own, or give merge() a mode or a reducer.`,
+    `its branches changed ${path} in different ways, or each changed a number there. ${fix}, or give merge() a mode or a reducer.`,
   );
 }
 
@@ -43,60 +46,72 @@ export function combine(branches: State[], main: State, onConflict: OnConflict =
 
   /** `depth` is how many levels of lists and objects may be merged, and not just taken. */
   function mergeValue(path: string, before: unknown, after: unknown[], depth: number): unknown {
-    const changed = after.filter((value) => !isSameData(value, before));
-    if (changed.length < 2) return changed.length === 0 ? before : changed[0];
+    const touched = after.filter((value) => !isSameData(value, before, true));
+    // A new order of keys is a change, but gives way to any other.
+    const changed = touched.length < 2 ? touched : touched.filter((value) => !isSameData(value, before));
+    if (changed.length < 2) return [...changed, ...touched, before][0];
     const list = before === ABSENT || before === undefined ? [] : before;
-    if (depth > 0 && Array.isArray(list) && changed.every((value) => startsWith(value, list)))
-      return [list, ...changed.map((value) => value.slice(list.length))].flat();
-    if (depth > 0 && isPlainObject(before) && !entered.has(before) && changed.every(isPlainObject))
+    if (depth > 0 && isList(list) && changed.every(isList)) {
+      const additions = changed.map((value) => addedTo(list, value));
+      if (!additions.includes(undefined)) return [list, ...additions].flat();
+    }
+    if (depth > 0 && isObject(before) && !entered.has(before) && changed.every(isObject))
       return mergeKeys(path, before, changed, depth - 1);
     // Two branches that each add 1 to a count come to the same number too.
-    const isAgreed = changed.every(
-      (value) => isSameData(value, changed[0]) && !(isCount(value) && isCount(before)),
-    );
+    const isAgreed =
+      changed.every((value) => isSameData(value, changed[0])) &&
+      !(kindOf(before) === kindOf(changed[0]) && holdsNumber(before) && holdsNumber(changed[0]));
     return isAgreed ? changed[0] : onConflict(path, changed);
   }
 
   function mergeKeys(path: string, before: Values, after: Values[], depth: number): Values {
     // A key that the fork did not have concerns only the branches that added it.
-    const candidates = new Map(Object.keys(before).map((key) => [key, after.map((each) => at(each, key))]));
-    for (const [key, value] of after.flatMap((each) => Object.entries(each)))
+    const candidates = new Map(
+      Array.from(fieldsOf(before).keys(), (key) => [key, after.map((each) => at(each, key))]),
+    );
+    for (const [key, value] of after.flatMap((each) => [...fieldsOf(each)]))
       if (!Object.hasOwn(before, key)) (candidates.get(key) ?? candidates.set(key, []).get(key))?.push(value);
-    const merged = {};
+    const merged = (Object.getPrototypeOf(before) ? {} : Object.create(null)) as Values;
     entered.add(before);
     for (const [key, values] of candidates) {
-      const value = mergeValue(`${path}.${key}`, at(before, key), values, depth);
+      const value = mergeValue(`${path}.${String(key)}`, at(before, key), values, depth);
       if (value !== ABSENT) setOwn(merged, key, value);
     }
     entered.delete(before);
     return merged;
   }
 
+  /** Where a mode lets a rewritten memory win, the messages that other branches added follow it. */
+  function mergeMemory(before: Memory, after: Memory[]): Memory {
+    const changes = after
+      .map((memory) => ({ memory, added: memory.addedSince(before) }))
+      .filter(({ added }) => added?.length !== 0);
+    if (changes.length < 2) return changes[0]?.memory ?? before;
+    const messages = changes.flatMap(({ added }) => added ?? []);
+    const rewritten = changes.flatMap(({ memory, added }) => (added ? [] : [memory]));
+    const [first] = rewritten;
+    if (first === undefined) return new Memory(before, messages);
+    const isAgreed = changes.every(({ memory }) => isSameData(memory.list(), first.list()));
+    return isAgreed ? first : new Memory(onConflict("memory", rewritten) as Memory, messages);
+  }
+
+  function mergeOutput(before: string, after: string[]): unknown {
+    const changed = after.filter((output) => !isSameData(output, before));
+    return changed.length > 1 && changed.every((output) => typeof output === "string")
+      ? changed.filter((text) => text !== "").join("\n")
+      : mergeValue("output", before, after, 0);
+  }
+
   const all = <Key extends keyof State>(key: Key): State[Key][] => branches.map((branch) => branch[key]);
-  const outputs = all("output").filter((output) => output !== main.output);
   return withMemory(main, mergeMemory(main.history, all("history"))).update({
     input: mergeValue("input", main.input, all("input"), 0) as string,
-    output:
-      outputs.length < 2 ? (outputs[0] ?? main.output) : outputs.filter((text) => text !== "").join("\n"),
+    output: mergeOutput(main.output, all("output")) as string,
     data: mergeKeys("data", main.data, all("data"), MAX_DEPTH),
     tools: mergeKeys("tools", main.tools, all("tools"), 0),
     done: all("done").includes(true),
   });
 }
 
-function mergeMemory(before: Memory, after: Memory[]): Memory {
-  const changed = after.filter((memory) => memory.differsFrom(before));
-  if (changed.length < 2) return changed[0] ?? before;
-  return new Memory(
-    before,
-    changed.flatMap((memory) => memory.newSince(before)),
-  );
-}
-
-function at(values: Values, key: string): unknown {
-  return Object.hasOwn(values, key) ? values[key] : ABSENT;
-}
-
-function startsWith(value: unknown, list: unknown[]): value is unknown[] {
-  return Array.isArray(value) && isSameData(value.slice(0, list.length), list);
+function at(values: Values, key: string | symbol): unknown {
+  return Object.hasOwn(values, key) ? Reflect.get(values, key) : ABSENT;
 }

@@ -8,11 +8,14 @@ import {
   UsageError,
   type Arrival,
   type Context,
+  type Execution,
+  type Step,
+  type Vertex,
 } from "../internal.js";
 import { handOn } from "../support/front-end.js";
 import type { Reducer } from "./merge.js";
 import type { RepeatOptions, StepFunction } from "./parts.js";
-import { isState, stateFrom, type State } from "./state.js";
+import { isState, reopened, stateFrom, type State } from "./state.js";
 
 export const LEAVE_LOOP = "exit";
 
@@ -30,10 +33,25 @@ function stateOf(returned: unknown): State | Promise<State> {
 
 /** Lets a state that is done pass a node by. At a merge, the first to arrive is the state at the fork. */
 export function skipIfDone(ctx: Context<unknown>): State | undefined {
-  const { arrivals } = executionOf(ctx);
-  const { data } = Array.isArray(arrivals) ? (arrivals[0] as Arrival) : arrivals;
-  return isState(data) && data.done ? data : undefined;
+  const step = executionOf(ctx);
+  const { data } = Array.isArray(step.arrivals) ? (step.arrivals[0] as Arrival) : step.arrivals;
+  return isState(data) && data.done && !beginsAnew(step) ? data : undefined;
 }
+
+/** Whether this is a pipeline's first node, and the state has not come straight from another's `next`. */
+function beginsAnew(step: Execution): boolean {
+  if (step.vertex.index > 0) return false;
+  const flow = step.enclosing as Execution;
+  if (!isPipeline(flow.vertex)) return beginsAnew(flow);
+  const { arrivals, vertex } = flow;
+  if (Array.isArray(arrivals)) return true;
+  // What starts a flow on its first lap has come from outside it, whatever its sender's name.
+  if (vertex.index === 0 && (flow as Step).lap === 1) return true;
+  const sender = vertex.incoming.find(({ source }) => source.name === arrivals.from)?.source;
+  return sender === undefined || !isPipeline(sender) || sender.labelled?.has("done") === true;
+}
+
+const isPipeline = ({ definition }: Vertex): boolean => definition.target instanceof PipelineFlow;
 
 export class WorkNode extends DefaultHooks {
   constructor(private readonly work: StepFunction) {
@@ -42,7 +60,7 @@ export class WorkNode extends DefaultHooks {
 
   override exec(_params: unknown, ctx: Context): unknown {
     const { work } = this;
-    return stateOf(work(stateFrom(ctx.input), ctx));
+    return stateOf(work(reopened(stateFrom(ctx.input)), ctx));
   }
 }
 
@@ -67,7 +85,7 @@ export class UntilNode extends DefaultHooks {
   override exec(_params: unknown, ctx: Context): unknown {
     const { until } = this;
     const state = stateFrom(ctx.input);
-    if (until === undefined) return state.done ? goto(LEAVE_LOOP, state.update({ done: false })) : state;
+    if (until === undefined) return state.done ? goto(LEAVE_LOOP, reopened(state)) : state;
     const choose = (isOver: unknown): unknown => (isOver ? goto(LEAVE_LOOP, state) : state);
     const isOver = state.done || until(state);
     return isThenable(isOver) ? Promise.resolve(isOver).then(choose) : choose(isOver);

@@ -1,7 +1,7 @@
-import { brand, describe, isPlainObject, UsageError } from "../internal.js";
+import { brand, describe, isPlainObject, isRecord, isShared, UsageError } from "../internal.js";
 import { storable } from "../support/storable.js";
 import { Memory, type Message } from "./memory.js";
-import { isSealed, seal } from "./seal.js";
+import { seal, sealInPlace } from "./seal.js";
 
 type Values = Readonly<Record<string, unknown>>;
 
@@ -45,7 +45,7 @@ export class State implements StateFields {
    */
   update(changes: Partial<StateFields>): State {
     let { input, output, history, tools, data, done } = this;
-    if (typeof (changes as unknown) !== "object") {
+    if (!isRecord(changes as unknown)) {
       throw new UsageError(`update() takes an object, such as { output: "ok" }, not ${describe(changes)}.`);
     }
     if (changes instanceof Promise) throw new UsageError("update() was given a promise. Await it first.");
@@ -86,7 +86,10 @@ export class State implements StateFields {
 }
 
 brand(State, "State");
-storable("PipelineState", State, { isImmutable: true });
+storable("PipelineState", State, {
+  isImmutable: true,
+  onRevived: ({ input, output, tools, data }) => sealInPlace([input, output, tools, data]),
+});
 
 const EMPTY = new State("", "", new Memory(undefined, []), seal({}), seal({}), false);
 
@@ -107,9 +110,12 @@ export function isState(value: unknown): value is State {
 
 /** The state that a step is given for what arrived: that itself, or a new one with it as the input. */
 export function stateFrom(arrived: unknown): State {
-  if (!isState(arrived)) return EMPTY.update({ input: (arrived ?? "") as string });
-  // One that a durable run has restored is not sealed yet.
-  return isSealed(arrived.data) ? arrived : createState(arrived);
+  return isState(arrived) ? arrived : EMPTY.update({ input: (arrived ?? "") as string });
+}
+
+/** A state to begin a pipeline with. One that is still `done` from another would skip every step. */
+export function reopened(state: State): State {
+  return state.done ? state.update({ done: false }) : state;
 }
 
 export function withMemory({ input, output, tools, data, done }: State, memory: Memory): State {
@@ -117,6 +123,9 @@ export function withMemory({ input, output, tools, data, done }: State, memory: 
 }
 
 function sealValues(field: string, values: unknown): Values {
-  if (isPlainObject(values)) return seal(values);
-  throw new UsageError(`A state's ${field} must be a plain object, not ${describe(values)}.`);
+  if (!isPlainObject(values))
+    throw new UsageError(`A state's ${field} must be a plain object, not ${describe(values)}.`);
+  if (isShared(values))
+    throw new UsageError(`A state's ${field} cannot itself be share()d. Put the shared object under a key.`);
+  return seal(values);
 }

@@ -12,7 +12,7 @@ import {
 import { FrontEnd, INPUT_RUN_RULES, type InputRunOptions } from "../support/front-end.js";
 import { buildFlow } from "./graph.js";
 import type { Part, RepeatOptions } from "./parts.js";
-import { stateFrom, type State } from "./state.js";
+import { reopened, stateFrom, type State } from "./state.js";
 
 /** Options of a step's `run` and `getOutput`. */
 export interface PipelineRunOptions extends InputRunOptions {
@@ -71,10 +71,8 @@ export class Step extends FrontEnd {
   }
 }
 
-/** A run's first state. `done` is cleared, or a run from the state in which another ended would skip every step. */
 function open(argument: unknown): { shared: unknown; input: unknown } {
-  const state = stateFrom(argument);
-  return { shared: {}, input: state.done ? state.update({ done: false }) : state };
+  return { shared: {}, input: reopened(stateFrom(argument)) };
 }
 
 async function withTrace(onEvent: Listener | undefined): Promise<Listener> {

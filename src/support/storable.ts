@@ -5,17 +5,19 @@ export interface StorableClass {
   prototype: object;
   /** Nothing that an instance leads to ever changes, so it is stored once and never compared again. */
   isImmutable: boolean;
+  /** Is given each instance that is read back, once all that it leads to is filled in and before that is frozen. */
+  onRevived?(instance: object): void;
 }
 
 export const storableByPrototype = new Map<unknown, StorableClass>();
 export const storableByName = new Map<string, StorableClass>();
 
-export function storable(
+export function storable<Instance extends object>(
   name: string,
-  { prototype }: { prototype: object },
-  { isImmutable = false } = {},
+  { prototype }: { prototype: Instance },
+  options?: { isImmutable: boolean; onRevived?: (instance: Instance) => void },
 ): void {
-  const entry = { name, prototype, isImmutable };
+  const entry = { name, prototype, isImmutable: false, ...options };
   storableByPrototype.set(prototype, entry);
   storableByName.set(name, entry);
 }

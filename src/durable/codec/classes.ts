@@ -50,7 +50,7 @@ export interface Findings {
 // These names are part of the stored format.
 const LIBRARY = { Goto, Disagreement, FlowError, ListenerError, NodeError, PermanentError, TimeoutError };
 for (const [name, type] of Object.entries({ ...LIBRARY, UsageError, RunBusyError, StoreError, DOMException }))
-  storable(name, type);
+  storable<object>(name, type);
 const BUILT_IN_ERRORS = new Map<unknown, Class>(
   [Error, AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError].map(
     (type) => [type.name, type],

@@ -1,3 +1,4 @@
+import { storableByName } from "../../support/storable.js";
 import { StoreError } from "../store.js";
 import type { Classes } from "./classes.js";
 import type { Link, Links } from "./links.js";
@@ -40,8 +41,9 @@ export class Reader {
       for (const [link] of this.unfilled) this.links.cut(link);
       throw error;
     }
+    for (const [link] of this.unfilled) link.shape.fill(link.object, link.members as unknown[]);
+    for (const [{ shape, object }] of this.unfilled) storableByName.get(shape.name)?.onRevived?.(object);
     for (const [link, { isFrozen }] of this.unfilled) {
-      link.shape.fill(link.object, link.members as unknown[]);
       if ((link.isFrozen = isFrozen) && !mayOverlap(link.shape)) Object.freeze(link.object);
     }
     return value;
