@@ -1,4 +1,4 @@
-import { UsageError, type Execution, type Pass } from "../internal.js";
+import { UsageError, type Execution } from "../internal.js";
 import { dependsOn } from "./reachability.js";
 import { addUpstream, type StepRecord } from "./record.js";
 
@@ -7,8 +7,8 @@ interface Ids {
   has(id: string): boolean;
 }
 
-/** The records that the steps of each pass have come upon, so that each is walked to only once. */
-const recordsByPass = new WeakMap<Pass, Records>();
+/** The records that the steps of each run of a DAG have come upon, so that each is walked to only once. */
+const recordsByFlow = new WeakMap<Execution, Records>();
 const FEW = 8;
 
 /** Promises and JSON ask every object for these two. */
@@ -38,7 +38,7 @@ export class Ancestors {
     private readonly id: string,
     private readonly direct: readonly StepRecord[],
     private readonly ids: Ids,
-    private readonly pass: Pass,
+    private readonly flow: Execution,
     /** Is given each output that is read. */
     private readonly found: Set<unknown> | undefined,
   ) {}
@@ -68,15 +68,15 @@ export class Ancestors {
   }
 
   private lookUp(id: string): StepRecord | undefined {
-    const { direct, pass, listed } = this;
+    const { direct, flow, listed } = this;
     if (listed !== undefined) return listed.get(id);
     const near =
       direct.length <= FEW
         ? direct.find((record) => record.id === id)
         : (this.directById ??= new Map(direct.map((record) => [record.id, record]))).get(id);
-    if (near !== undefined || !this.ids.has(id) || !dependsOn(pass.plan, this.id, id)) return near;
-    const records = recordsByPass.get(pass) ?? new Map<string, StepRecord>();
-    recordsByPass.set(pass, records);
+    if (near !== undefined || !this.ids.has(id) || !dependsOn(flow.definition, this.id, id)) return near;
+    const records = recordsByFlow.get(flow) ?? new Map<string, StepRecord>();
+    recordsByFlow.set(flow, records);
     return records.get(id) ?? addUpstream(records, direct).get(id);
   }
 

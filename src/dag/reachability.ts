@@ -1,4 +1,4 @@
-import { Queue, type Plan } from "../internal.js";
+import { planOf, Queue, type Definition } from "../internal.js";
 
 /** A step, numbered along a spanning tree in which each step hangs from its deepest dependency. */
 class Point {
@@ -45,14 +45,14 @@ class Search {
   }
 }
 
-const pointsByPlan = new WeakMap<Plan, Map<string, Point>>();
+const pointsByDag = new WeakMap<Definition, Map<string, Point>>();
 
 /**
  * Whether one step depends on another, directly or not. It searches from both ends until either search meets the
  * other, or the tree. Every way down leads through a barrier or a chain, so the tree crosses those at once.
  */
-export function dependsOn(plan: Plan, id: string, otherId: string): boolean {
-  const points = pointsByPlan.get(plan) ?? pointsOf(plan);
+export function dependsOn(dag: Definition, id: string, otherId: string): boolean {
+  const points = pointsByDag.get(dag) ?? pointsOf(dag);
   const [lower, upper] = [points.get(id) as Point, points.get(otherId) as Point];
   if (upper.depth >= lower.depth) return false;
   if (upper.isAbove(lower)) return true;
@@ -73,9 +73,9 @@ function isConnected(upper: Point, lower: Point, answers: Map<Point, boolean>): 
   }
 }
 
-function pointsOf(plan: Plan): Map<string, Point> {
+function pointsOf(dag: Definition): Map<string, Point> {
   const points = new Map<string, Point>();
-  for (const { name, incoming } of plan.vertices.toSorted((a, b) => a.rank - b.rank)) {
+  for (const { name, incoming } of planOf(dag).vertices.toSorted((a, b) => a.rank - b.rank)) {
     const point = new Point();
     points.set(name, point);
     for (const { source } of incoming) {
@@ -92,6 +92,6 @@ function pointsOf(plan: Plan): Map<string, Point> {
     point.parent.size += point.size;
   }
   for (const point of points.values()) point.first += point.parent?.first ?? 0;
-  pointsByPlan.set(plan, points);
+  pointsByDag.set(dag, points);
   return points;
 }

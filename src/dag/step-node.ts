@@ -8,9 +8,9 @@ import {
   timestamp,
   type Adapter,
   type Context,
+  type Execution,
   type Hooks,
   type InstanceMaker,
-  type Pass,
 } from "../internal.js";
 import { Ancestors, guardedInputs } from "./outputs.js";
 import { recordsIn, StepRecord } from "./record.js";
@@ -109,13 +109,13 @@ export class StepNode extends DefaultHooks {
   }
 
   private callWithMadeInput(makeInput: MakeInput, dependencies: Records, ctx: Context<unknown>): unknown {
-    const { origin, run, owner } = executionOf(ctx);
+    const { origin, run, enclosing } = executionOf(ctx);
     if (run.journal && !outputsRead.has(origin)) outputsRead.set(origin, new Set());
     const ancestors = new Ancestors(
       this.id,
       dependencies,
       this.steps,
-      owner as Pass,
+      enclosing as Execution,
       outputsRead.get(origin),
     );
     const outputs = ancestors.outputs();
@@ -123,7 +123,7 @@ export class StepNode extends DefaultHooks {
       ancestors.isHandedOn = true;
       return this.call(made === outputs ? { ...outputs } : made, ctx);
     };
-    const input = makeInput({ outputs, input: executionOf(ctx).enclosing?.input });
+    const input = makeInput({ outputs, input: enclosing?.input });
     if (input === outputs || !isThenable(input)) return call(input);
     return input.then((settled) => (executionOf(ctx).throwIfStopped(), call(settled)));
   }

@@ -5,11 +5,11 @@ import {
   executionOf,
   goto,
   isThenable,
+  Step,
   UsageError,
   type Arrival,
   type Context,
   type Execution,
-  type Step,
   type Vertex,
 } from "../internal.js";
 import { handOn } from "../support/front-end.js";
@@ -46,7 +46,7 @@ function beginsAnew(step: Execution): boolean {
   const { arrivals, vertex } = flow;
   if (Array.isArray(arrivals)) return true;
   // What starts a flow on its first lap has come from outside it, whatever its sender's name.
-  if (vertex.index === 0 && (flow as Step).lap === 1) return true;
+  if (vertex.index === 0 && flow instanceof Step && flow.lap === 1) return true;
   const sender = vertex.incoming.find(({ source }) => source.name === arrivals.from)?.source;
   return sender === undefined || !isPipeline(sender) || sender.labelled?.has("done") === true;
 }

@@ -45,7 +45,7 @@ export class State implements StateFields {
    */
   update(changes: Partial<StateFields>): State {
     let { input, output, history, tools, data, done } = this;
-    if (!isRecord(changes as unknown)) {
+    if (!isRecord(changes)) {
       throw new UsageError(`update() takes an object, such as { output: "ok" }, not ${describe(changes)}.`);
     }
     if (changes instanceof Promise) throw new UsageError("update() was given a promise. Await it first.");
