@@ -6,6 +6,8 @@ export type Dictionary = Record<Key, unknown>;
 
 /** In the stored object, the list of keys that have been deleted. */
 const DELETED = "\0deleted";
+/** Stands for a value that was not copied: a primitive, or something live. */
+const SAME = "same";
 
 /**
  * What differs between an instance's fields, or a run's params, and the originals that they were copied from.
@@ -17,7 +19,7 @@ export class Overrides {
   /** Told of `stored` while that is still empty. */
   onFirst: (stored: Dictionary) => void = () => undefined;
   /** Has each key of the originals. */
-  private readonly pristine = new Map<Key, Pristine | undefined>();
+  private readonly pristine = new Map<Key, Pristine | typeof SAME | undefined>();
 
   constructor(
     readonly target: Dictionary,
@@ -59,7 +61,7 @@ export class Overrides {
       if (!Object.hasOwn(wanted, key)) Reflect.deleteProperty(target, key);
     for (const key of keysOf(wanted)) {
       if (Object.hasOwn(values, key)) setOwn(target, key, wanted[key]);
-      else if (!Object.hasOwn(target, key) || !this.pristine.get(key)?.matches(target[key])) {
+      else if (!Object.hasOwn(target, key) || !this.isUntouched(key)) {
         setOwn(target, key, cloneData(wanted[key]));
         this.note(key);
       }
@@ -68,7 +70,13 @@ export class Overrides {
   }
 
   private note(key: Key): void {
-    this.pristine.set(key, this.heap.pristine(this.target[key], this.originals[key]));
+    const [value, original] = [this.target[key], this.originals[key]];
+    this.pristine.set(key, Object.is(value, original) ? SAME : this.heap.pristine(value, original));
+  }
+
+  private isUntouched(key: Key): boolean {
+    const [value, pristine] = [this.target[key], this.pristine.get(key)];
+    return pristine === SAME ? Object.is(value, this.originals[key]) : pristine?.matches(value) === true;
   }
 
   private open(): Dictionary {
@@ -81,6 +89,7 @@ export class Overrides {
     const { heap, stored } = this;
     const [value, pristine] = [this.target[key], this.pristine.get(key)];
     if (stored !== undefined && Object.hasOwn(stored, key)) return true;
+    if (pristine === SAME) return !this.isUntouched(key);
     // The heap itself compares an object that it knows.
     if (!withAliases && value === pristine?.value && heap.idOf(value) !== undefined) return false;
     if (!pristine?.matches(value)) return true;
@@ -90,8 +99,8 @@ export class Overrides {
 
 /** A changed field under a symbol is put in `stored` like any other, and storing that is then refused by its path. */
 function keysOf(object: object): Key[] {
-  const symbols = Object.getOwnPropertySymbols(object).filter(
-    (key) => key !== DEFINITION && Object.prototype.propertyIsEnumerable.call(object, key),
-  );
-  return symbols.length === 0 ? Object.keys(object) : [...Object.keys(object), ...symbols];
+  const keys: Key[] = Object.keys(object);
+  for (const key of Object.getOwnPropertySymbols(object))
+    if (key !== DEFINITION && Object.prototype.propertyIsEnumerable.call(object, key)) keys.push(key);
+  return keys;
 }
