@@ -541,3 +541,21 @@ describe("a graph that has changed", () => {
     );
   });
 });
+
+it.each([0, 1, 2, 3])("goes on after the store has rejected write %i alone", async (rejected) => {
+  const store = memoryStore();
+  let writes = 0;
+  const claim: typeof store.claim = async (id) => {
+    const real = await store.claim(id);
+    const append: typeof real.append = (entry, update) =>
+      writes++ === rejected ? Promise.reject(new Error("The disk is full.")) : real.append(entry, update);
+    return { ...real, append };
+  };
+  const count = () =>
+    asyncNode("Count", { exec: () => settle(1), post: (shared: { n: number }) => void shared.n++ });
+  const first = count();
+  first.next(count());
+  const runs = durable<{ n: number }>(new AsyncFlow(first), { store: { ...store, claim } });
+  await expect(runs.start("job", { n: 0 })).rejects.toThrow("disk is full");
+  expect((await runs.start("job", { n: 0 })).shared.n).toBe(2);
+});

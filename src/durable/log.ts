@@ -36,6 +36,7 @@ export class Log {
   private readonly firstFrame: number;
   private isScheduled = false;
   private writing: Promise<void> | undefined;
+  private ending: Promise<void> | undefined;
   private waiting: [resolve: () => void, isExcused?: () => boolean][] = [];
   /** The image no longer matches the log, which takes only a last word. */
   private isSpoilt = false;
@@ -123,7 +124,12 @@ export class Log {
   }
 
   /** Writes what is left and `last`, which may refer to the root frame alone, and gives up the claim. */
-  async end(last: LogRecord[], state: Update["state"]): Promise<void> {
+  end(last: LogRecord[], state: Update["state"]): Promise<void> {
+    // After a write that has failed, another would leave a gap in the log.
+    return (this.ending ??= this.writeLast(last, state));
+  }
+
+  private async writeLast(last: LogRecord[], state: Update["state"]): Promise<void> {
     if (this.holds > 0) this.spoil();
     const isSound = !this.isSpoilt;
     this.isSpoilt = this.isScheduled = true;
