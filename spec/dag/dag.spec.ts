@@ -354,6 +354,14 @@ describe("dag()", () => {
     expect(await flow.run({}, { input: 1 })).toEqual(["usual", "succeeded"]);
   });
 
+  it("takes the edge of the flow round it after a loop that has ended", async () => {
+    const poll = defineNode({ post: (): string => "ready" });
+    poll.route({ again: poll, ready: dag([{ id: "a", run: () => raise(new Error("red")) }]) });
+    const job = new AsyncFlow(poll);
+    job.on("failed").to(defineNode({ exec: () => "alarm" }));
+    expect(await new AsyncFlow(job).run()).toBe("alarm");
+  });
+
   it.each(["a post", "a later lap"])(
     "fails a flow whose failed edge %s would make it miss",
     async (cause) => {

@@ -176,6 +176,30 @@ describe("at whichever write it is interrupted", () => {
 });
 
 describe("a DAG that has ended with a failed step", () => {
+  it.each(["fetch", "clean"])(
+    "refuses a new step behind it, where the failed one depends on %s",
+    async (dependency) => {
+      const [store, fetch] = [memoryStore(), { id: "fetch", run: () => 1 }];
+      await durable(dag([fetch, { id: "save", dependsOn: ["fetch"], run: () => raise("dirty") }]), {
+        store,
+      }).start("job");
+      const added = dag([
+        fetch,
+        { id: "clean", dependsOn: ["fetch"], run: () => 2 },
+        { id: "save", dependsOn: [dependency as "fetch"], run: () => 3 },
+      ]);
+      await expect(durable(added, { store }).start("job")).rejects.toThrow('Step "clean" has been added');
+    },
+  );
+
+  it("is not taken for another DAG with several first steps", async () => {
+    const store = memoryStore();
+    const runsOf = (...ids: string[]) =>
+      durable(dag(ids.map((id) => ({ id, run: () => raise("down") }))), { store });
+    await runsOf("charge", "invoice").start("job");
+    await expect(runsOf("pack", "ship").start("job")).rejects.toThrow('belongs to the flow "dag/charge"');
+  });
+
   it("runs its failed and skipped steps, and no others, at each start until they succeed", async () => {
     const calls: string[] = [];
     let failures = 2;

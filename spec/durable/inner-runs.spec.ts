@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncParallelBatchFlow, type AsyncFlow, type AsyncNode, type Context } from "flow-nodes";
+import { AskNode, AsyncFlow, AsyncParallelBatchFlow, type AsyncNode, type Context } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { defineTool, fromModel } from "flow-nodes/llm";
 import { node, Workflow } from "flow-nodes/workflow";
@@ -117,6 +117,18 @@ it("keeps a failed attempt's tool loop until the next attempt has begun its own"
   const runs = durable(asyncNode("Agent", { exec }, { maxAttempts: 2 }), { store: memoryStore() });
   await expect(runs.start("job", {}, { signal: stop.signal })).rejects.toThrow("aborted");
   expect([(await runs.start("job")).output, keys.length]).toEqual(["paid", 1]);
+});
+
+it("tells unnamed inner flows apart by their start nodes", async () => {
+  const [charge, refund] = ["Charge", "Refund"].map(
+    (name) => new AsyncFlow(asyncNode(name, { exec: () => name })),
+  );
+  const exec: Exec = async (parent) => [
+    await charge.run({}, { parent }),
+    await refund.run({}, { parent }),
+    await ask(parent),
+  ];
+  expect(await outputOf(exec)).toEqual(["Charge", "Refund", true]);
 });
 
 describe("when the hook runs again, an inner run that had ended", () => {

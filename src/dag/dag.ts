@@ -9,6 +9,7 @@ import {
   isMistake,
   keepName,
   messageOf,
+  Pass,
   runAsync,
   UsageError,
   type Context,
@@ -64,11 +65,12 @@ class DagFlow extends DefaultHooks {
 
 /**
  * Whether the action "failed" is sure to meet its edge. On the way to a flow's edges, that flow's own `post` would
- * replace it, and so would a later lap.
+ * replace it, and so would a later lap of another branch.
  */
 function takesFailedEdge(ctx: Context<unknown>): boolean {
-  const mayLoseIt = ({ vertex, enclosing }: Execution): boolean =>
-    vertex.canRepeat || enclosing?.instance.post !== DEFAULT_HOOKS.post;
+  const mayLoseIt = ({ vertex, enclosing, owner }: Execution): boolean =>
+    (vertex.canRepeat && owner instanceof Pass && (owner.branches?.joins.live ?? 1) > 1) ||
+    enclosing?.instance.post !== DEFAULT_HOOKS.post;
   const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined || mayLoseIt(step));
   return vertex.labelled?.has("failed") === true;
 }
@@ -107,6 +109,7 @@ export class Dag<Outputs = Record<string, unknown>> extends FrontEnd {
     this.#definition.adapter = {
       isSealed: true,
       isStateless: true,
+      firstName: steps.find(({ dependsOn }) => !dependsOn?.length)?.id,
       failureIn,
       open: (input) => ({ shared: {}, input }),
     };

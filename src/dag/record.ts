@@ -1,4 +1,4 @@
-import { setOwn, type Arrival } from "../internal.js";
+import { setOwn, UsageError, type Arrival } from "../internal.js";
 import { storable } from "../support/storable.js";
 import type { DagResult, StepResult } from "./types.js";
 
@@ -43,6 +43,12 @@ export function addUpstream(
   return known;
 }
 
+export function leftOut(id: string): UsageError {
+  return new UsageError(
+    `Step "${id}" has been added at a place that this run had passed, so it cannot run. Finish the run with the steps that it had, or start a new one.`,
+  );
+}
+
 /** The DAG's result, from the records of the steps that nothing depends on. */
 export function collect(last: readonly StepRecord[], positions: ReadonlyMap<string, number>): DagResult {
   const records = new Array<StepRecord>(positions.size);
@@ -56,6 +62,8 @@ export function collect(last: readonly StepRecord[], positions: ReadonlyMap<stri
       if (records[position] === undefined) unvisited.push((records[position] = record).dependencies);
     }
   }
+  const missing = records.findIndex((record: StepRecord | undefined) => record === undefined);
+  if (missing >= 0) throw leftOut(ids[missing] as string);
   const outputs = {};
   const steps = records.map(({ id, status, value, attempts, durationMs }): StepResult => {
     if (status === "failed") return { id, status, attempts, durationMs, error: value };

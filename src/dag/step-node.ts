@@ -13,7 +13,7 @@ import {
   type InstanceMaker,
 } from "../internal.js";
 import { Ancestors, guardedInputs } from "./outputs.js";
-import { recordsIn, StepRecord } from "./record.js";
+import { leftOut, recordsIn, StepRecord } from "./record.js";
 import { AGENT, type DagStep, type InputSources, type StepResult } from "./types.js";
 
 type Work = (input: unknown, ctx: Context<unknown>) => unknown;
@@ -173,7 +173,12 @@ const isUnmet = ({ data }: { data: unknown }): boolean => (data as StepRecord).s
 
 /** The record of a step that may not run, because one that it depends on did not succeed. */
 function skipIfUnmet(ctx: Context<unknown>): StepRecord | undefined {
-  const { arrivals, definition } = executionOf(ctx);
+  const { arrivals, definition, vertex, run } = executionOf(ctx);
+  if (run.journal !== undefined) {
+    const arrived = new Set([arrivals].flat().map(({ from }) => from));
+    const edge = vertex.incoming.find(({ source }) => !arrived.has(source.name));
+    if (edge !== undefined) throw leftOut(edge.source.name);
+  }
   if (!(Array.isArray(arrivals) ? arrivals.some(isUnmet) : isUnmet(arrivals))) return undefined;
   const dependencies = recordsIn(arrivals);
   const { id, status, value } = dependencies.find((record) => record.status !== "succeeded") as StepRecord;

@@ -1,5 +1,6 @@
 import { isThenable, Item, UsageError, type Execution, type Run, type Step } from "../internal.js";
 import { EndOrder, noteEnd } from "./end-order.js";
+import { flowNameOf } from "./graph-changes.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import type { Log } from "./log.js";
@@ -100,7 +101,8 @@ export class Calls {
     const isLasting = (object: object): boolean =>
       heap.isState(object) || (heap.idOf(object) ?? Infinity) < this.firstId;
     run.names.supplies = this.place.supplies;
-    const identity = key ?? `${vertex.name} ${heap.fingerprint([params, input], isLasting)}`;
+    const identity =
+      key ?? `${vertex.name} ${heap.fingerprint([flowNameOf(root.definition), params, input], isLasting)}`;
     const name = this.claim(caller, `run ${identity}`, () =>
       key === undefined
         ? `it starts "${vertex.name}" more than once with the same params and input. In a durable run, give each a name of its own: run(shared, { parent: ctx, key }).`

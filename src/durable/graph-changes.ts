@@ -10,6 +10,11 @@ export function kindOf({ batch, start }: Definition): string {
   return (batch ? "batch " : "") + (start ? "flow" : "node");
 }
 
+/** What a flow is known by, since most have no name of their own. */
+export function flowNameOf({ name, start, adapter }: Definition): string {
+  return start ? `${name}/${adapter?.firstName ?? start.name}` : name;
+}
+
 /** What is recorded of a node when a run reaches it, so that `checkGraph` can tell whether a later graph still fits. */
 export function describeNode(plan: Plan, vertex: Vertex): (Key | Stored)[] {
   const values: (Key | Stored)[] = ["node", vertex.name];

@@ -13,6 +13,7 @@ import {
   type RunOptions,
   type Wirable,
 } from "../internal.js";
+import { flowNameOf } from "./graph-changes.js";
 import { checkId, type Setup } from "./access.js";
 import type { HeapOptions } from "./codec/index.js";
 import { Driver } from "./driver.js";
@@ -71,7 +72,7 @@ function setupOf(flow: Wirable, options: DurableOptions): Setup {
     throw new UsageError(
       `"${definition.name}" is synchronous, and cannot wait for a store. Put it in an AsyncFlow.`,
     );
-  const byDefault = definition.start ? `${definition.name}/${definition.start.name}` : definition.name;
+  const byDefault = flowNameOf(definition);
   return { flow: definition, name: name ?? byDefault, store, classes, keepEmits, unmatched };
 }
 

@@ -52,6 +52,8 @@ export interface Adapter {
   reach?(ctx: Context<unknown>): Iterable<unknown>;
   /** The node does not count toward `maxSteps`. */
   isUncounted?: boolean;
+  /** Stands for the name of a flow's start node, where that is generated. */
+  firstName?: string;
   /** Its data travels along its edges, and it has no use for the shared state. */
   isStateless?: boolean;
   /** The flow's maker has checked its nodes and their names, and nobody else can wire them. */

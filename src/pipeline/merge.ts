@@ -97,7 +97,7 @@ export function combine(branches: State[], main: State, onConflict: OnConflict =
 
   function mergeOutput(before: string, after: string[]): unknown {
     const changed = after.filter((output) => !isSameData(output, before));
-    return changed.length > 1 && changed.every((output) => typeof output === "string")
+    return changed.length > 1 && changed.every((output) => Object(output) !== output)
       ? changed.filter((text) => text !== "").join("\n")
       : mergeValue("output", before, after, 0);
   }
