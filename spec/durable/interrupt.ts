@@ -6,6 +6,8 @@ import { durable, memoryStore, type DurableRuns, type RunOutcome, type Store } f
 export interface Cut {
   write: number;
   lands: boolean;
+  /** Only that one write fails, and the process lives. */
+  recovers?: boolean;
 }
 
 /** A store as one process sees it. From the cut on, nothing that the process writes is stored. */
@@ -16,6 +18,7 @@ export function mortal(store: Store, cut: Cut | undefined, delay?: () => Promise
     const append: typeof real.append = async (entry, update) => {
       if (delay) await delay();
       const isLast = life.writes++ === cut?.write;
+      if (life.isDead && cut?.recovers) return real.append(entry, update);
       const lands = !life.isDead && (!isLast || cut.lands);
       life.isDead ||= isLast;
       if (lands) await real.append(entry, update);

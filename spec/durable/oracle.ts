@@ -52,7 +52,10 @@ class Job {
   async takeUp(way?: Way, write = Infinity) {
     const dawdle = dawdler(this.seed++);
     const [abort, drain] = [new AbortController(), new AbortController()];
-    const cut = way === "lost" || way === "landed" ? { write, lands: way === "landed" } : undefined;
+    const cut =
+      way === "lost" || way === "landed"
+        ? { write, lands: way === "landed", recovers: this.seed % 3 === 0 }
+        : undefined;
     const { store, life } = mortal(this.store, cut, this.seed % 2 ? dawdle : undefined);
     let hasEnded = false;
     const isOver = (): boolean => hasEnded || life.isDead || abort.signal.aborted;
