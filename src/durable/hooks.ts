@@ -188,7 +188,7 @@ export class Hooks {
     return after(place.resting?.end(), () => {
       // Its value is dropped, and the step fails with the reason of the cancellation.
       place.execution.throwIfStopped();
-      if (place.isWhole) return undefined;
+      if (place.isWhole) return this.claimWrites(hook);
       transaction.commit();
       if (writes.isAlone(hook) && !transaction.isOpen) {
         this.record([hook]);
@@ -202,6 +202,13 @@ export class Hooks {
       if (hook.isPrep) log.beforeFlush ??= () => transaction.isOpen || this.flush();
       return this.recorded;
     });
+  }
+
+  /** If a hook that is recorded only with its step were cancelled now, its writes would pass for an outer hook's. */
+  private claimWrites(hook: Hook): undefined {
+    const { transaction, writes } = this.parts;
+    if (writes.suspended.size > 0 && writes.active.has(hook) && !transaction.isOpen)
+      transaction.attempt(hook.place, () => writes.check({ places: [hook.place] }, hook));
   }
 
   private record(hooks: readonly Hook[]): void {
