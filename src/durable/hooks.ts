@@ -188,7 +188,10 @@ export class Hooks {
     return after(place.resting?.end(), () => {
       // Its value is dropped, and the step fails with the reason of the cancellation.
       place.execution.throwIfStopped();
-      if (place.isWhole) return this.claimWrites(hook);
+      if (place.isWhole) {
+        this.claimWrites(hook);
+        return undefined;
+      }
       transaction.commit();
       if (writes.isAlone(hook) && !transaction.isOpen) {
         this.record([hook]);
@@ -205,7 +208,7 @@ export class Hooks {
   }
 
   /** If a hook that is recorded only with its step were cancelled now, its writes would pass for an outer hook's. */
-  private claimWrites(hook: Hook): undefined {
+  private claimWrites(hook: Hook): void {
     const { transaction, writes } = this.parts;
     if (writes.suspended.size > 0 && writes.active.has(hook) && !transaction.isOpen)
       transaction.attempt(hook.place, () => writes.check({ places: [hook.place] }, hook));
