@@ -154,6 +154,17 @@ export const rows = [
     })),
   },
   {
+    work: "10-node chain whose fields hold a client, built anew for each run",
+    per: "step",
+    contenders: both(({ Flow, Node, paramsKey }) => {
+      const classes = asyncClasses(Node, paramsKey, "Base.client");
+      Node.client = new (class Client {
+        size = 1;
+      })();
+      return { units: 10, run: () => counting(new Flow(chainOf(classes, 10)), 10, 1).run() };
+    }),
+  },
+  {
     work: "one node inside 1,000 nested flows",
     per: "level",
     contenders: both(({ Flow, classes }) => ({
