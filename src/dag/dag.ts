@@ -69,7 +69,7 @@ class DagFlow extends DefaultHooks {
  */
 function takesFailedEdge(ctx: Context<unknown>): boolean {
   const mayLoseIt = ({ vertex, enclosing, owner }: Execution): boolean =>
-    (vertex.canRepeat && owner instanceof Pass && (owner.branches?.joins.live ?? 1) > 1) ||
+    (vertex.canRepeat && owner instanceof Pass && owner.liveBranches > 1) ||
     enclosing?.instance.post !== DEFAULT_HOOKS.post;
   const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined || mayLoseIt(step));
   return vertex.labelled?.has("failed") === true;

@@ -1,5 +1,5 @@
 import { isThenable, Item, UsageError, type Execution, type Run, type Step } from "../internal.js";
-import { EndOrder, noteEnd } from "./end-order.js";
+import { EndOrder, hasOutcome, noteEnd } from "./end-order.js";
 import { flowNameOf } from "./graph-changes.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
@@ -183,7 +183,7 @@ export class Calls {
     if (isCancelled(inner, failure?.error)) return;
     transaction.record(place, () => {
       const { frame } = place;
-      if (!failure || frame?.has("output") || frame?.has("failure")) return;
+      if (!failure || (frame && hasOutcome(frame))) return;
       const { problem, lossy } = run.heap.check(failure.error, "error") ?? {};
       const record = (): void => {
         log.put(frame, "failure", transaction.store(place, failure.error, "error"));

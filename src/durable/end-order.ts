@@ -1,6 +1,11 @@
 import type { Frame } from "./image.js";
 import { afterMicrotasks, type Log } from "./log.js";
 
+/** Whether the end of a run is recorded. */
+export function hasOutcome(frame: Frame): boolean {
+  return frame.has("output") || frame.has("failure");
+}
+
 /** Call inside the record of an inner run's outcome. */
 export function noteEnd(log: Log, frame: Frame | undefined): void {
   if (frame?.has("lap") !== true) return;

@@ -1,4 +1,5 @@
 import { Item } from "../internal.js";
+import { addNew } from "./add-new.js";
 import type { Heap, Snapshot } from "./codec/index.js";
 import type { InFlight } from "./owners.js";
 import type { Hook, Place } from "./place.js";
@@ -66,10 +67,7 @@ export class Intrusions {
     if (typeof item !== "object") return false;
     const seen = new Set<unknown>();
     const states = statesOf(place);
-    this.heap.walk(
-      item,
-      (object) => !seen.has(object) && Boolean(seen.add(object)) && !states.includes(object),
-    );
+    this.heap.walk(item, (object) => addNew(seen, object) && !states.includes(object));
     return states.some((state) => seen.has(state));
   }
 
@@ -83,7 +81,7 @@ export class Intrusions {
       if (other === hook ? items.length === 0 : place.isWithin(other.place)) continue;
       visit(heap, { places: [other.place] }, (value) => {
         if (other === hook && items.includes(value) && !this.holdsState(place, value)) return;
-        heap.walk(value, (object) => !reached.has(object) && Boolean(reached.add(object)));
+        heap.walk(value, (object) => addNew(reached, object));
       });
     }
     return reached;

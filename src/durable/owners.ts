@@ -1,3 +1,4 @@
+import { addNew } from "./add-new.js";
 import type { Heap } from "./codec/index.js";
 import type { Hook } from "./place.js";
 import { itemsOf, statesOf, visit } from "./reach.js";
@@ -80,7 +81,7 @@ function ownersByReach(
     visit(heap, { places: [place] }, (value) => heap.walk(value, claim));
     if (parent === undefined) continue;
     for (const root of hasOwn ? [] : place.hasInnerRunAlone ? [shared] : [shared, options.input])
-      if (!heap.isState(root)) heap.walk(root, (object) => !given.has(object) && Boolean(given.add(object)));
+      if (!heap.isState(root)) heap.walk(root, (object) => addNew(given, object));
   }
   return (object) => {
     const owner = owners.get(object);

@@ -15,7 +15,7 @@ import { after } from "./after.js";
 import { isTracking, NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
 import { Calls } from "./calls.js";
-import { noteEnd } from "./end-order.js";
+import { hasOutcome, noteEnd } from "./end-order.js";
 import { checkGraph, kindOf } from "./graph-changes.js";
 import { Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
@@ -112,7 +112,6 @@ export class Recorder implements Journal {
     if (kind === "run") return runAs(NOBODY, call);
     const place = placeOf(execution);
     const { run, transaction } = this.parts;
-    const pool = (kind === "pull" && this.pools.get(place)) as Pool;
     run.names.supplies = place.supplies;
     switch (kind) {
       case "prep":
@@ -126,12 +125,11 @@ export class Recorder implements Journal {
           ),
           call,
         );
-      case "pull":
-        return this.batches.pull(
-          place,
-          pool,
-          pool.started > 0 ? call : () => this.hooks.handingOn.whileLent(place, call),
-        );
+      case "pull": {
+        const pool = this.pools.get(place) as Pool;
+        const pull = pool.started > 0 ? call : () => this.hooks.handingOn.whileLent(place, call);
+        return this.batches.pull(place, pool, pull);
+      }
       case "post":
         this.hooks.enter(place, true);
         this.hooks.handingOn.beginPost(execution);
@@ -252,7 +250,7 @@ export class Recorder implements Journal {
     }
     loaded.names.supplies = place.supplies;
     const { frame } = place;
-    if (frame?.has("output") || frame?.has("failure")) {
+    if (frame && hasOutcome(frame)) {
       const isFailure = !frame.has("output");
       run.value = heap.revive(frame.stored(isFailure ? "failure" : "output"));
       const end = (): void => (isFailure ? run.stop(run.value) : run.finish());

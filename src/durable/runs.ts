@@ -72,8 +72,7 @@ function setupOf(flow: Wirable, options: DurableOptions): Setup {
     throw new UsageError(
       `"${definition.name}" is synchronous, and cannot wait for a store. Put it in an AsyncFlow.`,
     );
-  const byDefault = flowNameOf(definition);
-  return { flow: definition, name: name ?? byDefault, store, classes, keepEmits, unmatched };
+  return { flow: definition, name: name ?? flowNameOf(definition), store, classes, keepEmits, unmatched };
 }
 
 /** The runs of one flow in one store. Made by {@link durable}. */

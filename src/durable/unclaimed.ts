@@ -1,4 +1,5 @@
 // The inner runs that a hook had begun before it was interrupted, and has not started again.
+import { hasOutcome } from "./end-order.js";
 import type { Frame } from "./image.js";
 
 const SAME_RUNS =
@@ -23,7 +24,7 @@ export function findUnclaimed(
 ): Unclaimed | undefined {
   const all = calls.filter((frame) => frame.has("lap"));
   const left = all.filter(({ key }) => !claimed.has(key));
-  const unfinished = left.filter((frame) => !frame.has("output") && !frame.has("failure"));
+  const unfinished = left.filter((frame) => !hasOutcome(frame));
   if (unfinished.length > 0) {
     const why = `had begun before the run was interrupted, and was not started again. ${SAME_RUNS}`;
     return { runs: unfinished, why, haveEnded: false };

@@ -1,4 +1,5 @@
 import { UsageError } from "../internal.js";
+import { addNew } from "./add-new.js";
 import { actors, type Actor } from "./async-context.js";
 import type { Heap, Snapshot } from "./codec/index.js";
 import { Intrusions } from "./intrusions.js";
@@ -248,7 +249,7 @@ export class Writes implements InFlight {
       place.fields?.stored,
       isAloneIn(place.execution, home) && [home.local, home.params?.stored],
     ];
-    heap.walk(roots, (object) => !heap.isState(object) && !own.has(object) && Boolean(own.add(object)));
+    heap.walk(roots, (object) => !heap.isState(object) && addNew(own, object));
     if (!changed.every((object) => own.has(object) && !this.holders.has(object))) return false;
     for (const object of changed) this.hold(object, hook);
     return true;

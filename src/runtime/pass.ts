@@ -130,6 +130,11 @@ export class Pass extends Group implements StepOwner {
     return this;
   }
 
+  /** How many branches are running or waiting. */
+  get liveBranches(): number {
+    return this.branches?.joins.live ?? 1;
+  }
+
   override rest(): void {
     // A drain may hold the successors that these wait for.
     const { parked, startable } = this.branches ?? {};
@@ -223,7 +228,7 @@ export class Pass extends Group implements StepOwner {
 export function park(step: Step): Pass | undefined {
   if (step.run.isDraining) return undefined;
   let { owner, vertex }: Execution = step;
-  while (owner instanceof Pass && vertex.edges.length === 0 && (owner.branches?.joins.live ?? 1) === 1)
+  while (owner instanceof Pass && vertex.edges.length === 0 && owner.liveBranches === 1)
     ({ owner, vertex } = owner.parent);
   if (!(owner instanceof Pass) || owner.branches === undefined || vertex.edges.length !== 1) return undefined;
   const { target } = vertex.edges[0] as Edge;

@@ -1,4 +1,5 @@
 import { UsageError } from "../../internal.js";
+import { addNew } from "../add-new.js";
 import type { Assignment } from "./assignments.js";
 import { cannotStore, Classes, type HeapOptions } from "./classes.js";
 import { copy } from "./copy.js";
@@ -219,7 +220,7 @@ export class Heap {
   /** The assignments that have been stored since `forgetAssignments`: to the shared state, or to an inner run's `own`. */
   assignments(own?: unknown): Assignment[] {
     const inOwn = new Set<object>();
-    if (!this.isState(own)) this.walk(own, (object) => !inOwn.has(object) && Boolean(inOwn.add(object)));
+    if (!this.isState(own)) this.walk(own, (object) => addNew(inOwn, object));
     return [
       ...this.writer.assignments.list(({ stateIn, object }) => stateIn === this.state || inOwn.has(object)),
     ];
@@ -250,7 +251,7 @@ export class Heap {
     const known: object[] = [];
     const seen = new Set<object>();
     this.walk(value, (object) => {
-      if (this.linkOf(object) === undefined) return !seen.has(object) && Boolean(seen.add(object));
+      if (this.linkOf(object) === undefined) return addNew(seen, object);
       known.push(object);
       return false;
     });
@@ -325,7 +326,7 @@ export class Heap {
   /** Unlinks the objects in `value` from `fromId` on that neither `keep` nor an older one leads to. Their stored form stays. */
   forget(value: unknown, keep: unknown, fromId: number): void {
     const seen = new Set<object>();
-    const isFirstVisit = (object: object): boolean => !seen.has(object) && Boolean(seen.add(object));
+    const isFirstVisit = (object: object): boolean => addNew(seen, object);
     const forgotten: Link[] = [];
     const kept = [keep];
     this.walk(value, (object) => {
