@@ -171,13 +171,18 @@ export class StepNode extends DefaultHooks {
 
 const isUnmet = ({ data }: { data: unknown }): boolean => (data as StepRecord).status !== "succeeded";
 
+/** Arrivals come in the order of their edges, so there is a search only if the steps have changed. */
+function hasArrived(id: string, slot: number, arrivals: Execution["arrivals"]): boolean {
+  if (!Array.isArray(arrivals)) return arrivals.from === id;
+  return arrivals[slot]?.from === id || arrivals.some(({ from }) => from === id);
+}
+
 /** The record of a step that may not run, because one that it depends on did not succeed. */
 function skipIfUnmet(ctx: Context<unknown>): StepRecord | undefined {
   const { arrivals, definition, vertex, run } = executionOf(ctx);
   if (run.journal !== undefined) {
-    const arrived = new Set([arrivals].flat().map(({ from }) => from));
-    const edge = vertex.incoming.find(({ source }) => !arrived.has(source.name));
-    if (edge !== undefined) throw leftOut(edge.source.name);
+    const added = vertex.incoming.find(({ source }, slot) => !hasArrived(source.name, slot, arrivals));
+    if (added !== undefined) throw leftOut(added.source.name);
   }
   if (!(Array.isArray(arrivals) ? arrivals.some(isUnmet) : isUnmet(arrivals))) return undefined;
   const dependencies = recordsIn(arrivals);
