@@ -1,5 +1,5 @@
-import { describe, expect, it } from "@jest/globals";
-import { AsyncParallelBatchFlow, NodeError, TimeoutError, type Context } from "flow-nodes";
+import { describe, expect, it, jest } from "@jest/globals";
+import { AsyncFlow, AsyncParallelBatchFlow, NodeError, TimeoutError, type Context } from "flow-nodes";
 import { dag } from "flow-nodes/dag";
 import { CancelledError, durable, memoryStore, type StoredEvent } from "flow-nodes/durable";
 import { forever, gate, raise, range } from "../support/async.js";
@@ -298,6 +298,20 @@ describe("follow", () => {
     ]);
     expect(await all(runs.follow("job", { after: events[1]?.position }))).toEqual(events.slice(2));
     expect(await all(runs.follow("job", { after: events[2]?.position }))).toEqual([]);
+  });
+
+  it("names a cancelled run's flow without reading its log from the start", async () => {
+    const store = memoryStore();
+    const runs = durable(new AsyncFlow(chain(ask("One"), ask("Two")), { name: "a/b [100%]" }), { store });
+    const { questions } = await runs.start("job", { log: [] });
+    await runs.answer("job", questions[0]?.id ?? "", true);
+    const events = await all(runs.follow("job"));
+    await runs.cancel("job");
+    const read = jest.spyOn(store, "read");
+    const rest = await all(runs.follow("job", { after: events.at(-1)?.position }));
+    expect(rest).toMatchObject([{ type: "run:end", node: "a/b [100%]", path: events[0]?.path }]);
+    expect(read).toHaveBeenCalledTimes(1);
+    expect(read).not.toHaveBeenCalledWith("job", 0);
   });
 });
 

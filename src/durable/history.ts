@@ -96,19 +96,19 @@ export async function* followRun(
   const { after = 0, signal, wait = true } = options ?? {};
   const { calls, workers } = watcherOf(store);
   await existingRow(store, id);
+  let lastPath: string | undefined;
   for (let from = Math.floor(after / ENTRY); ;) {
     signal?.throwIfAborted();
     const isAtWork = calls.has(id);
     const { run, events } = await eventsFrom(store, id, from);
     for (const [position, record] of events) {
-      if (position <= after || record[1] === REPLY) continue;
+      if (record[1] === REPLY) continue;
+      lastPath = record[2];
+      if (position <= after) continue;
       yield { ...decodeEvent(record, access), position };
       signal?.throwIfAborted();
     }
-    if (run.status === "cancelled") {
-      const end = await endOfCancelled(store, run);
-      if (end !== undefined && end.position > after) yield end;
-    }
+    if (run.status === "cancelled" && lastPath !== undefined) yield endOfCancelled(run, lastPath);
     if (!wait || run.status === "cancelled") return;
     const isResting = !isAtWork && !isUnderWay(run) && !(await hasAnswerWaiting(store, run));
     if (isResting && !isDue(run)) return;
@@ -125,13 +125,9 @@ export async function* followRun(
 }
 
 /** Nothing is stored after a cancellation, but without a last event a run that was cut off would look finished. */
-async function endOfCancelled(
-  store: Store,
-  { id, entries, updatedAt }: RunRow,
-): Promise<StoredEvent | undefined> {
-  const [first] = (await eventsFrom(store, id, 0)).events;
-  if (first === undefined) return undefined;
-  const [, , path, node] = first[1];
+function endOfCancelled({ id, entries, updatedAt }: RunRow, anyPath: string): StoredEvent {
+  const path = anyPath.replace(/[/[].*/s, "");
+  const node = decodeURIComponent(path);
   const base = { node, path, parent: undefined, runId: 0, time: updatedAt, position: entries * ENTRY };
   return { ...base, type: "run:end", status: "failed", error: new CancelledError(id), durationMs: 0 };
 }
