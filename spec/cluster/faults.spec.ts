@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createConnection, createServer, type AddressInfo, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, expect, it, jest } from "@jest/globals";
-import { AsyncFlow, AsyncParallelBatchNode } from "flow-nodes";
+import { AsyncFlow, AsyncParallelBatchNode, type FlowEvent } from "flow-nodes";
 import { ClusterError, connect } from "flow-nodes/bullmq";
 import pg from "pg";
 import { failureOf, gate, raise, range } from "../support/async.js";
@@ -165,6 +165,69 @@ describeOn("PostgreSQL", "when connections are cut", (site) => {
     await admin.end();
     const runs = await Promise.race([started, worker.exit.then(({ stderr }) => raise(new Error(stderr)))]);
     expect(runs.map(({ shared }) => shared)).toEqual(range(20).map(() => ["a one", "b one", "c one"]));
+  });
+});
+
+describeOnBoth("a client that is cut off from the server", (site) => {
+  /** A way to the server that can be closed and opened again. */
+  async function startRelay() {
+    const sockets = new Set<Socket>();
+    const url = new URL(site.server.url);
+    const port = Number(url.port);
+    let isCut = false;
+    const relay = createServer((near) => {
+      if (isCut) return void near.destroy();
+      const far = createConnection(port, "127.0.0.1");
+      for (const socket of [near, far]) sockets.add(socket.on("error", () => undefined));
+      near.pipe(far).pipe(near);
+    }).listen(0, "127.0.0.1");
+    await once(relay.unref(), "listening");
+    url.port = String((relay.address() as AddressInfo).port);
+    const cut = () => ((isCut = true), sockets.forEach((socket) => socket.destroy()));
+    return { connection: url.href, cut, mend: () => (isCut = false) };
+  }
+
+  it.each([
+    ["in the middle of a run", "start", false],
+    ["in the middle of a run that stores its emits", "wait", true],
+    ["until a run has ended", "start", false],
+    ["until a run has failed", "start", false],
+  ])("%s gets each stored event once, in order", async (when, call, keepEmits) => {
+    const [atWorker, atClient] = [[], []] as [FlowEvent[], FlowEvent[]];
+    const go = gate();
+    const hasHeard = (node: string) => atClient.some((event) => event.type === "emit" && event.node === node);
+    const talk = (name: string, isDone: () => boolean) =>
+      asyncNode(name, { exec: (_, ctx) => until(() => (ctx.emit(name), isDone())) });
+    const first = talk("First", () => hasHeard("First"));
+    first
+      .next(asyncNode("Hold", { exec: () => go.opened }))
+      .next(asyncNode("Missed", { exec: () => when.endsWith("failed") && raise(new Error("no")) }))
+      .next(talk("Last", () => when.startsWith("until") || hasHeard("Last")));
+    const options = { keepEmits, leaseMs: 2000 };
+    const flow = new AsyncFlow(first);
+    const worker = await site.worker({ flow }, { onEvent: (event) => atWorker.push(event) }, options);
+    const { connection, cut, mend } = await startRelay();
+    const client = site.client(undefined, { ...options, connection });
+    const onEvent = (event: FlowEvent) => atClient.push(event);
+    const ended = (
+      call === "start"
+        ? client.start("flow", "job", {}, { onEvent })
+        : client.enqueue("flow", "job", {}, { onEvent }).then(() => client.wait("job", { onEvent }))
+    ).catch((error: Error) => error);
+    await until(() => atClient.some(({ node }) => node === "Hold"));
+    cut();
+    go.open();
+    if (when.startsWith("until")) await worker.wait("job");
+    else await until(() => atWorker.some(({ type, node }) => type === "emit" && node === "Last"));
+    mend();
+    expect(await ended).toMatchObject(when.endsWith("failed") ? { node: "Missed" } : { status: "completed" });
+    const fromHold = (events: FlowEvent[]) =>
+      events
+        .slice(events.findIndex(({ node }) => node === "Hold"))
+        .filter(({ type }) => keepEmits || type !== "emit")
+        .map(({ type, path, parent, time, runId }) => ({ type, path, parent, time, runId }));
+    expect(fromHold(atClient)).toEqual(fromHold(atWorker));
+    expect(atClient.map(({ time }) => time)).toEqual(atClient.map(({ time }) => time).sort((a, b) => a - b));
   });
 });
 

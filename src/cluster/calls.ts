@@ -1,6 +1,7 @@
 import * as durable from "../durable/internal.js";
 import { TimeoutError } from "../internal.js";
 import { asClusterError, closed, ClusterError } from "./errors.js";
+import type { Follower } from "./follower.js";
 import { Followers } from "./followers.js";
 import { ALL_WORKERS } from "./notices.js";
 import type { Site } from "./site.js";
@@ -55,14 +56,18 @@ export class Calls {
         if (options.signal?.aborted || error instanceof TimeoutError) await this.fail(id, error);
         throw error;
       });
-    const wait = async (expectEvents: () => void): Promise<durable.StoredRun> => {
-      if (submission === undefined) return durable.waitForRun(site, id, looks);
-      const { flow, receipt } = await submission();
+    const wait = async (follower?: Follower): Promise<durable.StoredRun> => {
+      const { flow, receipt } = (await submission?.()) ?? {};
       if (flow !== undefined) void site.tickets.issue({ id, flow, from: site.notices.address });
       if (receipt) await durable.replyTo(site, receipt, look);
-      const run = await durable.waitForRun(site, id, look, flow !== undefined && !receipt);
-      if (flow !== undefined && run.status !== "cancelled") expectEvents();
-      return durable.outcomeOf(run);
+      const run = await durable.waitForRun(
+        site,
+        id,
+        submission ? look : looks,
+        flow !== undefined && !receipt,
+      );
+      follower?.settle(flow !== undefined && run.status !== "cancelled");
+      return submission ? durable.outcomeOf(run) : run;
     };
     return this.make(() => site.notices.open().then(() => this.followers.during(id, options.onEvent, wait)));
   }

@@ -8,8 +8,8 @@ import type { Ticket } from "./tickets.js";
 interface Types {
   /** To a client: this run has changed, so look at the store. */
   changed: string;
-  /** To a client that follows a run. */
-  event: [id: string, event: string];
+  /** To a client that follows a run. The events of a worker's turn at it are numbered, so that a loss shows. */
+  event: [id: string, event: string, index: number];
   /** To all workers, at each beat: the runs whose events the sender wants. */
   following: string[];
   /** To all workers: the sender's graph does not fit this run, or it lacks the flow. */

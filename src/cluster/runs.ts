@@ -173,12 +173,14 @@ export class Runs {
   private listenerFor(id: string): Listener {
     const { notices, onEvent, onError } = this.site;
     const own = onEvent && reporting(onEvent, onError);
+    let count = 0;
     const listener: Listener = (event) => {
+      const index = count++;
       const followers = this.followers.get(id);
       // A run that is handed over has not failed.
       if (followers !== undefined && !this.handing.signal.aborted) {
         const text = packEvent(event, this.site);
-        for (const address of followers.keys()) void notices.send(address, "event", [id, text]);
+        for (const address of followers.keys()) void notices.send(address, "event", [id, text, index]);
       }
       void own?.(event);
     };

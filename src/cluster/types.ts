@@ -40,7 +40,7 @@ export interface QueueOptions {
 export interface WaitOptions {
   signal?: AbortSignal;
   timeoutMs?: number;
-  /** Gets the run's events from now on. Those sent while this process is cut off from the server are lost. */
+  /** Gets the run's events from now on. After an outage, it gets those that are stored and that it has missed. */
   onEvent?: Listener;
 }
 

@@ -8,7 +8,7 @@ import { CancelledError, type RunRow, type Store } from "./store.js";
 import { looksAt, MOST_LOOKS, watcherOf } from "./watcher.js";
 
 /** An event's position is its entry's times this, plus its place in that entry, counted from 1. */
-const ENTRY = 2 ** 24;
+export const ENTRY = 2 ** 24;
 
 /** An event with its place in the run's log. Positions grow, with gaps. */
 export type StoredEvent = FlowEvent & { position: number };
