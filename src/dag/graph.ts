@@ -68,10 +68,7 @@ function checkStep(step: DagStep, position: number): NodeOptions | undefined {
 }
 
 function wireDependents(steps: readonly DagStep[], nodes: Definition[], positions: Graph["positions"]): void {
-  // Counted first, since a list that has grown holds room for many more.
-  const counts = nodes.map(() => 0);
-  const lastDependent = nodes.map(() => -1);
-  const links: number[] = [];
+  const dependents = nodes.map((): Definition[] => []);
   let hasForwardLink = false as boolean;
   steps.forEach(({ id, dependsOn = [] }, position) => {
     for (const dependencyId of dependsOn) {
@@ -79,22 +76,14 @@ function wireDependents(steps: readonly DagStep[], nodes: Definition[], position
       if (dependency === undefined) {
         throw new UsageError(`Step "${id}" depends on the unknown step ${JSON.stringify(dependencyId)}.`);
       }
-      if (lastDependent[dependency] === position) continue;
-      lastDependent[dependency] = position;
+      const [targets, node] = [dependents[dependency] as Definition[], nodes[position] as Definition];
+      if (targets.at(-1) !== node) targets.push(node);
       hasForwardLink ||= dependency >= position;
-      (counts[dependency] as number)++;
-      links.push(position, dependency);
     }
   });
-  const dependents = counts.map((count) => new Array<Definition>(count));
-  while (links.length > 0) {
-    const dependency = links.pop() as number;
-    (dependents[dependency] as Definition[])[--(counts[dependency] as number)] = nodes[
-      links.pop() as number
-    ] as Definition;
-  }
   dependents.forEach((targets, position) => {
-    if (targets.length > 0) nodes[position]?.wire(DEFAULT_ACTION, targets);
+    // Copied, since a list that has grown holds room for many more.
+    if (targets.length > 0) nodes[position]?.wire(DEFAULT_ACTION, targets.slice());
   });
   // Steps that depend only on earlier ones can form no cycle.
   const cycle = hasForwardLink && orderGraph(nodes, ({ routes }) => routes[0]?.targets ?? []).cycle;
