@@ -19,16 +19,12 @@ import { isState, reopened, stateFrom, type State } from "./state.js";
 
 export const LEAVE_LOOP = "exit";
 
-function checked(returned: unknown): State {
+function stateOf(returned: unknown): State | Promise<State> {
   if (isState(returned)) return returned;
+  if (isThenable(returned)) return Promise.resolve(returned).then(stateOf);
   throw new UsageError(
     `it must return a state, and returned ${describe(returned)}. Return state.update({ ... }), or the state itself.`,
   );
-}
-
-function stateOf(returned: unknown): State | Promise<State> {
-  if (isState(returned)) return returned;
-  return isThenable(returned) ? Promise.resolve(returned).then(checked) : checked(returned);
 }
 
 /** Lets a state that is done pass a node by. At a merge, the first to arrive is the state at the fork. */
