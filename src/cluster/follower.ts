@@ -54,8 +54,8 @@ export class Follower {
       // The store can show a run's end before its last events have come.
       if (this.ending) await sleep(beatMs, this.ending.signal).catch(() => undefined);
       // A call that has given up does not wait for a server that is away.
-      if (!this.isSettled) return await atMost(beatMs, this.queue);
-      await (this.queue = this.queue.then(() => this.finish()));
+      if (!this.isSettled) await atMost(beatMs, this.queue);
+      else await (this.queue = this.queue.then(() => this.finish()));
     } finally {
       this.onEvent = undefined;
     }
