@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncFlow, AsyncNode, type Context } from "flow-nodes";
+import { AskNode, AsyncFlow, AsyncNode, defineNode, type Context } from "flow-nodes";
 import { dag } from "flow-nodes/dag";
 import { durable, memoryStore, type Store } from "flow-nodes/durable";
 import {
@@ -15,7 +15,7 @@ import {
 import type { AgentResult, Message, Model, Tool } from "flow-nodes/llm";
 import { z } from "zod";
 import { calling, failing, resultsIn, scripted, till } from "./scripted.js";
-import { collect, type Wire } from "./support.js";
+import { collect, delta, FINISH, says, serve, streams, type Wire } from "./support.js";
 
 const prompt = "Go";
 interface State {
@@ -128,6 +128,66 @@ describe("killed at each write in turn", () => {
       expect(requests.length + paid.length).toBeLessThanOrEqual(isDead ? 9 : 8);
     }
     expect(kills).toBeGreaterThan(8);
+  });
+});
+
+describe("the usage of a sub-flow that a tool runs", () => {
+  async function setUp() {
+    const usage = { prompt_tokens: 10, completion_tokens: 2 };
+    const { model, seen } = await serve(streams([delta({ content: "Leaf" }), { ...FINISH, usage }]));
+    const asks = defineNode({
+      exec: (_, parent) => model.chat({ prompt, parent, onChunk: () => undefined }),
+    });
+    const agent = new Support({ model });
+    asks.next(agent).next(new AskNode()).next(new Support({ model }));
+    const flow = new AsyncFlow(asks);
+    const inner = defineTool({ name: "inner", execute: (_input, { parent }) => flow.run({}, { parent }) });
+    const middle = scripted(calling(["inner"])).model;
+    const outer = defineTool({
+      name: "outer",
+      execute: async (_input, { parent }) => (await middle.run({ prompt, tools: [inner], parent })).usage,
+    });
+    const make = () => new Support({ model: scripted(calling(["outer"])).model, tools: [outer] });
+    return { make, seen };
+  }
+
+  it("counts what was used before a pause, at each depth", async () => {
+    const { usage, messages } = await finish((await setUp()).make(), memoryStore());
+    expect(usage).toEqual({ inputTokens: 30, outputTokens: 6, totalTokens: 36 });
+    expect(resultsIn(messages)).toEqual([JSON.stringify(usage)]);
+  });
+
+  it("counts each recorded reply after a kill at any write, and none that was not asked for", async () => {
+    let kills = 0;
+    for (let isDead = true; isDead;) {
+      const [{ make, seen }, store] = [await setUp(), memoryStore()];
+      const doomed = dying(store, ++kills);
+      const outcome = await finish(make(), doomed.store).catch((error: unknown) => {
+        if (!doomed.life.isDead) throw error;
+      });
+      isDead = doomed.life.isDead;
+      const { usage } = outcome ?? (await finish(make(), store));
+      expect(usage.inputTokens).toBeGreaterThanOrEqual(30);
+      expect(usage.inputTokens).toBeLessThanOrEqual(10 * seen.length);
+    }
+    expect(kills).toBeGreaterThan(8);
+  });
+
+  it("counts what was used before a retry and a pause", async () => {
+    const { model } = await serve(says("Leaf"));
+    const question = new AskNode();
+    let calls = 0;
+    const tool = defineTool({
+      name: "tool",
+      async execute(_input, { parent, signal }) {
+        if (calls++ > 0) return question.run({}, { parent });
+        await model.chat({ prompt, parent });
+        return sleep(60_000, undefined, { signal });
+      },
+    });
+    const options = { tools: [tool], maxAttempts: 2, timeoutMs: 1000 };
+    const agent = new Support({ model: scripted(calling(["tool"])).model, ...options });
+    expect((await finish(agent, memoryStore())).usage.inputTokens).toBe(10);
   });
 });
 

@@ -142,6 +142,13 @@ export class Recorder implements Journal {
     }
   }
 
+  note(execution: Execution, text?: string): string | undefined {
+    const { transaction, log } = this.parts;
+    const place = placeOf(execution);
+    if (text !== undefined) transaction.record(place, () => log.put(place.frame, "note", text));
+    return text ?? place.frame?.text("note");
+  }
+
   stored(execution: Execution): Promise<void> {
     return Promise.resolve(this.parts.transaction.stored(placeOf(execution)));
   }

@@ -1,6 +1,5 @@
 import { executionOf, follow, is, ownerOfSignal } from "../internal.js";
-import type { Context, Execution, Rules, Usage } from "../internal.js";
-import { addUsage } from "../support/usage.js";
+import type { Context, Execution, Rules } from "../internal.js";
 
 /** The run option that holds a tool loop's models and tools. As params they would be copied and stored. */
 export const SETUP = Symbol("setup");
@@ -18,8 +17,6 @@ export const CALLER_RULES: Rules = { signal: is.signal, parent: is.context };
 /** For the signals that `guard` makes: the execution in whose events a call with that signal shows. */
 const reporters = new WeakMap<AbortSignal, Execution>();
 const toolSteps = new WeakMap<AbortSignal, Execution>();
-/** By the step of a tool call: the conversations and loops that the tool has started. */
-const spenders = new WeakMap<Execution, Set<{ usage: Usage }>>();
 
 /** The `ctx` of a tool in the loop. Making a signal is slow, so only a tool that reads its own gets one. */
 export class StepToolContext {
@@ -41,12 +38,6 @@ function toolSignal(this: StepToolContext): AbortSignal {
   return this.parent.signal;
 }
 
-/** The tokens of the model calls that a tool has made with its signal or parent. */
-export function usageIn(step: Execution): Usage | undefined {
-  const all = spenders.get(step);
-  return all && addUsage(...Array.from(all, ({ usage }) => usage));
-}
-
 /** Where a call to a model or tool comes from: what cancels it, whose events show it, and which hook it is part of. */
 export class Caller {
   constructor(
@@ -63,14 +54,6 @@ export class Caller {
     const reporter = parent ?? ownerOfSignal(signal) ?? (signal && reporters.get(signal));
     const signals = [...this.signals, signal, ctx?.signal].filter((each) => each !== undefined);
     return new Caller(reporter ?? this.reporter, signals, parent ?? this.parent);
-  }
-
-  /** Counts the tokens of `spender` toward the tool call that this call is inside, if any. */
-  charge(spender: { usage: Usage }): void {
-    let step = this.parent;
-    // Of a loop's steps, only a tool call has anything inside it.
-    while (step !== undefined && !(SETUP in step.run.options)) step = step.enclosing;
-    if (step !== undefined) spenders.set(step, (spenders.get(step) ?? new Set()).add(spender));
   }
 
   /**

@@ -4,6 +4,7 @@ import { cutOf, labelOf, type ModelRequest, type Reply } from "./backend.js";
 import type { Caller } from "./caller.js";
 import type { Client, Delivery, Reader } from "./client.js";
 import { CutReplyError, PermanentModelError } from "./errors.js";
+import { charge } from "./loop/usage.js";
 import type { ChatResult, Message } from "./messages.js";
 
 const MOST_PAUSES = 20;
@@ -29,6 +30,7 @@ export class Conversation {
       const reply = await this.send(request, reader);
       this.messages.push(reply.message);
       this.usage = addUsage(this.usage, reply.usage);
+      charge(this.caller.parent, reply.usage);
       if (!reply.isPaused || reply.message.toolCalls) return reply;
     }
     throw new PermanentModelError(

@@ -146,9 +146,7 @@ export class Model {
   #open(owner: string, options: PromptOptions | undefined, rules: Rules): Conversation {
     const caller = this.#callerFor(owner, options, rules);
     const { messages, prompt, system = this.#binding.system } = options ?? {};
-    const conversation = new Conversation(this.#clients, caller, messagesOf(owner, messages, prompt), system);
-    caller.charge(conversation);
-    return conversation;
+    return new Conversation(this.#clients, caller, messagesOf(owner, messages, prompt), system);
   }
 
   #callerFor(owner: string, options: CallerOptions | undefined, rules: Rules): Caller {

@@ -51,7 +51,6 @@ export async function runLoop(
   const isKey = key !== undefined && !settings.isOwnKey;
   const slot = slotFor<LoopState>(parent, isKey ? key : messages, isKey);
   const state = (slot.value ??= firstState(messages));
-  caller.charge(state);
   listener?.onStart?.(state);
   const input = key === undefined ? messages : undefined;
   const run = (signal?: AbortSignal): Promise<unknown> =>

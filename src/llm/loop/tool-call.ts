@@ -8,11 +8,12 @@ import {
   UsageError,
 } from "../../internal.js";
 import type { Execution, Usage } from "../../internal.js";
-import { StepToolContext, usageIn, type Caller } from "../caller.js";
+import { StepToolContext, type Caller } from "../caller.js";
 import { argumentsOf, asJson, type ToolMessage } from "../messages.js";
 import { ToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
 import type { LoopSetup, PendingCall } from "./state.js";
+import { tally } from "./usage.js";
 
 /** How a call has ended. `usage` is that of the models which the tool has asked. */
 export interface CallOutcome {
@@ -77,11 +78,13 @@ export async function runCall(
   const failed = (content: string): CallOutcome => ({
     result: { ...result, content, isError: true },
     isJson: false,
-    usage: usageIn(step),
+    usage: tally(step),
   });
   if (answer?.approved === false)
     return failed(`The call was not approved, and has not run. ${answer.reason ?? ""}`.trim());
 
+  // Takes over what an earlier attempt or process has spent.
+  tally(step);
   const tool = tools.get(name);
   let isJson = false;
   try {
@@ -103,7 +106,7 @@ export async function runCall(
     step.throwIfStopped();
     return failed(`Error: ${messageOf(error)}`);
   }
-  return { result, isJson, usage: usageIn(step) };
+  return { result, isJson, usage: tally(step) };
 }
 
 /** JSON would turn some values into `{}`, and the model would take that for the tool's answer. */
