@@ -141,18 +141,18 @@ describe("fork and merge", () => {
       tool("a", () => hold.opened.then(() => 1)),
       say("one"),
       add("A"),
-      set({ kept: 2, both: 2 }),
+      set({ kept: 2, both: "yes" }),
     );
     const freeing = pipe(
       say("two"),
       add("B"),
-      set({ both: 2 }),
+      set({ both: "yes" }),
       tool("b", () => (hold.open(), 2)),
     );
     const start = createState({ input: "in", data: { kept: 1, old: [1] } }).addMemory("user", "two");
     const state = await pipe(fork(waiting, freeing, say("three")), merge()).run(start);
     expect(state).toMatchObject({ input: "in", output: "A\nB", tools: { a: 1, b: 2 }, done: false });
-    expect(state.data).toEqual({ kept: 2, old: [1], both: 2 });
+    expect(state.data).toEqual({ kept: 2, old: [1], both: "yes" });
     expect(contents(state)).toEqual(["two", "one", "two", "three"]);
   });
 

@@ -30,7 +30,7 @@ const isList = (value: unknown): value is unknown[] => kindOf(value) === "Array"
 function refuse(path: string): never {
   const fix = path === "memory" ? "Trim or rewrite it after the merge" : "Give each a key of its own";
   throw new UsageError(
-    `its branches changed ${path} in different ways, or each changed a number there. ${fix}, or give merge() a mode or a reducer.`,
+    `its branches changed ${path} in different ways, or each put a number there. ${fix}, or give merge() a mode or a reducer.`,
   );
 }
 
@@ -58,9 +58,7 @@ export function combine(branches: State[], main: State, onConflict: OnConflict =
     if (depth > 0 && isObject(before) && !entered.has(before) && changed.every(isObject))
       return mergeKeys(path, before, changed, depth - 1);
     // Two branches that each add 1 to a count come to the same number too.
-    const isAgreed =
-      changed.every((value) => isSameData(value, changed[0])) &&
-      !(kindOf(before) === kindOf(changed[0]) && holdsNumber(before) && holdsNumber(changed[0]));
+    const isAgreed = changed.every((value) => isSameData(value, changed[0])) && !holdsNumber(changed[0]);
     return isAgreed ? changed[0] : onConflict(path, changed);
   }
 
