@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { expect, it } from "@jest/globals";
 import { buildSync } from "esbuild";
 import * as ours from "flow-nodes";
-import { failureOf, raise } from "../support/async.js";
+import { failureOf, raise, settle } from "../support/async.js";
 import { asyncNode, make, syncNode } from "../support/nodes.js";
 import { ROOT } from "../support/process.js";
 
@@ -60,6 +60,18 @@ it("honours another copy's goto, END and share", () => {
   const a = syncNode("a", { post: (_shared, params) => theirs.goto("stop", params) });
   const result = new ours.Flow(a.route({ stop: theirs.END })).run({}, { params: { cache } });
   expect((result as { cache: object }).cache).toBe(cache);
+});
+
+it("has one mutex for an object that runs of both copies write", async () => {
+  const post = async (account: { balance: number }) => {
+    const { balance } = account;
+    await settle(2);
+    account.balance = balance + 1;
+  };
+  const account = { balance: 0 };
+  const nodes = [ours, theirs, theirs, ours].map((copy) => make(copy.AsyncNode, "deposit", { post }));
+  await Promise.all(nodes.map((node) => node.run(account)));
+  expect(account.balance).toBe(4);
 });
 
 it("names the cause when it is given another copy's node or ctx", async () => {

@@ -278,7 +278,12 @@ class Guarded extends Existing {
 
 const locksOfSealed = new WeakMap<object, SharedLock>();
 
+// All copies of the package use the first one's locks. A change to what they call on a lock needs a new number.
+const LOCKS = Symbol.for("flow-nodes.locks.1");
+Reflect.defineProperty(globalThis, LOCKS, { value: Guarded });
+const locks = (Reflect.get(globalThis, LOCKS) ?? Guarded) as typeof Guarded;
+
 /** The lock that all runs on `shared` have in common. */
 export function lockOf(shared: unknown): SharedLock {
-  return typeof shared === "object" && shared !== null ? Guarded.lockOf(shared) : new SharedLock();
+  return typeof shared === "object" && shared !== null ? locks.lockOf(shared) : new SharedLock();
 }
