@@ -18,12 +18,13 @@ type Studio = Slot & {
   nested: Slot;
   list: number[];
   isEarly?: boolean;
+  note?: string;
   saved: Record<string, unknown>;
   ballast: number[];
 };
 type Read = (state: Studio) => unknown;
 
-const SAVED = Object.fromEntries(range(3).map((n) => [n, [n, n, n, n, n < 2]]));
+const SAVED = Object.fromEntries(range(3).map((n) => [n, [n, n, n, n, n < 2, n === 1 ? undefined : "even"]]));
 const fresh = (ballast = 0): Studio => ({
   byName: new Map(),
   nested: { byName: new Map() },
@@ -31,12 +32,13 @@ const fresh = (ballast = 0): Studio => ({
   saved: {},
   ballast: range(ballast),
 });
-const read: Read = ({ image, nested, byName, list, isEarly }) => [
+const read: Read = ({ image, nested, byName, list, isEarly, note }) => [
   image,
   nested.image,
   byName.get("image"),
   list.at(-1),
   isEarly,
+  note,
 ];
 
 /** Parallel passes that each hand their number on, in several places of the state. */
@@ -49,6 +51,8 @@ function passes(hooks: Hooks, wrap = (node: AsyncNode) => node, onLoad?: (n: num
       state.list.push(n);
       // The second pass assigns the value that is there.
       state.isEarly = n < 2;
+      if (n === 1) delete state.note;
+      else state.note = "even";
     },
   });
   const post: Hooks["post"] = (state: Studio, { seen }: { seen: unknown }, _, { index }) => {
@@ -160,7 +164,7 @@ describe("a prep that has failed", () => {
   it("gets what a fork's edit has set instead", async () => {
     const runs = await afterFailure(() => undefined);
     await runs.fork("job", "fork", { edit: (state) => void (state.nested.image = 7) });
-    expect((await runs.start("fork")).shared.saved[0]).toEqual([0, 7, 0, 0, true]);
+    expect((await runs.start("fork")).shared.saved[0]).toEqual([0, 7, 0, 0, true, "even"]);
   });
 
   it("sees the rest of the state as it is now", async () => {

@@ -2,9 +2,9 @@ import { describe, expect, it } from "@jest/globals";
 import fc from "fast-check";
 import { AskNode, AsyncFlow, AsyncParallelBatchFlow, goto, PermanentError, type AsyncNode } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
-import { failureOf, range } from "../support/async.js";
+import { failureOf, raise, range } from "../support/async.js";
 import { asyncNode, make, makeFlow, type Hooks } from "../support/nodes.js";
-import { finish, sizeOf } from "./interrupt.js";
+import { afterEveryCut, finish, sizeOf } from "./interrupt.js";
 
 async function stored<Value>(value: Value): Promise<Value> {
   const runs = durable<{ value: Value }>(asyncNode("Nothing"), { store: memoryStore() });
@@ -299,5 +299,41 @@ describe("the stored size", () => {
       return sizeOf(store);
     };
     await expectLinear(sizeAt, 30, 45_000);
+  });
+});
+
+describe.each(["freeze", "seal", "preventExtensions"] as const)("Object.%s", (close) => {
+  type Settings = { settings: { limit: number }; list: number[] };
+  const closureOf = (object: object) => [
+    Object.isFrozen(object),
+    Object.isSealed(object),
+    Object.isExtensible(object),
+  ];
+  const fresh = (): Settings => ({ settings: { limit: 1 }, list: [1] });
+
+  it("holds after any interruption, also where it is a post's only change", async () => {
+    const build = () => {
+      const post = ({ settings, list }: Settings) =>
+        void [settings, list].forEach((each) => Object[close](each));
+      const first = asyncNode("Close", { post });
+      first
+        .next(new AskNode())
+        .next(asyncNode("Look", { post: ({ settings, list }: Settings) => [settings, list].map(closureOf) }));
+      return new AsyncFlow(first);
+    };
+    const expected = closureOf(Object[close]([1]));
+    for (const { output } of await afterEveryCut(build, fresh)) expect(output).toEqual([expected, expected]);
+  });
+
+  it("leaves a failed post's writes to be taken back", async () => {
+    const shared = fresh();
+    const post = ({ settings, list }: Settings) => {
+      settings.limit = list[0] = 2;
+      raise(new Error("down"));
+    };
+    for (const each of Object.values(shared)) Object[close](each);
+    const runs = durable<Settings>(asyncNode("Write", { post }), { store: memoryStore() });
+    await expect(runs.start("job", shared)).rejects.toThrow(close === "freeze" ? "read only" : "down");
+    expect([shared, (await runs.get("job"))?.shared]).toEqual([fresh(), fresh()]);
   });
 });

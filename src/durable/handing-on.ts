@@ -1,5 +1,5 @@
 import { setOwn, UsageError, type Arrival, type Execution, type Step } from "../internal.js";
-import type { Assignment, Heap, Stored } from "./codec/index.js";
+import { ABSENT, type Assignment, type Heap, type Stored } from "./codec/index.js";
 import type { LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
@@ -11,7 +11,6 @@ import { placeOf, type Place } from "./place.js";
  */
 const handedTo = (name = ""): string => `handed to ${name}`;
 const MOST_USUAL_KEYS = 16;
-const ABSENT = Symbol("absent");
 
 /**
  * A `post` may hand a value to its successor's `prep` through the state, since no other `post` comes between them.
@@ -115,7 +114,7 @@ export class HandingOn {
     };
   }
 
-  /** Assigning the value that is there leaves no trace, so a key that the same node has set before counts too. */
+  /** Assigning the value that is there leaves no trace, so a key that the same node has changed before counts too. */
   private assigned({ execution }: Place): Assignment[] {
     const { heap } = this.parts.run;
     const shared = execution.run.shared as object;
@@ -123,8 +122,8 @@ export class HandingOn {
     const known = this.usualKeys.get(this.giver) ?? new Set();
     const now = new Set(assignments.filter(([holder]) => holder === shared).map(([, key]) => key));
     for (const key of known) {
-      const entry = now.has(key) || Array.isArray(shared) ? undefined : heap.storedEntry(shared, key);
-      if (entry) assignments.push([shared, key, entry[0]]);
+      if (!now.has(key) && !Array.isArray(shared))
+        assignments.push([shared, key, heap.storedEntry(shared, key)]);
     }
     for (const key of now) if (known.size < MOST_USUAL_KEYS) known.add(key);
     this.usualKeys.set(this.giver, known);

@@ -1,4 +1,4 @@
-import { Copier, escapeName, fieldsOf, Item, mergeParams, type Locals } from "../internal.js";
+import { Copier, escapeName, fieldsOf, Item, mergeParams, type Execution, type Locals } from "../internal.js";
 import { LONGEST_PATH } from "./format.js";
 import type { Parts } from "./hooks.js";
 import { Overrides, type Dictionary } from "./overrides.js";
@@ -79,11 +79,7 @@ export class Instances {
   /** When a step has ended whose instance is not used again: it may hold live things, and is not stored. */
   drop(place: Place): void {
     const { fields, execution } = place;
-    if (
-      fields === undefined ||
-      (execution.owner as { kept?: Map<unknown, unknown> }).kept?.has(execution.definition)
-    )
-      return;
+    if (fields === undefined || lasts(execution)) return;
     place.fields = undefined;
     const { heap } = this.parts.run;
     const { stored } = fields;
@@ -100,14 +96,21 @@ export class Instances {
     const { heap } = run;
     const known = this.known.get(target);
     if (known !== undefined) return known;
-    const overrides = new Overrides(target as Dictionary, originals() as Dictionary, label, heap);
-    const [{ home }, key] = [place, `${label} ${place.route}`];
-    this.known.set(target, overrides);
-    overrides.onFirst = (stored) => {
-      const reference = heap.store(stored, label);
-      heap.scan();
-      transaction.record(undefined, () => log.put(home.frame, key, reference));
-    };
+    const { home } = place;
+    const key = `${label} ${place.route}`;
+    const overrides = new Overrides(
+      target as Dictionary,
+      originals() as Dictionary,
+      label,
+      heap,
+      (stored) => {
+        const reference = heap.store(stored, label);
+        heap.scan();
+        transaction.record(undefined, () => log.put(home.frame, key, reference));
+      },
+    );
+    // A weak map is slow to collect, so it has only what a later lap may come back to.
+    if (lasts(place.execution)) this.known.set(target, overrides);
     if (home.frame?.has(key)) {
       overrides.stored = heap.revive(home.frame.stored(key)) as Record<string, unknown>;
       overrides.restore();
@@ -125,4 +128,9 @@ export class Instances {
     if (overrides.stored !== undefined)
       transaction.store(place, overrides.stored, overrides.label, undefined, true);
   }
+}
+
+/** Whether a node keeps its instance and params for another lap. */
+function lasts({ owner, definition }: Execution): boolean {
+  return (owner as { kept?: Map<unknown, unknown> }).kept?.has(definition) === true;
 }

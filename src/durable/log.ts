@@ -1,6 +1,6 @@
 import { nextTick } from "node:process";
 import { setImmediate } from "node:timers";
-import type { Stored } from "./codec/index.js";
+import type { Change, Stored } from "./codec/index.js";
 import { encodeEntry, type Key, type LogRecord } from "./format.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
@@ -37,7 +37,7 @@ export class Log {
   private isScheduled = false;
   private writing: Promise<void> | undefined;
   private ending: Promise<void> | undefined;
-  private waiting: [resolve: () => void, isExcused?: () => boolean][] = [];
+  private waiting: { resolve: () => void; isExcused?: () => boolean }[] = [];
   /** The image no longer matches the log, which takes only a last word. */
   private isSpoilt = false;
 
@@ -48,10 +48,7 @@ export class Log {
   ) {
     this.claim = run.takeover?.guard(claim) ?? claim;
     this.firstFrame = run.image.nextFrame;
-    run.heap.write = (change) => {
-      this.changes++;
-      this.push(change);
-    };
+    run.heap.write = this.change.bind(this);
   }
 
   /** Opens a frame, in place of any with that key. Like all changes, it does nothing inside a closed frame. */
@@ -113,13 +110,13 @@ export class Log {
   /** Resolves once all that has been added is stored, or once nothing more will be: that stops the run. */
   stored(isExcused?: () => boolean): Promise<void> | undefined {
     if (this.pending.length === 0 && this.state === undefined) return this.writing;
-    return new Promise((resolve) => this.waiting.push([resolve, isExcused]));
+    return new Promise((resolve) => this.waiting.push({ resolve, isExcused }));
   }
 
   /** Lets those go on whom `stored` would now keep waiting for a hold that waits for them. */
   excuse(): void {
     this.waiting = this.waiting.filter(
-      ([resolve, isExcused]) => !isExcused?.() || (setImmediate(resolve), false),
+      ({ resolve, isExcused }) => !isExcused?.() || (setImmediate(resolve), false),
     );
   }
 
@@ -139,6 +136,11 @@ export class Log {
     await this.append([...this.pending.splice(0), ...this.certain, ...last], isSound, true);
   }
 
+  private change(change: Change): void {
+    this.changes++;
+    this.push(change);
+  }
+
   private push(record: LogRecord): void {
     if (this.isSpoilt) return;
     this.pending.push(record);
@@ -148,10 +150,10 @@ export class Log {
   private schedule(): void {
     if (this.isScheduled || this.writing !== undefined) return;
     this.isScheduled = true;
-    afterMicrotasks(this.flush);
+    afterMicrotasks(() => this.flush());
   }
 
-  private readonly flush = (): void => {
+  private flush(): void {
     const { beforeFlush } = this;
     this.beforeFlush = undefined;
     beforeFlush?.();
@@ -163,23 +165,23 @@ export class Log {
     const waiting = isHeld ? [] : this.waiting.splice(0);
     this.heldFrom = 0;
     if (records.length === 0 && (isHeld || this.state === undefined)) {
-      for (const [resolve] of waiting) resolve();
+      for (const { resolve } of waiting) resolve();
       return;
     }
     const writing = (this.writing = this.append(records, !isHeld && !this.isMidway, false));
     writing.then(
       () => {
         this.writing = undefined;
-        for (const [resolve] of waiting) resolve();
+        for (const { resolve } of waiting) resolve();
         if (this.pending.length > 0) this.schedule();
       },
       (error: unknown) => {
         this.spoil();
         this.onError(error);
-        for (const [resolve] of [...waiting, ...this.waiting.splice(0)]) resolve();
+        for (const { resolve } of [...waiting, ...this.waiting.splice(0)]) resolve();
       },
     );
-  };
+  }
 
   private append(records: LogRecord[], mayCheckpoint: boolean, release: boolean): Promise<void> {
     const { run, state } = this;

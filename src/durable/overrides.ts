@@ -16,18 +16,23 @@ const SAME = "same";
 export class Overrides {
   /** What is stored. There is none until something differs. */
   stored: Dictionary | undefined;
-  /** Told of `stored` while that is still empty. */
-  onFirst: (stored: Dictionary) => void = () => undefined;
-  /** Has each key of the originals. */
-  private readonly pristine = new Map<Key, Pristine | typeof SAME | undefined>();
+  /** The latest `visit` that has come by. */
+  visitedIn = 0;
+  /** Those of the originals. */
+  private readonly keys: Key[];
+  /** For each of them. */
+  private readonly pristine: (Pristine | typeof SAME | undefined)[];
 
+  /** `onFirst` is told of `stored` while that is still empty. */
   constructor(
     readonly target: Dictionary,
     readonly originals: Dictionary,
     readonly label: string,
     private readonly heap: Heap,
+    private readonly onFirst: (stored: Dictionary) => void,
   ) {
-    for (const key of keysOf(originals)) this.note(key);
+    this.keys = keysOf(originals);
+    this.pristine = this.keys.map((key) => this.pristineOf(key));
   }
 
   /**
@@ -35,20 +40,21 @@ export class Overrides {
    * for its identity. That is no write, so it is added only `withAliases`. Tells whether a key was added.
    */
   update(withAliases: boolean): boolean {
-    const { target, pristine } = this;
-    const sizeOf = (): number => (this.stored ? Object.keys(this.stored).length : 0);
-    const size = withAliases ? sizeOf() : Infinity;
-    const deleted: Key[] = [];
-    for (const key of pristine.keys()) {
-      if (!Object.hasOwn(target, key)) deleted.push(key);
-      else if (this.isDue(key, withAliases)) setOwn(this.open(), key, target[key]);
+    const { target, keys, originals } = this;
+    const size = withAliases ? this.size : Infinity;
+    let deleted: Key[] | undefined;
+    for (let position = 0; position < keys.length; position++) {
+      const key = keys[position] as Key;
+      if (!Object.hasOwn(target, key)) (deleted ??= []).push(key);
+      else if (this.isDue(position, withAliases)) setOwn(this.open(), key, target[key]);
     }
-    for (const key of keysOf(target)) if (!pristine.has(key)) setOwn(this.open(), key, target[key]);
-    if (deleted.length > 0) this.open()[DELETED] = JSON.stringify(deleted);
+    for (const key of keysOf(target))
+      if (!Object.hasOwn(originals, key)) setOwn(this.open(), key, target[key]);
+    if (deleted !== undefined) this.open()[DELETED] = JSON.stringify(deleted);
     for (const key in this.stored)
-      if (key === DELETED ? deleted.length === 0 : !Object.hasOwn(target, key))
+      if (key === DELETED ? deleted === undefined : !Object.hasOwn(target, key))
         Reflect.deleteProperty(this.stored, key);
-    return withAliases && sizeOf() > size;
+    return withAliases && this.size > size;
   }
 
   /** Makes the target what `stored` says. */
@@ -57,25 +63,32 @@ export class Overrides {
     const { [DELETED]: deleted = "[]", ...values } = this.stored ?? {};
     const wanted: Dictionary = { ...this.originals, ...values };
     for (const key of JSON.parse(deleted as string) as string[]) Reflect.deleteProperty(wanted, key);
-    for (const key of [...keysOf(target), ...this.pristine.keys()])
+    for (const key of [...keysOf(target), ...this.keys])
       if (!Object.hasOwn(wanted, key)) Reflect.deleteProperty(target, key);
-    for (const key of keysOf(wanted)) {
+    this.keys.forEach((key, position) => {
       if (Object.hasOwn(values, key)) setOwn(target, key, wanted[key]);
-      else if (!Object.hasOwn(target, key) || !this.isUntouched(key)) {
+      else if (Object.hasOwn(wanted, key) && !(Object.hasOwn(target, key) && this.isUntouched(position))) {
         setOwn(target, key, cloneData(wanted[key]));
-        this.note(key);
+        this.pristine[position] = this.pristineOf(key);
       }
-    }
+    });
+    for (const key of keysOf(values)) setOwn(target, key, wanted[key]);
     if (Array.isArray(target)) target.length = Object.keys(wanted).length;
   }
 
-  private note(key: Key): void {
-    const [value, original] = [this.target[key], this.originals[key]];
-    this.pristine.set(key, Object.is(value, original) ? SAME : this.heap.pristine(value, original));
+  private get size(): number {
+    return this.stored ? Object.keys(this.stored).length : 0;
   }
 
-  private isUntouched(key: Key): boolean {
-    const [value, pristine] = [this.target[key], this.pristine.get(key)];
+  private pristineOf(key: Key): Pristine | typeof SAME | undefined {
+    const value = this.target[key];
+    return Object.is(value, this.originals[key]) ? SAME : this.heap.pristine(value, this.originals[key]);
+  }
+
+  private isUntouched(position: number): boolean {
+    const key = this.keys[position] as Key;
+    const value = this.target[key];
+    const pristine = this.pristine[position];
     return pristine === SAME ? Object.is(value, this.originals[key]) : pristine?.matches(value) === true;
   }
 
@@ -85,11 +98,13 @@ export class Overrides {
   }
 
   /** Whether a key of the originals has to be in `stored`. */
-  private isDue(key: Key, withAliases: boolean): boolean {
+  private isDue(position: number, withAliases: boolean): boolean {
     const { heap, stored } = this;
-    const [value, pristine] = [this.target[key], this.pristine.get(key)];
+    const key = this.keys[position] as Key;
+    const value = this.target[key];
+    const pristine = this.pristine[position];
     if (stored !== undefined && Object.hasOwn(stored, key)) return true;
-    if (pristine === SAME) return !this.isUntouched(key);
+    if (pristine === SAME) return !this.isUntouched(position);
     // The heap itself compares an object that it knows.
     if (!withAliases && value === pristine?.value && heap.idOf(value) !== undefined) return false;
     if (!pristine?.matches(value)) return true;

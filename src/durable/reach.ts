@@ -9,14 +9,17 @@ type Visitor = (value: unknown, label: string, place: Place) => void;
 
 /** What to look at: all that these steps and items can reach, and the shared state of these runs. */
 export interface Reach {
-  places: Iterable<Place>;
-  states?: Iterable<Place>;
+  places: readonly Place[];
+  states?: readonly Place[];
   /** Further values, and whose they are. */
   values?: readonly unknown[];
   by?: Place;
   /** For a message: what the change is measured from, if not from what is stored. */
   since?: Snapshot;
 }
+
+const NONE: readonly never[] = [];
+let visits = 0;
 
 /** The shared state of a place's run, and of the runs round that. */
 export function statesOf({ execution }: Place): unknown[] {
@@ -41,14 +44,14 @@ export function* overridesAround(first: Place): Generator<[Overrides, Place]> {
 /** Shows `visitor` all that is in reach. A hook reaches what the hooks that started its run do, by their closures. */
 export function visit(
   heap: Heap,
-  { places, states = [], values = [], by }: Reach,
+  { places, states = NONE, values = NONE, by }: Reach,
   visitor: Visitor,
   isStoring?: (overrides: Overrides) => boolean,
 ): void {
-  const seen = new Set<Overrides>();
+  const stamp = ++visits;
   const visitOverrides = (overrides: Overrides | undefined, place: Place): void => {
-    if (overrides === undefined || seen.has(overrides)) return;
-    seen.add(overrides);
+    if (overrides === undefined || overrides.visitedIn === stamp) return;
+    overrides.visitedIn = stamp;
     overrides.update(isStoring?.(overrides) === true);
     visitor(overrides.stored, overrides.label, place);
     if (heap.idOf(overrides.target) !== undefined) visitor(overrides.target, overrides.label, place);
@@ -68,9 +71,9 @@ export function visit(
         if (prepared !== params)
           visitor(prepared, execution instanceof Item ? "the item" : "the prepared value", place);
         visitor(execution.result, "the result", place);
-        for (const { data } of Array.isArray(arrivals) ? arrivals : [arrivals])
-          visitor(data, "ctx.input", place);
-        for (const value of definition.adapter?.reach?.(execution) ?? [])
+        if (!Array.isArray(arrivals)) visitor(arrivals.data, "ctx.input", place);
+        else for (const { data } of arrivals) visitor(data, "ctx.input", place);
+        for (const value of definition.adapter?.reach?.(execution) ?? NONE)
           visitor(value, "an earlier output", place);
         visitor(place.home.local, "ctx.local", place);
       }
@@ -83,8 +86,7 @@ export function visit(
 /** Names a change by the first way that leads to it. */
 export function pathTo(heap: Heap, object: object, reach: Reach): string {
   let path: string | undefined;
-  const places = [...reach.places];
-  visit(heap, { ...reach, places, states: reach.by ? [reach.by] : places.slice(0, 1) }, (value, label) => {
+  visit(heap, { ...reach, states: reach.by ? [reach.by] : reach.places.slice(0, 1) }, (value, label) => {
     path ??= heap.pathTo(object, value, label, reach.since);
   });
   return path ?? "A stored object";

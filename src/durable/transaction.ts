@@ -1,5 +1,5 @@
 import { isThenable, nextTurn } from "../internal.js";
-import { actors, newActorId, runAs, track, watchers, type Watcher } from "./async-context.js";
+import { actors, newActorId, runAs, track, watchers, type Actor, type Watcher } from "./async-context.js";
 import type { Stored } from "./codec/index.js";
 import { Holds } from "./holds.js";
 import type { Loaded } from "./load.js";
@@ -29,7 +29,7 @@ export class Transaction implements Watcher {
   /** Whose sections are in the transaction, and who has changed what is to be stored with it. */
   private readonly writers = new Set<Place>();
   private readonly touched = new Set<Place>();
-  private queue: [Place | undefined, () => void][] = [];
+  private queue: { place: Place | undefined; record: () => void }[] = [];
   private waiting: (() => void)[] = [];
   private isShared = false;
   private isCommitting = false;
@@ -44,7 +44,11 @@ export class Transaction implements Watcher {
     private readonly onRefusal: (error: unknown) => void,
   ) {
     this.holds = new Holds(log, (place, error) => this.refuse(place, error));
-    writes.actorFor = (hook) => ({ watcher: this, onResume: () => this.switchTo(hook) });
+    writes.actorFor = this.actorFor.bind(this);
+  }
+
+  private actorFor(hook: Hook): Actor {
+    return { watcher: this, onResume: () => this.switchTo(hook) };
   }
 
   begin(): void {
@@ -105,7 +109,7 @@ export class Transaction implements Watcher {
   }
 
   private get reach(): Reach {
-    return { places: [...this.writers, ...this.touched], states: this.writers };
+    return { places: [...this.writers, ...this.touched], states: [...this.writers] };
   }
 
   get isOpen(): boolean {
@@ -139,7 +143,7 @@ export class Transaction implements Watcher {
 
   /** Makes records now or, while a section may be midway, when the transaction is stored. */
   record(place: Place | undefined, record: () => void): void {
-    if (this.isOpen) this.queue.push([place, record]);
+    if (this.isOpen) this.queue.push({ place, record });
     else this.attempt(place, record);
   }
 
@@ -195,7 +199,7 @@ export class Transaction implements Watcher {
     this.openSections--;
     this.writers.clear();
     this.log.isMidway = false;
-    for (const [place, record] of this.queue.splice(0)) this.attempt(place, record);
+    for (const { place, record } of this.queue.splice(0)) this.attempt(place, record);
     for (const callback of this.waiting.splice(0)) callback();
     return true;
   }
@@ -263,9 +267,12 @@ export class Transaction implements Watcher {
     if (this.openSections > 0 || !this.isOpen) return;
     this.reenter();
     const { log, run, queue, waiting } = this;
-    const places = [...this.writers, ...this.touched];
+    const places = [...this.writers];
     this.writers.clear();
-    this.touched.clear();
+    if (this.touched.size > 0) {
+      places.push(...this.touched);
+      this.touched.clear();
+    }
     log.isMidway = false;
     this.queue = [];
     this.waiting = [];
@@ -280,11 +287,11 @@ export class Transaction implements Watcher {
           if (places.some(({ execution }) => execution.run.shared === top.execution.run.shared))
             run.heap.storeState(top.execution.run.shared);
           // Another step's record may lead to changes of hooks in flight that no comparison has seen yet.
-          const own = new Set<Place | undefined>([undefined, ...places]);
-          const hasOthers = this.writes.hookCount > 0 && queue.some(([place]) => !own.has(place));
+          const own = this.writes.hookCount > 0 ? new Set([undefined, ...places]) : undefined;
+          const hasOthers = own !== undefined && queue.some(({ place }) => !own.has(place));
           this.writes.store({ places: hasOthers ? places : [], states: places });
           changesInRecords -= log.changes;
-          for (const [place, record] of queue) {
+          for (const { place, record } of queue) {
             blamed = place ?? blamed;
             this.isCommitting = !hasOthers || own.has(place);
             record();
@@ -296,6 +303,7 @@ export class Transaction implements Watcher {
       }
       const hasWritten = log.changes - changesInRecords > changesBefore;
       for (const place of places) place.mayPrepAgain &&= !hasWritten;
+      if (this.unfinished.size === 0) return;
       if (hasWritten) for (const hook of this.unfinished) this.holds.add(hook);
       this.unfinished.clear();
     });

@@ -31,9 +31,7 @@ export class Writes implements InFlight {
 
   constructor(private readonly run: Loaded) {
     this.heap = run.heap;
-    this.heap.onConflict = (object) => {
-      throw this.conflict(object);
-    };
+    this.heap.conflictAt = this.conflict.bind(this);
     this.intrusions = new Intrusions(run.heap, this);
   }
 
@@ -231,7 +229,7 @@ export class Writes implements InFlight {
     visit(heap, reach, store, isStoring);
     if (image.objects.nextId === nextId) return;
     // What has just been stored may hold the same data as fields or params that were passed over before it.
-    const all = [...reach.places].flatMap((place) => [...overridesAround(place)]);
+    const all = reach.places.flatMap((place) => [...overridesAround(place)]);
     if (!all.some(([overrides]) => isStoring(overrides) && overrides.update(true))) return;
     heap.scan();
     this.store(reach);

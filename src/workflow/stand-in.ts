@@ -13,7 +13,7 @@ export function slotOf(key: Key): Key {
   return typeof key === "string" && (ENGINE_KEYS.has(key) || key.startsWith("$")) ? `$${key}` : key;
 }
 
-export function keyOf(slot: Key): Key {
+function keyOf(slot: Key): Key {
   return typeof slot === "string" && slot.startsWith("$") ? slot.slice(1) : slot;
 }
 

@@ -161,9 +161,7 @@ describe("a heap", () => {
     delete user.id;
     expect(recording.load(recording.save(state))).toEqual({ users: [{}, { name: "a" }] });
     user.name = "c";
-    heap.onConflict = (object) => {
-      throw new Error(heap.pathTo(object, state, "shared"));
-    };
+    heap.conflictAt = (object) => new Error(heap.pathTo(object, state, "shared"));
     expect(() => recording.save(state)).toThrow("shared.users[1].name");
   });
 

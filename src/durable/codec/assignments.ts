@@ -1,12 +1,15 @@
 import { firstDifference, type Members } from "./edits.js";
 import type { Link } from "./links.js";
 import { entriesOf } from "./pairing.js";
-import { ARRAY } from "./shapes.js";
+import { ARRAY, FIELDS } from "./shapes.js";
 
-/** A list that has grown has the key `length`. */
+/** A list that has grown has the key `length`, and a key that has been deleted the value {@link ABSENT}. */
 export type Assignment = [holder: object, key: unknown, value: unknown];
 
-/** Which keys of objects and maps have been set, and which lists have grown, since `clear`. */
+/** One of the codec's own marks, so it can be stored and is no user's value. */
+export const ABSENT = FIELDS;
+
+/** Which keys of objects and maps have been set or deleted, and which lists have grown, since `clear`. */
 export class Assignments {
   /** The members of each before that, and how many those were: a list of members may be added to. */
   private readonly changed = new Map<Link, [before: Members, length: number]>();
@@ -33,8 +36,11 @@ export class Assignments {
       }
       const start = Math.min(firstDifference(before, members), length) & ~1;
       const earlier = entriesOf(before.slice(start, length));
-      for (const [key, value] of entriesOf(members.slice(start)))
+      for (const [key, value] of entriesOf(members.slice(start))) {
         if (!earlier.has(key) || !Object.is(earlier.get(key), value)) yield [object, key, value];
+        earlier.delete(key);
+      }
+      for (const key of earlier.keys()) yield [object, key, ABSENT];
     }
   }
 }

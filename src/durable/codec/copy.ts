@@ -1,4 +1,5 @@
 import type { Classes } from "./classes.js";
+import type { Closure } from "./objects.js";
 import { ARRAY, FIELDS, isObject, OBJECT, type Shape } from "./shapes.js";
 
 /** A deep copy of data. Live values, errors and what never changes stay as they are. */
@@ -29,12 +30,17 @@ export function copy<Value>(root: Value, classes: Classes): Value {
       if (shape !== ARRAY || members[0] === FIELDS) shape.fill(made, members.map(copyOf));
       else for (const member of members) (made as unknown[]).push(copyOf(member));
     }
-    if (isFrozen(original, shape)) Object.freeze(made);
+    if (!Object.isExtensible(original)) close(made, closureOf(original, shape));
   }
   return result;
 }
 
-/** An empty typed array counts as frozen once it is closed, but bytes cannot be frozen. */
-export function isFrozen(object: object, shape: Shape): boolean {
-  return shape.layout !== "bytes" && Object.isFrozen(object);
+/** How far an object is closed. A closed typed array counts as frozen if it is empty, but bytes cannot be frozen. */
+export function closureOf(object: object, shape: Shape): Closure | undefined {
+  if (Object.isExtensible(object) || shape.layout === "bytes") return undefined;
+  return Object.isFrozen(object) ? "freeze" : Object.isSealed(object) ? "seal" : "preventExtensions";
+}
+
+export function close(object: object, closure: Closure | undefined): void {
+  if (closure !== undefined) (Object[closure] as (target: object) => object)(object);
 }

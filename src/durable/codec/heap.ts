@@ -1,6 +1,6 @@
 import { UsageError } from "../../internal.js";
 import { addNew } from "../add-new.js";
-import type { Assignment } from "./assignments.js";
+import { ABSENT, type Assignment } from "./assignments.js";
 import { cannotStore, Classes, type HeapOptions } from "./classes.js";
 import { copy } from "./copy.js";
 import { firstDifference, type Members } from "./edits.js";
@@ -17,6 +17,9 @@ import { Writer } from "./writer.js";
 
 type Path = (string | number)[];
 
+const anyConflict = (): Error =>
+  new UsageError("Two hooks that run at the same time have changed one object.");
+
 /**
  * Gives each of a run's objects a lasting id, and writes only what has changed in it since it was last
  * seen. That keeps the log linear in size, and brings back cycles and shared references as they were.
@@ -24,10 +27,8 @@ type Path = (string | number)[];
 export class Heap {
   /** Roughly how many values the latest `storeState` compared. */
   stateSize = 0;
-  /** Called for a held object that has changed again. */
-  onConflict: (object: object) => never = () => {
-    throw new UsageError("Two hooks that run at the same time have changed one object.");
-  };
+  /** Words the error for a held object that has changed again. */
+  conflictAt: (object: object) => Error = anyConflict;
   private readonly all = new Links();
   private readonly classes: Classes;
   private readonly writer: Writer;
@@ -46,7 +47,7 @@ export class Heap {
       objects.apply(change);
       this.write(change);
     };
-    this.writer = new Writer(objects, this.all, this.classes, record, (object) => this.onConflict(object));
+    this.writer = new Writer(objects, this.all, this.classes, record, (object) => this.conflictAt(object));
   }
 
   private get links(): Links {
@@ -232,10 +233,10 @@ export class Heap {
   }
 
   /** A member of a stored object, as it is stored. */
-  storedEntry(object: object, key: unknown): [value: unknown] | undefined {
+  storedEntry(object: object, key: unknown): unknown {
     const members = this.linkOf(object)?.members ?? [];
     const position = members.findIndex((member, at) => member === key && at % 2 === 0);
-    return position < 0 ? undefined : [members[position + 1]];
+    return position < 0 ? ABSENT : members[position + 1];
   }
 
   forgetAssignments(): void {

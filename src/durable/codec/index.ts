@@ -4,4 +4,4 @@ export { isChange, Objects, type Change, type Stored } from "./objects.js";
 export type { Snapshot } from "./snapshot.js";
 export { decodeValue, encodeValue } from "./value-text.js";
 export type { Pristine } from "./pristine.js";
-export type { Assignment } from "./assignments.js";
+export { ABSENT, type Assignment } from "./assignments.js";

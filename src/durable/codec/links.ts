@@ -1,5 +1,5 @@
 import type { Members } from "./edits.js";
-import type { Objects } from "./objects.js";
+import type { Closure, Objects } from "./objects.js";
 import { isObject, type Shape } from "./shapes.js";
 
 /** Ties a live object to a stored one. */
@@ -12,7 +12,8 @@ export class Link {
   held: Members | undefined = undefined;
   /** Not yet compared with what is stored for it. */
   isNew = false;
-  isFrozen = false;
+  /** Bytes and URLs that overlap others count as frozen. */
+  closure: Closure | undefined = undefined;
   isCut = false;
   /** The latest scan that stored it. Negative if that only met it as a former member. */
   storedIn = 0;

@@ -3,11 +3,14 @@ import { StoreError } from "../store.js";
 /** Stands for a value in a record: itself, `[id]`, `[]` for undefined, or a tag and a text. Plain JSON. */
 export type Stored = string | number | boolean | null | [] | [id: number] | [tag: string, text?: string];
 
+/** The function of `Object` that has closed an object. */
+export type Closure = "freeze" | "seal" | "preventExtensions";
+
 type New = ["new", id: number, shape: string, members: Stored[]];
 export type Edit =
   | ["splice", id: number, start: number, removed: number, members: Stored[]]
   | ["set", id: number, length: number, positions: number[], members: Stored[]]
-  | ["freeze", id: number];
+  | [Closure, id: number];
 
 /** What happened to a run's objects. Nothing alters a change once it is made. */
 export type Change =
@@ -20,10 +23,20 @@ export type Change =
 export interface StoredObject {
   shape: string;
   members: Stored[];
-  isFrozen: boolean;
+  closure: Closure | undefined;
 }
 
-const TYPES = new Set<unknown>(["new", "splice", "set", "freeze", "copy", "text", "ids"]);
+const TYPES = new Set<unknown>([
+  "new",
+  "splice",
+  "set",
+  "freeze",
+  "seal",
+  "preventExtensions",
+  "copy",
+  "text",
+  "ids",
+]);
 
 export function isChange(record: readonly unknown[]): record is Change {
   return TYPES.has(record[0]);
@@ -106,9 +119,9 @@ export class Objects {
         changes.push(["text", id, text]);
         continue;
       }
-      const { shape, members, isFrozen } = this.objectOf(id);
+      const { shape, members, closure } = this.objectOf(id);
       changes.push(["new", id, shape, members]);
-      if (isFrozen) changes.push(["freeze", id]);
+      if (closure !== undefined) changes.push([closure, id]);
       for (const member of members) if (isReference(member)) ids.add(member[0]);
     }
     this.origins = new Map();
@@ -145,7 +158,7 @@ export class Objects {
       id = copy.originalOf(id);
     }
     if (typeof origin === "string") missing(id);
-    const object = { shape: origin[2], members: origin[3], isFrozen: false };
+    const object: StoredObject = { shape: origin[2], members: origin[3], closure: undefined };
     if (lineage.length === 0 && !this.edits.has(id)) return object;
 
     object.members = object.members.map(detached);
@@ -168,7 +181,7 @@ function detached(member: Stored): Stored {
 
 function applyEdit(object: StoredObject, edit: Edit): void {
   const { members } = object;
-  if (edit[0] === "freeze") object.isFrozen = true;
+  if (edit.length === 2) object.closure = edit[0];
   else if (edit[0] === "splice") {
     const [, , start, removed] = edit;
     const added = edit[4].map(detached);

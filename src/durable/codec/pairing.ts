@@ -1,5 +1,5 @@
 import type { Classes } from "./classes.js";
-import { isFrozen } from "./copy.js";
+import { closureOf } from "./copy.js";
 import type { Members } from "./edits.js";
 import type { Link, Links } from "./links.js";
 import { mayOverlap } from "./overlaps.js";
@@ -32,7 +32,7 @@ export function pairCopies(
       return;
     const { shape } = model;
     if (classes.shapeOf(value) !== shape || (!shape.isPlain && classes.shapeOf(old) !== shape)) return;
-    if (model.isFrozen && !isFrozen(value, shape) && !mayOverlap(shape)) return;
+    if (model.closure && model.closure !== closureOf(value, shape) && !mayOverlap(shape)) return;
     const members = shape.membersOf(value);
     if (model.members.length > 4 * members.length + FEWEST_MEMBERS_COPIED) return;
     if (model.children?.some((child) => child.isCut)) return;

@@ -1,6 +1,7 @@
 import { storableByName } from "../../support/storable.js";
 import { StoreError } from "../store.js";
 import type { Classes } from "./classes.js";
+import { close } from "./copy.js";
 import type { Link, Links } from "./links.js";
 import { isReference, type Objects, type Stored, type StoredObject } from "./objects.js";
 import { mayOverlap } from "./overlaps.js";
@@ -43,8 +44,9 @@ export class Reader {
     }
     for (const [link] of this.unfilled) link.shape.fill(link.object, link.members as unknown[]);
     for (const [{ shape, object }] of this.unfilled) storableByName.get(shape.name)?.onRevived?.(object);
-    for (const [link, { isFrozen }] of this.unfilled) {
-      if ((link.isFrozen = isFrozen) && !mayOverlap(link.shape)) Object.freeze(link.object);
+    for (const [link, { closure }] of this.unfilled) {
+      link.closure = closure;
+      if (!mayOverlap(link.shape)) close(link.object, closure);
     }
     return value;
   }

@@ -74,7 +74,8 @@ export function fieldsOf(object: object): unknown[] {
 }
 
 export function clearFields(object: object, keys: PropertyKey[] = Object.keys(object)): void {
-  for (const key of keys) Reflect.deleteProperty(object, key);
+  // An object that takes no new keys could not be filled again.
+  if (Object.isExtensible(object)) for (const key of keys) Reflect.deleteProperty(object, key);
 }
 
 /** Unlike assigning, this passes by setters and read-only fields of the prototype. */
@@ -145,14 +146,14 @@ export const ARRAY = shape({
   create: () => [],
   fill(object, members) {
     const array = object as unknown[];
-    array.length = 0;
+    if (Object.isExtensible(array)) array.length = 0;
     if (members[0] === FIELDS) {
       array.length = members[1] as number;
       fillFields(array, members, 2);
       return;
     }
     clearFields(array);
-    for (const member of members) array.push(member);
+    for (let index = 0; index < members.length; index++) array[index] = members[index];
   },
 });
 

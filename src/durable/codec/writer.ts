@@ -1,10 +1,10 @@
 import { UsageError } from "../../internal.js";
 import { Assignments } from "./assignments.js";
 import { cannotStore, type Classes } from "./classes.js";
-import { isFrozen } from "./copy.js";
+import { closureOf } from "./copy.js";
 import { editsBetween, firstDifference, type Members } from "./edits.js";
 import type { Link, Links } from "./links.js";
-import type { Change, Objects, Stored } from "./objects.js";
+import type { Change, Closure, Objects, Stored } from "./objects.js";
 import { mayOverlap, Overlaps } from "./overlaps.js";
 import { entriesOf, pairCopies } from "./pairing.js";
 import { hasIdentity, pathOf, search } from "./search.js";
@@ -35,7 +35,7 @@ export class Writer {
     private readonly links: Links,
     private readonly classes: Classes,
     private readonly write: (change: Change) => void,
-    private readonly onConflict: (object: object) => never,
+    private readonly conflictAt: (object: object) => Error,
   ) {
     this.texts = new Texts(objects, write);
   }
@@ -79,6 +79,7 @@ export class Writer {
       } else if (link.comparedIn !== scan && !shape.holds(object, link.members as unknown[])) {
         if (stamp > 0 || this.isStorable(object)) this.update(link);
       }
+      if (link.closure !== "freeze" && link.held === undefined) this.close(link, closureOf(object, shape));
       this.compared += 1 + (link.members as unknown[]).length;
       if (link.children !== undefined) this.pushChildren(link, stamp);
     }
@@ -100,7 +101,7 @@ export class Writer {
     return this.classes.inspect(object, "", isKnown).problem === undefined;
   }
 
-  readonly encode = (value: unknown, replaced?: unknown): Stored => {
+  encode(value: unknown, replaced?: unknown): Stored {
     if (typeof value === "string")
       return value.length < SHORTEST_SHARED ? value : this.texts.encode(value, replaced);
     if (typeof value === "number") {
@@ -121,7 +122,7 @@ export class Writer {
     if (link === undefined && isObject(replaced)) link = this.copy(value, replaced);
     if (link === undefined) (link = links.add(this.objects.nextId++, value, shape)).isNew = true;
     return [link.id];
-  };
+  }
 
   /** Stores `root` and the new objects in it as copies of those in `replaced`, if they are much the same. */
   private copy(root: object, replaced: object): Link | undefined {
@@ -145,9 +146,9 @@ export class Writer {
     const copyOf = (member: unknown): unknown =>
       (isObject(member) && pairs.get(links.byObject.get(member) as Link)) || member;
     copies.forEach((link, index) => {
-      const { members = [], isFrozen } = models[index] as Link;
+      const { members = [], closure } = models[index] as Link;
       links.setMembers(link, members.map(copyOf));
-      link.isFrozen = isFrozen;
+      link.closure = closure;
       link.isNew = true;
     });
     return links.byObject.get(root);
@@ -156,14 +157,14 @@ export class Writer {
   /** Stores the fields of a held object that have changed since, unless its holder has changed one of them. */
   private updateHeld(link: Link, held: Members): void {
     const { object, shape } = link;
-    if (shape.layout !== "fields" && shape.layout !== "map") this.onConflict(object);
+    if (shape.layout !== "fields" && shape.layout !== "map") throw this.conflictAt(object);
     const members = shape.membersOf(object);
     const [stored, before, now] = [entriesOf(link.members as Members), entriesOf(held), entriesOf(members)];
     const isSame = (one: typeof now, other: typeof now, key: unknown): boolean =>
       one.has(key) === other.has(key) && Object.is(one.get(key), other.get(key));
     for (const key of new Set([...before.keys(), ...now.keys()])) {
       if (isSame(before, now, key)) continue;
-      if (!isSame(stored, before, key)) this.onConflict(object);
+      if (!isSame(stored, before, key)) throw this.conflictAt(object);
       if (now.has(key)) stored.set(key, now.get(key));
       else stored.delete(key);
     }
@@ -174,7 +175,8 @@ export class Writer {
   private update(link: Link, after = link.shape.membersOf(link.object)): void {
     const { id, object, shape, isNew, children } = link;
     if (shape.flawOf(object, isNew) !== undefined) throw UNSTORABLE;
-    const encode = shape.layout === "bytes" ? (chunk: unknown) => chunk as Stored : this.encode;
+    const encode = (member: unknown, replaced?: unknown): Stored =>
+      shape.layout === "bytes" ? (member as Stored) : this.encode(member, replaced);
     let before = link.members;
     let kept = 0;
     if (before === undefined) this.write(["new", id, shape.name, after.map((member) => encode(member))]);
@@ -184,7 +186,7 @@ export class Writer {
         before = before.map((member) => (cut.has(member) ? STALE : member));
       }
       const start = firstDifference(before, after);
-      if (link.isFrozen && !isNew && start < after.length && mayOverlap(shape)) this.changedViews.push(link);
+      if (link.closure && !isNew && start < after.length && mayOverlap(shape)) this.changedViews.push(link);
       if (start < before.length || start < after.length)
         for (const edit of editsBetween(id, before, after, start, encode)) this.write(edit);
       if (!isNew) this.assignments.note(link, before);
@@ -198,20 +200,20 @@ export class Writer {
       this.links.setMembers(link, before, kept);
     }
     link.isNew = false;
-    if (!link.isFrozen && isFrozen(object, shape)) this.freeze(link);
     const views = isNew && mayOverlap(shape) ? this.overlaps.add(link) : undefined;
-    if (views?.length) for (const view of [link, ...views]) if (!view.isFrozen) this.freeze(view);
+    if (views?.length) for (const view of [link, ...views]) this.close(view, "freeze");
   }
 
-  private freeze(link: Link): void {
-    link.isFrozen = true;
-    this.write(["freeze", link.id]);
+  private close(link: Link, closure: Closure | undefined): void {
+    if (closure === undefined || closure === link.closure) return;
+    link.closure = closure;
+    this.write([closure, link.id]);
   }
 
   /** A change would not show in another view that the state holds, once the two have come back apart. */
   private checkViews(root: unknown, label: string): void {
     const inState = [...this.links.byId.values()].filter(
-      ({ isFrozen, shape, stateIn }) => isFrozen && stateIn >= this.latestState && mayOverlap(shape),
+      ({ closure, shape, stateIn }) => closure && stateIn >= this.latestState && mayOverlap(shape),
     );
     const changed = this.changedViews
       .splice(0)
