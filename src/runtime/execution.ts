@@ -235,6 +235,10 @@ export class Step extends Execution {
     this.prepared = this.result = this.returned = this.madeExtras = undefined;
   }
 
+  get kind(): "step" {
+    return "step";
+  }
+
   get segment(): string {
     return (this.enclosing ? "/" : "") + escapeName(this.vertex.name) + (this.lap > 1 ? `@${this.lap}` : "");
   }

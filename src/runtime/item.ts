@@ -52,6 +52,10 @@ export class Item extends Execution {
     this.result = this.returned = this.madeExtras = undefined;
   }
 
+  get kind(): "item" {
+    return "item";
+  }
+
   override get index(): number {
     return this.position;
   }

@@ -15,6 +15,7 @@ import { park, Pass } from "./pass.js";
 import type { Pool } from "./pool.js";
 import type { Task } from "./task.js";
 
+/** Each has a `kind`, which is quicker to ask than `instanceof`. */
 export type Work = Step | Item | Pass | Pool;
 export type Next = Work | undefined;
 

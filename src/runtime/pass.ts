@@ -86,6 +86,10 @@ export class Pass extends Group implements StepOwner {
     return vertex.onError === undefined && owner instanceof Pass && owner.outlastsFailure;
   }
 
+  get kind(): "pass" {
+    return "pass";
+  }
+
   get hasWork(): boolean {
     if (this.failure !== undefined && this.busy === 0) return true;
     return this.branches !== undefined && this.branches.startable.length > 0;

@@ -66,6 +66,10 @@ export class Pool extends Group {
     this.results = new Array<unknown>(this.list?.length ?? 0);
   }
 
+  get kind(): "pool" {
+    return "pool";
+  }
+
   get hasWork(): boolean {
     if (this.list === undefined ? !this.canPull : this.started === this.list.length) return false;
     if (this.idle === 0) return true;

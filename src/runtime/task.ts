@@ -1,7 +1,5 @@
-import { Execution, Step } from "./execution.js";
 import { wanting, type Group } from "./group.js";
 import { failPass, failStep, resumePass, resumeStep, type Work } from "./lifecycle.js";
-import { Pass } from "./pass.js";
 
 /** How many tasks are on the call stack, because hooks have started runs. */
 export const tasks = { onStack: 0 };
@@ -47,8 +45,8 @@ export class Task {
       const current: Work = (this.work = work);
       try {
         if (isError) work = this.fail(current, value);
-        else if (current instanceof Step) work = resumeStep(current, value, this);
-        else work = current instanceof Pass ? resumePass(current) : current.resume(value, this);
+        else if (current.kind === "step") work = resumeStep(current, value, this);
+        else work = current.kind === "pass" ? resumePass(current) : current.resume(value, this);
         value = undefined;
         isError = false;
       } catch (error) {
@@ -61,8 +59,8 @@ export class Task {
   }
 
   private fail(work: Work, error: unknown): Work | undefined {
-    if (work instanceof Step) return failStep(work, error, this);
-    return work instanceof Pass ? failPass(work, error) : work.fail(error, this);
+    if (work.kind === "step") return failStep(work, error, this);
+    return work.kind === "pass" ? failPass(work, error) : work.fail(error, this);
   }
 
   // Apart from `waitFor`, since a function that makes closures pays for them on every call.
@@ -84,7 +82,7 @@ export class Task {
 }
 
 function outerOf(work: Work, error: unknown): Work | undefined {
-  if (!(work instanceof Execution)) return work.parent as Work;
+  if (work.kind === "pass" || work.kind === "pool") return work.parent as Work;
   if (work !== work.run.root) return work.owner as Work;
   work.run.stop(error);
   return undefined;
