@@ -19,7 +19,7 @@ export * from "./common/options.js";
 export { Queue } from "./common/queue.js";
 export { checkSchema } from "./common/schema.js";
 export { isThenable, LONGEST_TIMER_MS, nextTurn, sleep, timestamp } from "./common/time.js";
-export { Existing } from "./runtime/lock.js";
+export { Existing, unwrap, viewed } from "./runtime/lock.js";
 export { mergeParams } from "./runtime/params.js";
 export { retry } from "./runtime/retry.js";
 export { follow } from "./runtime/scope.js";

@@ -454,3 +454,39 @@ it("takes no method that was assigned to a node's class for a field", () => {
   Object.assign(Mixed.prototype, { greet: () => "hi" });
   expect(new Mixed().run()).toEqual(["params"]);
 });
+
+it("gives each run its own fields where a getter binds a flow's hook on first use", async () => {
+  class Chat extends AsyncFlow<{ text: string }> {
+    history: string[] = [];
+  }
+  function prep(this: Chat, { text }: { text: string }) {
+    return this.history.push(text);
+  }
+  Object.defineProperty(Chat.prototype, "prep", {
+    get(this: Chat) {
+      return Object.defineProperty(this, "prep", { value: prep.bind(this) }).prep;
+    },
+  });
+  Chat.prototype.post = (_shared, length) => length as number;
+  const chat = new Chat(new AsyncNode());
+  expect([await chat.run({ text: "a" }), await chat.run({ text: "b" })]).toEqual([1, 1]);
+});
+
+it("refuses an accessor whose value is kept by the node's identity, and takes one that has a field", () => {
+  const limits = new WeakMap<object, number>();
+  class Top extends Node {
+    kept?: number;
+    get limit() {
+      return limits.get(this) ?? this.kept;
+    }
+    set limit(limit) {
+      if (limit === 2) limits.set(this, limit);
+      else this.kept = limit;
+    }
+    override exec() {
+      return this.limit;
+    }
+  }
+  expect(() => Object.assign(new Top(), { limit: 2 }).run()).toThrow(/this.limit of "Top".*WeakMap/);
+  expect(Object.assign(new Top(), { limit: 3 }).run()).toBe(3);
+});

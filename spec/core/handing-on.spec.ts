@@ -118,3 +118,37 @@ it("holds where a post leaves a run of its own going", async () => {
   );
   expect(shared.dropped).toEqual([]);
 });
+
+it.each<[string, (fetch: BaseNode, save: BaseNode) => BaseNode]>([
+  ["no other edge", (fetch, save) => (fetch.next(save), fetch)],
+  ["an error edge", (fetch, save) => (fetch.next(save), fetch.onError().to(asyncNode("report")), fetch)],
+  [
+    "a labelled edge",
+    (fetch, save) => (fetch.on("empty").to(asyncNode("skip", { prep: take })), fetch.next(save), fetch),
+  ],
+  [
+    "an error edge, at the end of a flow",
+    (fetch, save) => {
+      const flow = new AsyncFlow(fetch);
+      fetch.onError().to(asyncNode("report"));
+      return (flow.next(save), flow);
+    },
+  ],
+])("holds where laps overlap, for a node with %s", async (_, wire) => {
+  type Pages = { page: number; current?: number; saved: number[] };
+  let fetched = 0;
+  const next = asyncNode("next", { post: (pages: Pages) => (pages.page++ < 4 ? "more" : "done") });
+  const fetch = asyncNode("fetch", { post: (pages: Pages) => void (pages.current = ++fetched) });
+  const save = asyncNode("save", {
+    prep: ({ current }: Pages) => current,
+    exec: () => settle(5),
+    post: ({ saved }: Pages, page: number) => void saved.push(page),
+  });
+  const tick = asyncNode("tick");
+  next.on("more").to([wire(fetch, save), tick]);
+  next.on("done").end();
+  tick.next(next);
+  const pages: Pages = { page: 0, saved: [] };
+  await new AsyncFlow(next).run(pages);
+  expect(pages.saved).toEqual([1, 2, 3, 4]);
+});

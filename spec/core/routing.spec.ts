@@ -308,3 +308,31 @@ describe("validate", () => {
     expect(() => new Flow(start).run()).toThrow(problems.join("\n"));
   });
 });
+
+describe("a post that passes on what the inherited one gives", () => {
+  const spied = <Made extends Node | AsyncFlow>(node: Made): Made => (jest.spyOn(node as Node, "post"), node);
+  const named = (name: string) => syncNode(name, { exec: () => name });
+
+  it("leaves a flow its last node's action and result", async () => {
+    const review = () => spied(new AsyncFlow(asyncNode("check", { exec: () => 1, post: () => "reject" })));
+    const wired = review().route({ reject: named("rejected"), default: named("published") });
+    expect([await new AsyncFlow(wired).run(), await review().run()]).toEqual(["rejected", 1]);
+  });
+
+  it("does not make a node's text an action", () => {
+    const draft = spied(syncNode("draft", { exec: () => "some text" }));
+    draft.next(named("saved"));
+    expect(new Flow(draft).run()).toBe("saved");
+  });
+
+  it("may still choose another action", () => {
+    class Choose extends Node {
+      override post(...args: Parameters<Node["post"]>) {
+        return super.post(...args) ?? "unknown";
+      }
+    }
+    const choose = new Choose();
+    choose.next(named("saved"));
+    expect(() => new Flow(choose).run()).toThrow('no edge for the action "unknown"');
+  });
+});

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@jest/globals";
-import { AsyncFlow, AsyncParallelBatchFlow, share, UsageError } from "flow-nodes";
+import { AsyncFlow, AsyncNode, AsyncParallelBatchFlow, share, UsageError } from "flow-nodes";
 import { DYNAMIC, goto, node, Workflow, type Context } from "flow-nodes/workflow";
 import { failureOf, gate, settle } from "../support/async.js";
 
@@ -269,4 +269,63 @@ describe("an attempt that has timed out", () => {
     await expect(slow.run(late, { params })).rejects.toThrow("plain method");
     expect(slow.state).toEqual({ notes: [] });
   });
+});
+
+it.each([
+  ["alone", undefined, false],
+  ["with a timeoutMs", 5000, false],
+  ["inside a flow", undefined, true],
+  ["with a timeoutMs, inside a flow", 5000, true],
+])("has one mutex for ctx.lock and for inner runs on this.state: %s", async (_, timeoutMs, isNested) => {
+  type Account = { total: number };
+  async function add(account: Account) {
+    const { total } = account;
+    await settle(2);
+    account.total = total + 1;
+  }
+  class Deposit extends AsyncNode<Account> {
+    override post(account: Account) {
+      return add(account);
+    }
+  }
+  class Bank extends Workflow<Account> {
+    @node({ start: true, goto: ["a", "b", "c"] }) begin() {}
+    @node() a(_: unknown, parent: Context) {
+      return new Deposit().run(this.state, { parent });
+    }
+    @node() b(_: unknown, parent: Context) {
+      return this.a(_, parent);
+    }
+    @node() c(_: unknown, ctx: Context) {
+      return ctx.lock(() => add(this.state));
+    }
+  }
+  const bank = new Bank({ state: { total: 0 }, defaults: { timeoutMs } });
+  expect(await (isNested ? new AsyncFlow(bank).run() : bank.run())).toEqual({ total: 3 });
+});
+
+it("keeps an attempt that has timed out from a state that is an instance of a class", async () => {
+  class Answers {
+    last = "";
+    readonly #all: string[] = [];
+    add(answer: string) {
+      return this.#all.push(answer);
+    }
+  }
+  const late = gate();
+  const ask = (ctx: Context) =>
+    ctx.attempt === 1 ? late.opened.then(() => "late") : Promise.resolve("good");
+  class Ask extends Workflow<Answers> {
+    @node({ start: true, goto: ["set", "add"] }) begin() {}
+    @node({ timeoutMs: 200, maxAttempts: 2 }) async set(_: unknown, ctx: Context) {
+      this.state.last = await ask(ctx);
+    }
+    @node({ timeoutMs: 200, maxAttempts: 2 }) async add(_: unknown, ctx: Context) {
+      this.state.add(await ask(ctx));
+    }
+  }
+  const state = await new Ask({ state: () => new Answers() }).run();
+  late.open();
+  await settle();
+  expect([state.last, state.add("count")]).toEqual(["good", 2]);
 });

@@ -50,6 +50,8 @@ export interface Adapter {
   failureIn?(result: unknown): unknown;
   /** Further values that the node's hooks have got hold of, whose changes a durable run has to store. */
   reach?(ctx: Context<unknown>): Iterable<unknown>;
+  /** A state of the node's own, which the mutex of its run guards too. */
+  stateOf?(ctx: Context<unknown>): unknown;
   /** The node does not count toward `maxSteps`. */
   isUncounted?: boolean;
   /** Stands for the name of a flow's start node, where that is generated. */

@@ -22,9 +22,16 @@ export class DefaultHooks<Shared = unknown> implements Hooks {
   }
 
   /** Writes shared state under its mutex, and returns the action. Default: `exec`'s result. */
-  post(_shared: Shared, _prepared: unknown, result: unknown, _ctx: Context<unknown>): Inherited {
+  post(_shared: Shared, _prepared: unknown, result: unknown, ctx: Context<unknown>): Inherited {
+    // A wrapper that passes this on has chosen no action either. A test may give any ctx.
+    if ("isChoosing" in Object(ctx)) Reflect.set(ctx, "isChoosing", false);
     return result;
   }
 }
 
 export const DEFAULT_HOOKS: Readonly<Record<keyof Hooks, unknown>> = DefaultHooks.prototype;
+
+/** A getter that binds a hook on first use, as `@autobind` does, gets another object than the node to bind it to. */
+export function overrides(node: Hooks, hook: keyof Hooks): boolean {
+  return Reflect.get(node, hook, {}) !== DEFAULT_HOOKS[hook];
+}

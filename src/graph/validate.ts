@@ -1,6 +1,6 @@
 import { UsageError } from "../common/errors.js";
 import { checkVersion, type Definition } from "./definition.js";
-import { DEFAULT_HOOKS } from "./hooks.js";
+import { overrides, type DEFAULT_HOOKS } from "./hooks.js";
 import { planOf, Vertex } from "./plan.js";
 
 const LIKE_A_HOOK = /^(?:prep|exec|post|(exec_?fall_?back))(?=(?:_?async)?$)/i;
@@ -81,8 +81,8 @@ function problemOf(definition: Definition, root: Definition): string | undefined
   if (!root.isAsync && (options.limiter ?? options.defaults?.limiter))
     return "has a limiter, which a synchronous run cannot wait for. Use AsyncNode or AsyncFlow.";
   if (start !== undefined) {
-    const unused = (batch ? (["exec"] as const) : (["exec", "execFallback"] as const)).find(
-      (hook) => node[hook] !== DEFAULT_HOOKS[hook],
+    const unused = (batch ? (["exec"] as const) : (["exec", "execFallback"] as const)).find((hook) =>
+      overrides(node, hook),
     );
     if (unused) return `is a flow, whose ${unused} is never called. Move that work into one of its nodes.`;
   }
@@ -91,8 +91,8 @@ function problemOf(definition: Definition, root: Definition): string | undefined
   for (const [name, hook] of misspeltHooks(node)) {
     // Beside the real hook, a name such as postAsync may be a helper. PocketFlow's post_async is one only in
     // the class that has the hook, and no other spelling of execFallback is.
-    const isUnused = node[hook] === DEFAULT_HOOKS[hook] || /_|back$/i.test(name);
-    if (isUnused && typeof Reflect.get(node, name) === "function")
+    const isUnused = !overrides(node, hook) || /_|back$/i.test(name);
+    if (isUnused && typeof Reflect.get(node, name, {}) === "function")
       return `has a method ${name}, which is never called. Name it ${hook}.`;
   }
   return undefined;

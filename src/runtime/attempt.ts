@@ -129,9 +129,8 @@ function attempt(execution: Execution): unknown {
   };
   const slot = limiterOf(execution)?.acquire(execution.signal);
   if (slot === undefined) return go();
-  // An item of a lazy source may be nowhere else any more, so a drain sits out its first wait.
-  const isPulled = execution.attempt === 1 && (execution.owner as { source?: unknown }).source !== undefined;
-  return Promise.resolve(isPulled ? slot : execution.run.unlessDrained(execution, slot)).then(go);
+  const isAwaited = execution.attempt === 1 && execution.owner.isLazy;
+  return Promise.resolve(isAwaited ? slot : execution.run.unlessDrained(execution, slot)).then(go);
 }
 
 /** A synchronous hook cannot wait in `ctx.lock`, so an asynchronous run waits before it calls one. */

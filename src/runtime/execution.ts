@@ -1,5 +1,5 @@
 import { setOwn } from "../common/clone.js";
-import { NodeError, UsageError, type Phase } from "../common/errors.js";
+import { messageOf, NodeError, UsageError, type Phase } from "../common/errors.js";
 import type { Options } from "../common/options.js";
 import { isThenable } from "../common/time.js";
 import type { Context, Hooks } from "../graph/context.js";
@@ -26,6 +26,8 @@ export interface Owner {
   /** The `defaults` of the flows round it. */
   readonly defaults: Options | undefined;
   readonly depth: number;
+  /** Its items come from a lazy source and may be nowhere else any more, so a drain lets each make its first attempt. */
+  readonly isLazy?: boolean;
   /** One execution has nothing to do until it is roused, which may be never. */
   rest(): void;
   rouse(): Promise<void>;
@@ -56,10 +58,24 @@ export function executionOf(ctx: Context<unknown>): Execution {
   throw new UsageError(`Expected the ctx that a hook was given, not a copy of it.${OTHER_COPY}`);
 }
 
+/** The first of several failures, with the messages of the others. */
+function oneFor(errors: NodeError[]): NodeError {
+  const [{ node, path, phase, attempts, cause }, ...others] = errors as [NodeError, ...NodeError[]];
+  return new NodeError({
+    node,
+    path,
+    phase,
+    attempts,
+    cause,
+    summary: [cause, ...others].map(messageOf).join("\n"),
+  });
+}
+
 /** What most executions never need. */
 class Extras {
   path: string | undefined = undefined;
   inputs: Record<string, unknown> | undefined = undefined;
+  input: NodeError | undefined = undefined;
   signal: AbortSignal | undefined = undefined;
   abort: ((reason: unknown) => void) | undefined = undefined;
   innerRuns = 0;
@@ -137,7 +153,14 @@ export abstract class Execution implements Context<unknown> {
   }
 
   get input(): unknown {
-    return Array.isArray(this.arrivals) ? this.inputs : this.revealed(this.arrivals.data);
+    const { arrivals, vertex } = this;
+    if (!Array.isArray(arrivals)) return this.revealed(arrivals.data);
+    const isHandler =
+      arrivals.every(({ data }) => data instanceof NodeError) &&
+      vertex.incoming.some((edge) => edge.source.onError?.includes(edge));
+    return isHandler
+      ? (this.extras.input ??= oneFor(arrivals.map(({ data }) => data as NodeError)))
+      : this.inputs;
   }
 
   get inputs(): Record<string, unknown> {

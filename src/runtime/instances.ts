@@ -1,6 +1,7 @@
+import { UsageError } from "../common/errors.js";
 import type { Hooks } from "../graph/context.js";
 import { DEFINITION, type Definition } from "../graph/definition.js";
-import { DEFAULT_HOOKS } from "../graph/hooks.js";
+import { DEFAULT_HOOKS, overrides } from "../graph/hooks.js";
 import { FieldGuard, fieldOf, listFields, type Field, type Fields } from "./field-guard.js";
 import type { Locals } from "./locals.js";
 
@@ -48,6 +49,9 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
   readonly node: Fields = new Proxy(this.target, this);
   protected override listed: Field[] | undefined = [];
   private prototype: object | undefined = undefined;
+  private hasHooks: boolean | undefined = undefined;
+  /** The keys that have been assigned through a setter. */
+  private setters: (string | symbol)[] | undefined = undefined;
 
   fields(): Record<string, unknown> {
     const values = this.list.filter(({ descriptor }) => descriptor === undefined || "value" in descriptor);
@@ -55,13 +59,37 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
   }
 
   make(definition: Definition, params: object, locals: Locals): Hooks {
-    if (definition.start !== undefined && hasNoHooks(this.target)) return definition.target;
+    if (definition.start !== undefined && !this.callsOwnCode()) return definition.target;
     const instance = Object.create((this.prototype ??= prototypeOfInstances(this.target))) as Hooks & Fields;
     instance.params = params;
     instance[DEFINITION] = definition;
     locals.copyFields(instance, this.list, this.name);
+    if (this.setters !== undefined) this.checkSetters(instance, this.setters);
     locals.watch(this, instance);
     return instance;
+  }
+
+  /** Whether a flow has a hook of its own. One that had none may have been given one since, as by a spy. */
+  private callsOwnCode(): boolean {
+    const { target } = this;
+    this.hasHooks ??= (["prep", "post", "execFallback"] as const).some((hook) =>
+      overrides(target as Hooks & Fields, hook),
+    );
+    return (
+      this.hasHooks ||
+      target.prep !== DEFAULT_HOOKS.prep ||
+      target.post !== DEFAULT_HOOKS.post ||
+      target.execFallback !== DEFAULT_HOOKS.execFallback
+    );
+  }
+
+  private checkSetters(instance: Fields, keys: (string | symbol)[]): void {
+    const lost = keys.find((key) => instance[key] === undefined && this.node[key] !== undefined);
+    if (lost === undefined) return void (this.setters = undefined);
+    throw new UsageError(
+      `this.${String(lost)} of "${this.name}" is kept outside the node, as in a WeakMap, where the instance that ` +
+        "each run gets cannot find it. Keep it in a field, or pass { isolate: false }.",
+    );
   }
 
   // Constructors mostly add and assign ordinary fields. These traps do that at a fifth of the general cost.
@@ -72,7 +100,10 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
   }
 
   set(target: Fields, key: string | symbol, value: unknown, receiver: object): boolean {
-    return (receiver === this.node && this.assign(key, value)) || Reflect.set(target, key, value, receiver);
+    if (receiver === this.node && this.assign(key, value)) return true;
+    if (key !== "params" && key in target && !Object.hasOwn(target, key) && !this.setters?.includes(key))
+      (this.setters ??= []).push(key);
+    return Reflect.set(target, key, value, receiver);
   }
 
   private assign(key: string | symbol, value: unknown): boolean {
@@ -98,11 +129,4 @@ class OwnInstance extends NodeInstances {
     locals.watch(this, { params });
     return target;
   }
-}
-
-/** A flow with no hook of its own calls none of its code. */
-function hasNoHooks({ prep, post, execFallback }: Fields): boolean {
-  return (
-    prep === DEFAULT_HOOKS.prep && post === DEFAULT_HOOKS.post && execFallback === DEFAULT_HOOKS.execFallback
-  );
 }

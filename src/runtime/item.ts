@@ -76,8 +76,7 @@ export class Item extends Execution {
       }
 
       case Stage.Work:
-        // An item of a source may be nowhere else any more, so it is worked on all the same.
-        if (run.isDraining && pool.list !== undefined) return task.waitFor(run.drain(pool));
+        if (run.isDraining && !pool.isLazy) return task.waitFor(run.drain(pool));
         this.stage = pool.isOfPasses ? Stage.Pass : Stage.FirstAttempt;
         if (pool.isOfPasses) return startPass(this);
         value = startWork(this);

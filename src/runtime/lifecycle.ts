@@ -107,9 +107,7 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
           ? callWrapped(step, "post")
           : post.call(instance, run.shared, step.prepared, step.result, step);
         if (isThenable(value)) return awaitHook(Stage.Route, step, task, value);
-      }
-      // By default, a flow hands on its last node's action.
-      else value = definition.start && !definition.batch ? step.returned : step.result;
+      } else value = step.result;
     }
 
     default:
@@ -231,8 +229,11 @@ function timeOut(step: Step): string {
 }
 
 function route(step: Step, returned: unknown): void {
-  const { vertex, isChoosing } = step;
-  const { start, isWait } = vertex.definition;
+  const { vertex } = step;
+  const { start, batch, isWait } = vertex.definition;
+  const isChoosing = (step.isChoosing ||= !Object.is(returned, step.result));
+  // By default, a flow hands on its last node's action.
+  if (!isChoosing && start !== undefined && !batch) returned = step.returned;
   step.phase = "route";
   step.returned = returned;
   // What an outsider has sent chooses no edge, unless there are edges for it.

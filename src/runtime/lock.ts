@@ -287,3 +287,10 @@ const locks = (Reflect.get(globalThis, LOCKS) ?? Guarded) as typeof Guarded;
 export function lockOf(shared: unknown): SharedLock {
   return typeof shared === "object" && shared !== null ? locks.lockOf(shared) : new SharedLock();
 }
+
+/** The state behind each proxy that a front end has made of one. A run works on the state itself, and takes its lock. */
+export const viewed = new WeakMap<object, object>();
+
+export function unwrap(value: unknown): unknown {
+  return (typeof value === "object" && value !== null && viewed.get(value)) || value;
+}

@@ -4,10 +4,10 @@ import type { Options } from "../common/options.js";
 import type { Hooks } from "../graph/context.js";
 import type { Definition } from "../graph/definition.js";
 import { Disagreement } from "../graph/goto.js";
-import { DEFAULT_HOOKS } from "../graph/hooks.js";
+import { DEFAULT_HOOKS, overrides } from "../graph/hooks.js";
 import { Joins, type Arrival, type Branch } from "../graph/joins.js";
 import { planOf, type Edge, type Plan, type Vertex } from "../graph/plan.js";
-import { actionOf, choiceIn, dataOf, resultOf } from "../graph/route.js";
+import { actionOf, choiceIn, dataOf, NO_EDGES, resultOf } from "../graph/route.js";
 import { Step, type Execution, type StepOwner } from "./execution.js";
 import { Group, scopeWithin } from "./group.js";
 import { instanceFor } from "./instances.js";
@@ -180,6 +180,7 @@ export class Pass extends Group implements StepOwner {
       startable.push(this.stepAt(vertex, arrivals, branch)),
     );
     this.prepareForRest();
+    this.run.hasBranched = true;
     this.limit = definition.isAsync ? (options.maxParallel ?? Infinity) : 1;
     return (this.branches = { joins, startable, ends: new Map() });
   }
@@ -226,20 +227,25 @@ export class Pass extends Group implements StepOwner {
 }
 
 /**
- * Holds a `post` back while the `prep` of its only successor could not follow it at once, and then gives the pass
- * that its task goes on with. A node that ends a flow has that flow's successor.
+ * Holds a `post` back while the `prep` of a successor that it may choose could not follow it at once, and then gives
+ * the pass that its task goes on with. A node that may end a flow has that flow's successors too.
  */
 export function park(step: Step): Pass | undefined {
-  if (step.run.isDraining) return undefined;
-  let { owner, vertex }: Execution = step;
-  while (owner instanceof Pass && vertex.edges.length === 0 && owner.liveBranches === 1)
-    ({ owner, vertex } = owner.parent);
-  if (!(owner instanceof Pass) || owner.branches === undefined || vertex.edges.length !== 1) return undefined;
-  const { target } = vertex.edges[0] as Edge;
-  if (target.isJoin || target.rank <= vertex.rank || !owner.branches.joins.isBusy(target)) return undefined;
-  if (!target.definition.start && target.definition.target.prep === DEFAULT_HOOKS.prep) return undefined;
-  (owner.branches.parked ??= new Map()).set(target, step);
-  return owner;
+  if (!step.run.hasBranched || step.run.isDraining) return undefined;
+  for (let { owner, vertex }: Execution = step; owner instanceof Pass; { owner, vertex } = owner.parent) {
+    const { branches } = owner;
+    const choices = [vertex.next ?? NO_EDGES, ...(vertex.labelled?.values() ?? [])];
+    for (const [edge, other] of choices) {
+      if (edge === undefined || other !== undefined || !branches?.joins.isBusy(edge.target)) continue;
+      const { isJoin, rank, definition } = edge.target;
+      if (isJoin || rank <= vertex.rank || !(definition.start ?? overrides(definition.target, "prep")))
+        continue;
+      (branches.parked ??= new Map()).set(edge.target, step);
+      return owner;
+    }
+    if (owner.liveBranches > 1 || choices.every((edges) => edges.length > 0)) return undefined;
+  }
+  return undefined;
 }
 
 /** An option that is `undefined` is not set. */

@@ -7,7 +7,8 @@ import { Group, scopeWithin } from "./group.js";
 import { Item } from "./item.js";
 import type { Next } from "./lifecycle.js";
 import type { Locals } from "./locals.js";
-import { checkParams, isEmpty, mergeCopies } from "./params.js";
+import { isEmpty } from "./params.js";
+import { PassParams } from "./pass-params.js";
 import type { Run } from "./run.js";
 import type { Scope } from "./scope.js";
 import type { Task } from "./task.js";
@@ -47,6 +48,7 @@ export class Pool extends Group {
   readonly isOfPasses: boolean;
   private isPulling = false;
   private canPull = true;
+  private passParams: PassParams | undefined = undefined;
 
   constructor(override readonly parent: Step) {
     super();
@@ -68,6 +70,10 @@ export class Pool extends Group {
 
   get kind(): "pool" {
     return "pool";
+  }
+
+  get isLazy(): boolean {
+    return this.list === undefined;
   }
 
   get hasWork(): boolean {
@@ -124,7 +130,9 @@ export class Pool extends Group {
   private take(value: unknown): Item {
     const { parent } = this;
     const params = this.isOfPasses
-      ? mergeCopies(parent.params, checkParams(value, "Each item that a batch flow's prep returns"))
+      ? (this.passParams ??= new PassParams(parent.params, this.list !== undefined && !this.run.journal)).of(
+          value,
+        )
       : parent.params;
     const item = new Item(this, parent, params, this.started++, value);
     if (this.run.emitter !== undefined) item.extras.startedAt = timestamp();

@@ -12,7 +12,7 @@ import { instanceFor } from "./instances.js";
 import { Locals } from "./locals.js";
 import type { Journal, Remote } from "./journal.js";
 import type { Group } from "./group.js";
-import { lockOf, type SharedLock } from "./lock.js";
+import { lockOf, unwrap, type SharedLock } from "./lock.js";
 import { Pace } from "./pace.js";
 import { mergeParams } from "./params.js";
 import { follow, Scope } from "./scope.js";
@@ -113,6 +113,8 @@ export class Run extends Scope implements StepOwner {
   /** It has paused or been drained, or is recorded inside a run that has. A later call takes it up again. */
   isSuspended = false;
   hasEnded = false;
+  /** Until a pass has fanned out, no laps can overlap. */
+  hasBranched = false;
   value: unknown = undefined;
   /** For the journal: where it is told that nothing in this run can move, and asked to let it move again. */
   declare idling: Pick<Owner, "rest" | "rouse"> | undefined;
@@ -139,7 +141,7 @@ export class Run extends Scope implements StepOwner {
         `Runs are started inside each other more than ${limit} deep. Does one start itself?`,
       );
     }
-    this.shared = shared === undefined ? {} : shared;
+    this.shared = shared === undefined ? {} : unwrap(shared);
     this.remote = services.remote ?? outer?.remote;
     this.pace = outer?.pace ?? new Pace((signal ?? drain ?? timeoutMs) !== undefined);
     this.emitter = (onEvent ?? outer?.emitter) && new Emitter(onEvent, outer?.emitter);
@@ -309,7 +311,8 @@ export class Run extends Scope implements StepOwner {
   private findLock(): SharedLock {
     for (let outer = this.parent; outer !== undefined; outer = outer.run.parent) {
       const { lock, shared } = outer.run;
-      if (shared === this.shared) return lock.forRunOf(outer);
+      if (shared === this.shared || outer.definition.adapter?.stateOf?.(outer) === this.shared)
+        return lock.forRunOf(outer);
     }
     return lockOf(this.shared);
   }

@@ -1,7 +1,7 @@
 import { DEFAULT_ACTION, orderGraph, quoted, UsageError, type Definition } from "../internal.js";
 import { DYNAMIC, type MethodOptions } from "./decorator.js";
 import { generate } from "../support/front-end.js";
-import { MethodNode } from "./method-node.js";
+import { METHOD, MethodNode } from "./method-node.js";
 
 type Nodes = ReadonlyMap<string, MethodOptions>;
 
@@ -27,7 +27,9 @@ function buildGraph(className: string, nodes: Nodes): Graph {
   for (const [name, { start: _start, goto, targets: _targets, ...options }] of nodes) {
     const choices = goto === DYNAMIC ? successorsOf(name, nodes) : undefined;
     const hooks = new MethodNode(name, definitions.size, choices);
-    definitions.set(name, generate(hooks, name, Object.keys(options).length > 0 ? options : undefined));
+    const definition = generate(hooks, name, Object.keys(options).length > 0 ? options : undefined);
+    definition.adapter = METHOD;
+    definitions.set(name, definition);
   }
   for (const [name, source] of definitions) {
     const successors = successorsOf(name, nodes).map((target) => {

@@ -6,13 +6,17 @@ import {
   isThenable,
   quoted,
   timestamp,
+  unwrap,
   UsageError,
+  type Adapter,
   type Context,
 } from "../internal.js";
-import { unwrap } from "./stand-in.js";
 import { passOf } from "./workflow-flow.js";
 
 type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
+
+/** Inside a flow, a workflow's state is not the run's. */
+export const METHOD: Adapter = { stateOf: (ctx) => passOf(ctx).state };
 
 /** The node that calls one `@node` method, on whichever workflow its pass belongs to. */
 export class MethodNode extends DefaultHooks {

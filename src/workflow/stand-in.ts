@@ -1,4 +1,4 @@
-import { isPlainObject, type Execution } from "../internal.js";
+import { isPlainObject, unwrap, viewed, type Execution } from "../internal.js";
 import type { Fields, Stateful } from "./fields.js";
 
 type Key = string | symbol;
@@ -15,13 +15,6 @@ export function slotOf(key: Key): Key {
 
 function keyOf(slot: Key): Key {
   return typeof slot === "string" && slot.startsWith("$") ? slot.slice(1) : slot;
-}
-
-/** What is behind a timed attempt's view of the state. */
-const viewed = new WeakMap<object, object>();
-
-export function unwrap(value: unknown): unknown {
-  return (typeof value === "object" && value !== null && viewed.get(value)) || value;
 }
 
 /**
@@ -42,7 +35,7 @@ export function standIn(
     const value = slots[slot];
     if (attempt === undefined) return value;
     if (attempt.isStopped && (slot === "state" || value !== fields.fields()[slot])) check();
-    if (slot !== "state" || !isPlainObject(value)) return value;
+    if (slot !== "state" || typeof value !== "object" || value === null) return value;
     return unwrap(view) === value ? view : (view = viewOf(value, check));
   };
   const has = (key: Key): boolean => Object.hasOwn(slots, slotOf(key));
@@ -69,8 +62,17 @@ export function standIn(
 
 /** `this.state.answer = await ask()` takes hold of the state before it waits, so the state itself has to check. */
 function viewOf(state: object, check: () => void): object {
+  // A method gets the state itself as `this`, since a proxy has neither its `#private` members nor a Map's entries.
+  const method: ProxyHandler<() => unknown> = {
+    apply: (target, self, args): unknown => (check(), Reflect.apply(target, unwrap(self), args)),
+  };
   const view = new Proxy(state, {
-    get: (target, key): unknown => (check(), Reflect.get(target, key)),
+    get(target, key): unknown {
+      check();
+      const value: unknown = Reflect.get(target, key);
+      const isMethod = typeof value === "function" && key !== "constructor" && !Object.hasOwn(target, key);
+      return isMethod && !isPlainObject(target) ? new Proxy(value as () => unknown, method) : value;
+    },
     set: (target, key, value) => (check(), Reflect.set(target, key, unwrap(value))),
     deleteProperty: (target, key) => (check(), Reflect.deleteProperty(target, key)),
   });
