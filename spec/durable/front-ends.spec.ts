@@ -333,3 +333,28 @@ it("refuses the option input where the input is the argument", async () => {
   await expect(runs.start("job", undefined, { input: "hi" })).rejects.toThrow("not as the option input");
   expect(await runs.get("job")).toBeUndefined();
 });
+
+it.each([1, 2])(
+  "takes back the writes of a DAG step's last attempt of %i, and keeps its inner runs",
+  async (maxAttempts) => {
+    let [isUp, charges] = [false, 0];
+    const charge = asyncNode("Charge", { exec: () => ++charges });
+    async function load(rows: { price: number }[], parent: Context) {
+      if (parent.attempt < maxAttempts && !isUp) raise(new Error("busy"));
+      await charge.run({}, { parent });
+      for (const row of rows) row.price *= 100;
+      return isUp ? rows : raise(new Error("down"));
+    }
+    const steps = dag([
+      { id: "extract", run: () => [{ price: 10 }] },
+      { id: "load", dependsOn: ["extract"], input: ({ outputs }) => outputs.extract, run: load, maxAttempts },
+    ]);
+    const runs = durable(steps, { store: memoryStore() });
+    expect(((await runs.start("job")).output as DagResult).status).toBe("failed");
+    isUp = true;
+    expect([((await runs.start("job")).output as DagResult).outputs.load, charges]).toEqual([
+      [{ price: 1000 }],
+      1,
+    ]);
+  },
+);

@@ -19,26 +19,34 @@ type Studio = Slot & {
   list: number[];
   isEarly?: boolean;
   note?: string;
+  errors: string[];
+  tags: Set<string>;
   saved: Record<string, unknown>;
   ballast: number[];
 };
 type Read = (state: Studio) => unknown;
 
-const SAVED = Object.fromEntries(range(3).map((n) => [n, [n, n, n, n, n < 2, n === 1 ? undefined : "even"]]));
+const SAVED = Object.fromEntries(
+  range(3).map((n) => [n, [n, n, n, n, n < 2, n === 1 ? undefined : "even", `error ${n}`, true]]),
+);
 const fresh = (ballast = 0): Studio => ({
   byName: new Map(),
   nested: { byName: new Map() },
   list: [],
+  errors: [],
+  tags: new Set(),
   saved: {},
   ballast: range(ballast),
 });
-const read: Read = ({ image, nested, byName, list, isEarly, note }) => [
+const read: Read = ({ image, nested, byName, list, isEarly, note, errors, tags }) => [
   image,
   nested.image,
   byName.get("image"),
   list.at(-1),
   isEarly,
   note,
+  errors.join(),
+  tags.has(`tag ${image}`) && !tags.has(`tag ${Number(image) - 1}`),
 ];
 
 /** Parallel passes that each hand their number on, in several places of the state. */
@@ -53,6 +61,9 @@ function passes(hooks: Hooks, wrap = (node: AsyncNode) => node, onLoad?: (n: num
       state.isEarly = n < 2;
       if (n === 1) delete state.note;
       else state.note = "even";
+      state.errors.splice(0, Infinity, `error ${n}`);
+      state.tags.delete(`tag ${n - 1}`);
+      state.tags.add(`tag ${n}`);
     },
   });
   const post: Hooks["post"] = (state: Studio, { seen }: { seen: unknown }, _, { index }) => {
@@ -164,7 +175,7 @@ describe("a prep that has failed", () => {
   it("gets what a fork's edit has set instead", async () => {
     const runs = await afterFailure(() => undefined);
     await runs.fork("job", "fork", { edit: (state) => void (state.nested.image = 7) });
-    expect((await runs.start("fork")).shared.saved[0]).toEqual([0, 7, 0, 0, true, "even"]);
+    expect((await runs.start("fork")).shared.saved[0]).toEqual([0, 7, 0, 0, true, "even", "error 0", true]);
   });
 
   it("sees the rest of the state as it is now", async () => {
@@ -198,3 +209,44 @@ it("waits for a question that its successor has asked on an earlier lap", () =>
     },
     () => fresh(),
   ));
+
+it("leaves the keys in their order when it has hidden one from a prep", async () => {
+  let isUp = false;
+  const mark = asyncNode("Mark", {
+    exec: (_, { index = 0 }) => settle(3 * index),
+    post({ tags }: Studio, _p, _r, { index }) {
+      if (index === 0) tags.delete("a");
+      else tags.add("a").add("b");
+    },
+  });
+  const prep = async ({ tags }: Studio) => [
+    tags.has("a"),
+    await settle(20),
+    isUp || raise(new Error("down")),
+  ];
+  mark.next(asyncNode("Use", { prep, exec: ([has]: unknown[]) => has }));
+  const flow = makeFlow<AsyncFlow>(AsyncParallelBatchFlow, mark, { prep: () => [{}, {}] });
+  const runs = durable<Studio>(flow, { store: memoryStore() });
+  await expect(runs.start("job", { ...fresh(), tags: new Set("a") })).rejects.toThrow("down");
+  isUp = true;
+  const { output, shared } = await runs.start("job");
+  expect([output, [...shared.tags]]).toEqual([
+    [false, true],
+    ["a", "b"],
+  ]);
+});
+
+it("refuses once to repeat a prep whose list has been frozen since, and then goes on", async () => {
+  let isUp = false;
+  const add = asyncNode("Add", {
+    exec: (_, { index = 0 }) => settle(3 * index),
+    post: ({ list }: Studio, _p, _r, { index = 0 }) => void (list.push(index) === 2 && Object.freeze(list)),
+  });
+  add.next(asyncNode("Use", { prep: () => settle(20).then(() => isUp || raise(new Error("down"))) }));
+  const flow = makeFlow<AsyncFlow>(AsyncParallelBatchFlow, add, { prep: () => [{}, {}] });
+  const runs = durable<Studio>(flow, { store: memoryStore() });
+  await expect(runs.start("job", fresh())).rejects.toThrow("down");
+  isUp = true;
+  await expect(runs.start("job")).rejects.toThrow("cannot be shown");
+  expect((await runs.start("job")).shared.list).toEqual([0, 1]);
+});

@@ -200,3 +200,41 @@ describe("when the hook runs again, an inner run that had ended", () => {
     });
   });
 });
+
+describe("an inner run's own state", () => {
+  class Cart {
+    items: string[] = [];
+  }
+  type Basket = { cart: Cart; count: number; name?: () => string };
+  const fill = asyncNode("Fill", {
+    post(basket: Basket) {
+      basket.count = (basket.cart ??= new Cart()).items.push(basket.name?.() ?? "tea");
+    },
+  });
+  fill.next(new AskNode());
+  const filling = new AsyncFlow(fill);
+  function checkOut(makeBasket: () => object, classes: (typeof Cart)[]) {
+    const exec = async (_: unknown, parent: Context) => {
+      const basket = makeBasket() as Basket;
+      await filling.run(basket, { parent });
+      await ask(parent);
+      return [basket.cart instanceof Cart, basket.cart.items, basket.count];
+    };
+    return finish(durable(asyncNode("CheckOut", { exec }), { store: memoryStore(), classes }), {});
+  }
+
+  it.each([
+    ["holds an instance of a listed class", () => ({ cart: new Cart() })],
+    ["gets one from its run", () => ({})],
+    ["is sealed", () => Object.seal({ cart: Object.seal(new Cart()), count: 0 })],
+    ["holds a function", () => ({ name: () => "tea" })],
+  ])("is as its run has left it, if it %s", async (_, makeBasket) => {
+    expect((await checkOut(makeBasket, [Cart])).output).toEqual([true, ["tea"], 1]);
+  });
+
+  it("may hold no instance of another class", async () => {
+    await expect(checkOut(() => ({ cart: new Cart() }), [])).rejects.toThrow(
+      "shared.cart is an instance of Cart",
+    );
+  });
+});

@@ -420,3 +420,67 @@ describe("a result that holds an error of an unlisted class", () => {
   it("reaches a batch's post as it was made", () =>
     expectAsPlain(() => make<AsyncNode>(AsyncBatchNode, "Try", { ...hooks, prep: () => range(3) }), fresh));
 });
+
+describe("params that are stored as a whole stay the run's params", () => {
+  type Round = { round: number };
+  type Seen = { seen: number[]; params?: Round };
+  function review(prep: Hooks["prep"], paramsIn: (state: Seen, prepared: never) => Round) {
+    const post: Hooks["post"] = (state: Seen, prepared, _answer, { params }) => {
+      state.seen.push(params.round as number);
+      return paramsIn(state, prepared).round++ < 3 && state.seen.length < 9 ? "again" : "done";
+    };
+    const node = make<AsyncNode>(AskNode, "Review", { prep, post });
+    node.on("again").to(node);
+    node.on("done").end();
+    return node;
+  }
+
+  describe.each<[string, () => AsyncNode]>([
+    [
+      "prep returns them",
+      () =>
+        review(
+          (_, { params }) => params,
+          (_, params) => params,
+        ),
+    ],
+    [
+      "prep wraps them",
+      () =>
+        review(
+          (_, { params }) => ({ params }),
+          (_, { params }) => params,
+        ),
+    ],
+    [
+      "the state holds them",
+      () =>
+        review(
+          (state: Seen, { params }) => void (state.params = params as Round),
+          (state) => state.params as Round,
+        ),
+    ],
+  ])("where %s", (_, build) => {
+    it.each<[string, (node: AsyncNode) => Wirable]>([
+      ["a flow's", (node) => new AsyncFlow(node).setParams({ round: 1 })],
+      ["a node's own", (node) => new AsyncFlow(node.setParams({ round: 1 }))],
+      ["a pass's", (node) => makeFlow(AsyncParallelBatchFlow, node, { prep: () => [{ round: 1 }] })],
+    ])("%s", (_, wrap) =>
+      expectAsPlain<Seen>(
+        () => wrap(build()),
+        () => ({ seen: [] }),
+      ),
+    );
+  });
+
+  it("with those that are given on resuming laid over them", async () => {
+    const node = make<AsyncNode>(AskNode, "Ask", {
+      prep: (_, { params }) => params,
+      post: (_, params) => params,
+    });
+    const runs = durable(node, { store: memoryStore() });
+    const { questions } = await runs.start("job", {}, { params: { model: "small", user: "ada" } });
+    const { output } = await runs.answer("job", questions[0].id, true, { params: { model: "large" } });
+    expect(output).toEqual({ model: "large", user: "ada" });
+  });
+});

@@ -4,7 +4,7 @@ import { flowNameOf } from "./graph-changes.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import type { Log } from "./log.js";
-import { INNER, Supplies } from "./names.js";
+import { INNER, liveIn, Supplies } from "./names.js";
 import { Place, type Hook } from "./place.js";
 import { statesOf, visit } from "./reach.js";
 import { isCancelled, Resting } from "./resting.js";
@@ -124,7 +124,7 @@ export class Calls {
 
     let depth = 0;
     for (let outer = inner.parent; outer; outer = outer.run.parent) depth++;
-    const given = { params, input, shared: inner.shared };
+    const given = { params, ...liveIn({ input, shared: inner.shared }, (object) => heap.isState(object)) };
     const place = new Place(
       root,
       this.place,

@@ -1,8 +1,9 @@
-import { setOwn, UsageError, type Arrival, type Execution, type Step } from "../internal.js";
+import { UsageError, type Arrival, type Execution, type Step } from "../internal.js";
 import { ABSENT, type Assignment, type Heap, type Stored } from "./codec/index.js";
 import type { LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
+import { canLend, holds, lend } from "./lending.js";
 import { placeOf, type Place } from "./place.js";
 
 /**
@@ -78,7 +79,7 @@ export class HandingOn {
 
   /** Calls the first part of a `prep` with what it was handed in the state. */
   whileLent(place: Place, call: () => unknown): unknown {
-    place.takeBack = this.lend(place);
+    place.takeBack = this.lendTo(place);
     try {
       return call();
     } finally {
@@ -87,30 +88,38 @@ export class HandingOn {
   }
 
   /** Gives a function that puts the state right again. */
-  private lend(place: Place): (() => void) | undefined {
+  private lendTo(place: Place): (() => void) | undefined {
     const { run, log, transaction } = this.parts;
     const frame = findFrame(place);
     this.last = undefined;
     if (frame === undefined) return undefined;
-    const lent: [...Assignment, undo: () => void][] = [];
+    const refuse = (what: string, [holder, key]: Assignment): never => {
+      transaction.record(place, () => log.close(frame));
+      throw new UsageError(
+        `on resuming, ${what} ${Array.isArray(holder) ? "a list" : `"${String(key)}"`}, which the node before it had set and other work ` +
+          "has set since. Hand values on in ctx.local. The next start gives the prep the state as it is now.",
+      );
+    };
+    const lent: Assignment[] = [];
     for (let position = 0; position < frame.values.size; position += 3) {
       const [holder, key, value] = [0, 1, 2].map((at) =>
         run.heap.revive(frame.stored(position + at)),
       ) as Assignment;
-      const isShorter = Array.isArray(holder) && holder.length < (value as number);
-      if (!Object.is(read(holder, key), value) && !isShorter)
-        lent.push([holder, key, value, swap(holder, key, value)]);
+      // A list may have been shortened since. What a fork has edited is not lent.
+      const assignment: Assignment = [
+        holder,
+        Array.isArray(holder) ? Math.min(key as number, holder.length) : key,
+        value,
+      ];
+      if (key !== ABSENT && !holds(assignment)) lent.push(assignment);
     }
+    const closed = lent.find((assignment) => !canLend(assignment));
+    if (closed !== undefined) refuse("its prep cannot be shown the frozen or sealed", closed);
+    const putBack = lend(lent);
     return () => {
-      const taken = lent.splice(0);
-      const changed = taken.find(([holder, key, value]) => !Object.is(read(holder, key), value));
-      for (const [, , , undo] of taken) undo();
-      if (changed === undefined) return;
-      transaction.record(place, () => log.close(frame));
-      throw new UsageError(
-        `on resuming, its prep has changed "${String(changed[1])}", which the node before it had set and other work ` +
-          "has set since. Hand values on in ctx.local. The next start gives the prep the state as it is now.",
-      );
+      const changed = lent.splice(0).find((assignment) => !holds(assignment));
+      putBack();
+      if (changed !== undefined) refuse("its prep has changed", changed);
     };
   }
 
@@ -134,13 +143,12 @@ export class HandingOn {
   private store(place: Place, flow: Frame | undefined, name?: string): void {
     const { run, log, transaction } = this.parts;
     if (place.isAlone && !place.survivesFailure) return;
-    const isUnchanged = ([holder, key, value]: Assignment): boolean => Object.is(read(holder, key), value);
     transaction.attempt(place, () => {
       const stored =
         this.carried ??
         this.assigned(place)
-          .filter(isUnchanged)
-          .flatMap((parts) => parts.map((part) => run.heap.refer(part)));
+          .filter(holds)
+          .flatMap((each) => [run.heap.refer(each[0]), run.heap.refer(each[1]), run.heap.referToValue(each)]);
       if (stored.length > 0)
         log.open(flow, handedTo(name), ...stored.flatMap((each, position) => [position, each]));
     });
@@ -149,17 +157,20 @@ export class HandingOn {
 
 /** The records by which an edit of a fork's state holds for the preps that are repeated too. */
 export function* editsOfHanded(root: Frame, heap: Heap): Generator<LogRecord> {
-  const edited = new Map(
+  const edited = new Set(
     heap
       .assignments()
-      .map(([holder, key, value]) => [JSON.stringify([heap.refer(holder), heap.refer(key)]), value]),
+      .map(([holder, key]) =>
+        JSON.stringify((Array.isArray(holder) ? [holder] : [holder, key]).map((part) => heap.refer(part))),
+      ),
   );
   const frames = [root];
   for (const frame of frames) {
     for (const child of frame.list) frames.push(child);
     for (let at = 0; String(frame.key).startsWith(handedTo()) && at < frame.values.size; at += 3) {
-      const name = JSON.stringify([frame.stored(at), frame.stored(at + 1)]);
-      if (edited.has(name)) yield ["put", frame.id, at + 2, heap.refer(edited.get(name))];
+      const names = [[frame.stored(at)], [frame.stored(at), frame.stored(at + 1)]];
+      if (names.some((name) => edited.has(JSON.stringify(name))))
+        yield ["put", frame.id, at + 1, heap.refer(ABSENT)];
     }
   }
 }
@@ -176,30 +187,4 @@ function findFrame(first: Place): Frame | undefined {
     if (frame !== undefined || place.outer?.execution.definition.batch) return frame;
   }
   return undefined;
-}
-
-function read(holder: object, key: unknown): unknown {
-  if (holder instanceof Map) return holder.has(key) ? holder.get(key) : ABSENT;
-  return Object.hasOwn(holder, key as string) ? Reflect.get(holder, key as string) : ABSENT;
-}
-
-/** Gives a function that puts back what was there. A list is cut to its earlier length. */
-function swap(holder: object, key: unknown, value: unknown): () => void {
-  if (Array.isArray(holder)) {
-    const tail = holder.splice(value as number);
-    return () => {
-      holder.length = value as number;
-      for (const member of tail) holder.push(member);
-    };
-  }
-  const present = read(holder, key);
-  write(holder, key, value);
-  return () => write(holder, key, present);
-}
-
-function write(holder: object, key: unknown, value: unknown): void {
-  if (holder instanceof Map && value === ABSENT) holder.delete(key);
-  else if (holder instanceof Map) holder.set(key, value);
-  else if (value === ABSENT) Reflect.deleteProperty(holder, key as string);
-  else setOwn(holder, key as string, value);
 }

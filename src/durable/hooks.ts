@@ -224,6 +224,7 @@ export class Hooks {
     const places: Place[] = [];
     transaction.attempt(first.place, () => {
       for (const hook of hooks) {
+        if (reportsFailure(hook.place)) writes.undo(hook);
         if (!blaming(hook.place, () => canRecord(this.parts, hook))) continue;
         writes.release(hook);
         places.push(hook.place);
@@ -281,8 +282,13 @@ export class Hooks {
       log.put(frame, "result", transaction.store(place, result, "the result", prepared));
       if (execution.attempt > 1) log.put(frame, "attempts", execution.attempt);
     }
-    place.calls?.clear();
+    if (!reportsFailure(place)) place.calls?.clear();
   }
+}
+
+/** Whether a step has failed with a result that says so, as a DAG's does. The next start runs it again. */
+function reportsFailure({ execution: { definition, result } }: Place): boolean {
+  return !definition.start && result !== undefined && definition.adapter?.failureIn?.(result) !== undefined;
 }
 
 /** Runs `record`, and makes what it throws a failure of this step or item. */

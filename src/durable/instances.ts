@@ -1,7 +1,16 @@
-import { Copier, escapeName, fieldsOf, Item, mergeParams, type Execution, type Locals } from "../internal.js";
+import {
+  Copier,
+  escapeName,
+  fieldsOf,
+  Item,
+  mergeParams,
+  type Execution,
+  type Locals,
+  type Pass,
+} from "../internal.js";
 import { LONGEST_PATH } from "./format.js";
 import type { Parts } from "./hooks.js";
-import { Overrides, type Dictionary } from "./overrides.js";
+import { Overrides, SELF, type Dictionary } from "./overrides.js";
 import type { Place } from "./place.js";
 import { overridesAround } from "./reach.js";
 
@@ -39,21 +48,23 @@ export class Instances {
   begin(place: Place, givenParams?: object): void {
     const { log, transaction } = this.parts;
     const { execution, outer, home } = place;
-    const { instance, params, definition, vertex } = execution;
+    const { instance, definition, vertex } = execution;
     const isItem = execution instanceof Item;
     if (place !== home) {
       const route = `${outer?.route ?? ""}/${escapeName(vertex.name)}`;
       place.route = route.length > LONGEST_PATH ? this.parts.run.heap.fingerprint(route) : route;
     }
 
-    if (place.isTop || params !== outer?.execution.params) {
+    if (place.isTop || execution.params !== outer?.execution.params) {
       let around = place.isTop ? undefined : outer;
       while (around !== undefined && around.params === undefined) around = around.outer;
       const higher = around?.params?.originals ?? givenParams;
-      place.params = this.overridesOf(place, params, "params", () =>
+      place.params = this.overridesOf(place, execution.params, "params", () =>
         mergeParams(isItem ? undefined : definition.params, higher),
       );
+      if (place.params.target !== execution.params) replaceParams(execution, place.params.target);
     }
+    const { params } = execution;
     if (isItem || instance === definition.target) return;
     const isNew = !this.known.has(instance);
     const { copier } = execution.owner.locals;
@@ -79,7 +90,7 @@ export class Instances {
   /** When a step has ended whose instance is not used again: it may hold live things, and is not stored. */
   drop(place: Place): void {
     const { fields, execution } = place;
-    if (fields === undefined || lasts(execution)) return;
+    if (fields === undefined || keptBy(execution)) return;
     place.fields = undefined;
     const { heap } = this.parts.run;
     const { stored } = fields;
@@ -98,6 +109,9 @@ export class Instances {
     if (known !== undefined) return known;
     const { home } = place;
     const key = `${label} ${place.route}`;
+    const stored = heap.revive(home.frame?.stored(key) ?? []) as Dictionary | undefined;
+    // Params that are stored as a whole go on as the object that the state or a prepared value holds.
+    target = (stored?.[SELF] as object | undefined) ?? target;
     const overrides = new Overrides(
       target as Dictionary,
       originals() as Dictionary,
@@ -110,10 +124,13 @@ export class Instances {
       },
     );
     // A weak map is slow to collect, so it has only what a later lap may come back to.
-    if (lasts(place.execution)) this.known.set(target, overrides);
-    if (home.frame?.has(key)) {
-      overrides.stored = heap.revive(home.frame.stored(key)) as Record<string, unknown>;
+    if (keptBy(place.execution)) this.known.set(target, overrides);
+    if (stored !== undefined) {
+      overrides.stored = stored;
       overrides.restore();
+      // Params that are given on resuming are no hook's write.
+      if (SELF in stored && !heap.isAsStored(target))
+        transaction.record(place, () => (heap.scan(), heap.store(target, label)));
     } else {
       // What differs from the start, such as a pass's own params, is no hook's write.
       transaction.record(place, () => this.storeOverrides(place, overrides));
@@ -130,7 +147,14 @@ export class Instances {
   }
 }
 
-/** Whether a node keeps its instance and params for another lap. */
-function lasts({ owner, definition }: Execution): boolean {
-  return (owner as { kept?: Map<unknown, unknown> }).kept?.has(definition) === true;
+/** What a node keeps for another lap, if it can have one. */
+function keptBy({ owner, definition }: Execution): { params?: object } | undefined {
+  return (owner as Partial<Pass>).kept?.get(definition);
+}
+
+function replaceParams(execution: Execution, params: object): void {
+  const { instance } = execution;
+  const isInstances = Reflect.getOwnPropertyDescriptor(instance, "params")?.value === execution.params;
+  for (const holder of [execution, keptBy(execution), isInstances && instance])
+    if (holder) Object.assign(holder, { params });
 }

@@ -7,6 +7,7 @@ import {
   UsageError,
   type Definition,
 } from "../internal.js";
+import { addNew } from "./add-new.js";
 
 const CONTAINERS = new Set(["Object", "Array", "Map", "Set"]);
 const LEAVES = /^(Date|RegExp|URL|URLSearchParams|ArrayBuffer)$/;
@@ -111,6 +112,27 @@ export class Names {
     if (!isInner(name)) this.used.set(name, value);
     return value;
   }
+}
+
+/**
+ * The functions and shared objects that an inner run finds in its state and input, by path. Its hook gives them again
+ * when it is repeated. Any other instance may be changed by the run, and so has to be stored.
+ */
+export function liveIn(
+  roots: Record<string, unknown>,
+  isKnown: (object: object) => boolean,
+): Record<string, unknown> {
+  const live: Record<string, unknown> = {};
+  const met = new Set<object>();
+  const pending = Object.entries(roots);
+  for (const [name, value] of pending) {
+    if (typeof value === "function" || typeof value === "symbol") live[name] = value;
+    else if (typeof value !== "object" || value === null || isKnown(value) || !addNew(met, value)) continue;
+    else if (isShared(value)) live[name] = value;
+    else if (CONTAINERS.has(builtInName(value) ?? ""))
+      for (const [key, member] of entriesOf(value)) pending.push([`${name}.${key}`, member]);
+  }
+  return live;
 }
 
 /** The names in an inner run begin with one of these for each level. */

@@ -1,4 +1,4 @@
-import { cloneData, DEFINITION, setOwn } from "../internal.js";
+import { cloneData, DEFINITION, isDense, setOwn } from "../internal.js";
 import type { Heap, Pristine } from "./codec/index.js";
 
 type Key = string | symbol;
@@ -6,6 +6,8 @@ export type Dictionary = Record<Key, unknown>;
 
 /** In the stored object, the list of keys that have been deleted. */
 const DELETED = "\0deleted";
+/** In the stored object, the target itself, once something else that is stored holds that. */
+export const SELF = "\0self";
 /** Stands for a value that was not copied: a primitive, or something live. */
 const SAME = "same";
 
@@ -41,6 +43,7 @@ export class Overrides {
    */
   update(withAliases: boolean): boolean {
     const { target, keys, originals } = this;
+    if (this.isSameList()) return false;
     const size = withAliases ? this.size : Infinity;
     let deleted: Key[] | undefined;
     for (let position = 0; position < keys.length; position++) {
@@ -51,8 +54,9 @@ export class Overrides {
     for (const key of keysOf(target))
       if (!Object.hasOwn(originals, key)) setOwn(this.open(), key, target[key]);
     if (deleted !== undefined) this.open()[DELETED] = JSON.stringify(deleted);
+    if (withAliases && this.heap.idOf(target) !== undefined) this.open()[SELF] = target;
     for (const key in this.stored)
-      if (key === DELETED ? deleted === undefined : !Object.hasOwn(target, key))
+      if (key === DELETED ? deleted === undefined : key !== SELF && !Object.hasOwn(target, key))
         Reflect.deleteProperty(this.stored, key);
     return withAliases && this.size > size;
   }
@@ -60,20 +64,28 @@ export class Overrides {
   /** Makes the target what `stored` says. */
   restore(): void {
     const { target } = this;
-    const { [DELETED]: deleted = "[]", ...values } = this.stored ?? {};
+    const { [DELETED]: deleted = "[]", [SELF]: _self, ...values } = this.stored ?? {};
     const wanted: Dictionary = { ...this.originals, ...values };
     for (const key of JSON.parse(deleted as string) as string[]) Reflect.deleteProperty(wanted, key);
     for (const key of [...keysOf(target), ...this.keys])
       if (!Object.hasOwn(wanted, key)) Reflect.deleteProperty(target, key);
     this.keys.forEach((key, position) => {
-      if (Object.hasOwn(values, key)) setOwn(target, key, wanted[key]);
+      if (Object.hasOwn(values, key)) put(target, key, wanted[key]);
       else if (Object.hasOwn(wanted, key) && !(Object.hasOwn(target, key) && this.isUntouched(position))) {
         setOwn(target, key, cloneData(wanted[key]));
         this.pristine[position] = this.pristineOf(key);
       }
     });
-    for (const key of keysOf(values)) setOwn(target, key, wanted[key]);
-    if (Array.isArray(target)) target.length = Object.keys(wanted).length;
+    for (const key of keysOf(values)) put(target, key, wanted[key]);
+    if (Array.isArray(target)) put(target, "length", Object.keys(wanted).length);
+  }
+
+  /** Params that are a long list of texts or numbers are compared for each item of their batch. */
+  private isSameList(): boolean {
+    const { target, originals } = this;
+    if (!Array.isArray(target) || !Array.isArray(originals) || this.stored !== undefined) return false;
+    const isSame = target.length === originals.length && target.every((item, at) => item === originals[at]);
+    return isSame && isDense(target) && this.heap.idOf(target) === undefined;
   }
 
   private get size(): number {
@@ -110,6 +122,11 @@ export class Overrides {
     if (!pristine?.matches(value)) return true;
     return withAliases && pristine.objects.some((object) => heap.idOf(object) !== undefined);
   }
+}
+
+/** Leaves alone what is there already, since the target may be frozen. */
+function put(target: Dictionary, key: Key, value: unknown): void {
+  if (!Object.hasOwn(target, key) || !Object.is(target[key], value)) setOwn(target, key, value);
 }
 
 /** A changed field under a symbol is put in `stored` like any other, and storing that is then refused by its path. */

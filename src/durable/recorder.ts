@@ -119,6 +119,8 @@ export class Recorder implements Journal {
       case "work":
         return this.hooks.work(place, call);
       case "retry":
+        // Such a fallback only reports the failure, and the step will run again.
+        if (execution.phase === "fallback" && execution.definition.adapter?.failureIn) return call();
         return after(
           this.hooks.keepAttempt(place, (hasWritten) =>
             this.callsOf(place).endAttempt(execution, hasWritten),

@@ -181,7 +181,7 @@ export class Heap {
     const [shape, members] = [link?.shape, link?.held ?? link?.members];
     if (shape === undefined || members === undefined) return;
     if (!shape.holds(object, members)) {
-      clearFields(object, Reflect.ownKeys(object));
+      if (Object.isExtensible(object)) clearFields(object, members, Reflect.ownKeys(object));
       shape.fill(object, members);
     }
     this.scan();
@@ -230,6 +230,11 @@ export class Heap {
   /** What stands for a value that is part of what is stored. Unlike `store`, it compares nothing. */
   refer(value: unknown): Stored {
     return this.writer.encode(value);
+  }
+
+  /** The same for the value of an assignment, which in a list is a new list of such values. */
+  referToValue([holder, , value]: Assignment): Stored {
+    return Array.isArray(holder) ? this.writer.encodeList(value as Members) : this.refer(value);
   }
 
   /** A member of a stored object, as it is stored. */

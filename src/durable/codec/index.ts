@@ -5,3 +5,4 @@ export type { Snapshot } from "./snapshot.js";
 export { decodeValue, encodeValue } from "./value-text.js";
 export type { Pristine } from "./pristine.js";
 export { ABSENT, type Assignment } from "./assignments.js";
+export { isSameList } from "./edits.js";

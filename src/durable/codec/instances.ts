@@ -41,7 +41,7 @@ export function instanceShape(
     flawOf: flawInFields,
     create: () => Object.create(prototype) as object,
     fill(object, members) {
-      clearFields(object);
+      clearFields(object, members);
       for (let index = 0; index < members.length; index += 2)
         defineField(object, members[index], members[index + 1] === OWN_CLASS ? ownClass : members[index + 1]);
     },
@@ -82,7 +82,7 @@ export function errorShape(
     flawOf: () => undefined,
     create: () => Object.setPrototypeOf(new Error(), prototype) as object,
     fill(error, members) {
-      clearFields(error, Object.getOwnPropertyNames(error));
+      clearFields(error, members, Object.getOwnPropertyNames(error));
       for (let index = 0, isShown = true; index < members.length; index += 2) {
         if (members[index] === FIELDS) isShown = false;
         else defineField(error, members[index], members[index + 1], isShown);

@@ -1,7 +1,7 @@
 import { storableByName } from "../../support/storable.js";
 import { StoreError } from "../store.js";
 import type { Classes } from "./classes.js";
-import { close } from "./copy.js";
+import { close, closureOf } from "./copy.js";
 import type { Link, Links } from "./links.js";
 import { isReference, type Objects, type Stored, type StoredObject } from "./objects.js";
 import { mayOverlap } from "./overlaps.js";
@@ -22,7 +22,8 @@ export class Reader {
   /** Makes `object` the live one for `id`, if it can be given the stored members. */
   adopt(object: object, id: number): void {
     const shape = this.classes.shapeOf(object);
-    if (shape === undefined || this.links.byObject.has(object) || !Object.isExtensible(object)) return;
+    if (shape === undefined || this.links.byObject.has(object) || closureOf(object, shape) === "freeze")
+      return;
     const source = this.objects.objectOf(id);
     if (source.shape !== shape.name) return;
     const fixed = source.members.slice(0, shape.fixed).map(this.decode);

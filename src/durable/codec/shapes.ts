@@ -73,18 +73,28 @@ export function fieldsOf(object: object): unknown[] {
   return members;
 }
 
-export function clearFields(object: object, keys: PropertyKey[] = Object.keys(object)): void {
-  // An object that takes no new keys could not be filled again.
-  if (Object.isExtensible(object)) for (const key of keys) Reflect.deleteProperty(object, key);
+/** Makes room for `members`. An object that takes no new keys keeps those of theirs that it has. */
+export function clearFields(
+  object: object,
+  members: Members,
+  keys: PropertyKey[] = Object.keys(object),
+): void {
+  const kept = Object.isExtensible(object)
+    ? undefined
+    : new Set(members.filter((_, position) => position % 2 === 0));
+  for (const key of keys) if (!kept?.has(key)) Reflect.deleteProperty(object, key);
 }
 
 /** Unlike assigning, this passes by setters and read-only fields of the prototype. */
 export function defineField(object: object, key: unknown, value: unknown, enumerable = true): void {
-  Object.defineProperty(object, key as string, { value, enumerable, writable: true, configurable: true });
+  const field = Object.isExtensible(object)
+    ? { value, enumerable, writable: true, configurable: true }
+    : { value };
+  Object.defineProperty(object, key as string, field);
 }
 
 function fillFields(object: object, members: Members, start = 0): void {
-  clearFields(object);
+  clearFields(object, members);
   for (let index = start; index < members.length; index += 2)
     setOwn(object, members[index] as string, members[index + 1]);
 }
@@ -146,13 +156,15 @@ export const ARRAY = shape({
   create: () => [],
   fill(object, members) {
     const array = object as unknown[];
-    if (Object.isExtensible(array)) array.length = 0;
+    const isOpen = Object.isExtensible(array);
+    if (isOpen) array.length = 0;
     if (members[0] === FIELDS) {
       array.length = members[1] as number;
       fillFields(array, members, 2);
       return;
     }
-    clearFields(array);
+    if (isOpen) clearFields(array, members);
+    else array.length = members.length;
     for (let index = 0; index < members.length; index++) array[index] = members[index];
   },
 });

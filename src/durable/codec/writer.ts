@@ -8,7 +8,7 @@ import type { Change, Closure, Objects, Stored } from "./objects.js";
 import { mayOverlap, Overlaps } from "./overlaps.js";
 import { entriesOf, pairCopies } from "./pairing.js";
 import { hasIdentity, pathOf, search } from "./search.js";
-import { isObject } from "./shapes.js";
+import { ARRAY, isObject } from "./shapes.js";
 import { SHORTEST_SHARED, Texts } from "./texts.js";
 
 const UNSTORABLE = new Error("unstorable");
@@ -122,6 +122,14 @@ export class Writer {
     if (link === undefined && isObject(replaced)) link = this.copy(value, replaced);
     if (link === undefined) (link = links.add(this.objects.nextId++, value, shape)).isNew = true;
     return [link.id];
+  }
+
+  /** Writes a list that no live object stands for. */
+  encodeList(values: Members): Stored {
+    const members = values.map((value) => this.encode(value));
+    const id = this.objects.nextId;
+    this.write(["new", id, ARRAY.name, members]);
+    return [id];
   }
 
   /** Stores `root` and the new objects in it as copies of those in `replaced`, if they are much the same. */
