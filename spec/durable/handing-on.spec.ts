@@ -247,6 +247,6 @@ it("refuses once to repeat a prep whose list has been frozen since, and then goe
   const runs = durable<Studio>(flow, { store: memoryStore() });
   await expect(runs.start("job", fresh())).rejects.toThrow("down");
   isUp = true;
-  await expect(runs.start("job")).rejects.toThrow("cannot be shown");
+  await expect(runs.start("job")).rejects.toThrow("frozen or sealed");
   expect((await runs.start("job")).shared.list).toEqual([0, 1]);
 });

@@ -325,6 +325,24 @@ describe.each(["freeze", "seal", "preventExtensions"] as const)("Object.%s", (cl
     for (const { output } of await afterEveryCut(build, fresh)) expect(output).toEqual([expected, expected]);
   });
 
+  it.each(["exec", "post"])(
+    "after a change does not hide the error of the %s that has called it",
+    async (hook) => {
+      let isUp = false;
+      function finalise({ settings }: Settings) {
+        settings.limit++;
+        Object[close](settings);
+        return isUp ? settings.limit : raise(new Error("down"));
+      }
+      const runs = durable(asyncNode("Close", { prep: (state) => state, [hook]: finalise }), {
+        store: memoryStore(),
+      });
+      await expect(runs.start("job", fresh())).rejects.toThrow("down");
+      isUp = true;
+      expect((await runs.start("job")).output).toBe(2);
+    },
+  );
+
   it("leaves a failed post's writes to be taken back", async () => {
     const shared = fresh();
     const post = ({ settings, list }: Settings) => {

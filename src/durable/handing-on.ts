@@ -114,7 +114,7 @@ export class HandingOn {
       if (key !== ABSENT && !holds(assignment)) lent.push(assignment);
     }
     const closed = lent.find((assignment) => !canLend(assignment));
-    if (closed !== undefined) refuse("its prep cannot be shown the frozen or sealed", closed);
+    if (closed !== undefined) refuse("a frozen or sealed object keeps its prep from being shown", closed);
     const putBack = lend(lent);
     return () => {
       const changed = lent.splice(0).find((assignment) => !holds(assignment));

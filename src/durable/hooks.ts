@@ -154,7 +154,7 @@ export class Hooks {
     else if (hook !== undefined && isKept) transaction.keep(hook);
     else if (hook !== undefined) {
       place.hook = hook;
-      transaction.whenClosed(() => transaction.attempt(place, () => writes.undo(hook)));
+      transaction.whenClosed(() => transaction.attempt(place, () => this.takeBack(hook, error)));
     }
     place.isInSection = false;
   }
@@ -165,6 +165,11 @@ export class Hooks {
     this.parts.transaction.isNewTurn = true;
     this.onRecorded?.();
     if (returned.length > 0) this.record(returned);
+  }
+
+  /** Where that cannot be done, the run ends with the hook's error, and goes on from what is stored. */
+  private takeBack(hook: Hook, error: unknown): void {
+    if (!this.parts.writes.undo(hook)) throw hook.place.execution.failure(error);
   }
 
   private fallBackAgain({ execution, frame }: Place): unknown {
@@ -224,7 +229,8 @@ export class Hooks {
     const places: Place[] = [];
     transaction.attempt(first.place, () => {
       for (const hook of hooks) {
-        if (reportsFailure(hook.place)) writes.undo(hook);
+        const failure = failureIn(hook.place);
+        if (failure !== undefined) this.takeBack(hook, failure);
         if (!blaming(hook.place, () => canRecord(this.parts, hook))) continue;
         writes.release(hook);
         places.push(hook.place);
@@ -282,13 +288,13 @@ export class Hooks {
       log.put(frame, "result", transaction.store(place, result, "the result", prepared));
       if (execution.attempt > 1) log.put(frame, "attempts", execution.attempt);
     }
-    if (!reportsFailure(place)) place.calls?.clear();
+    if (failureIn(place) === undefined) place.calls?.clear();
   }
 }
 
-/** Whether a step has failed with a result that says so, as a DAG's does. The next start runs it again. */
-function reportsFailure({ execution: { definition, result } }: Place): boolean {
-  return !definition.start && result !== undefined && definition.adapter?.failureIn?.(result) !== undefined;
+/** The error of a step that has failed with a result that says so, as a DAG's does. The next start runs it again. */
+function failureIn({ execution: { definition, result } }: Place): unknown {
+  return definition.start || result === undefined ? undefined : definition.adapter?.failureIn?.(result);
 }
 
 /** Runs `record`, and makes what it throws a failure of this step or item. */

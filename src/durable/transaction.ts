@@ -204,13 +204,11 @@ export class Transaction implements Watcher {
     return true;
   }
 
-  /** Ends a section that has thrown, and takes its changes back. Tells whether they could be told apart. */
+  /** Ends a section that has thrown, and takes its changes back. Tells whether it could: they may be mixed with others. */
   undo(place: Place): boolean {
     this.reenter();
     const changed = this.writes.changes({ places: [place], states: [place] });
-    const isApart = changed.length === 0 || !this.isMixed;
-    if (isApart) this.writes.takeBack(changed, place);
-    return isApart;
+    return (changed.length === 0 || !this.isMixed) && this.writes.takeBack(changed, place);
   }
 
   /** Has the next commit store what a hook that has failed has changed. */

@@ -153,24 +153,25 @@ export class Writes implements InFlight {
     hook.held.clear();
   }
 
-  /** Takes back what a hook that has failed has changed. */
-  undo(hook: Hook): void {
+  /** Takes back what a hook that has failed has changed, and tells whether it could. */
+  undo(hook: Hook): boolean {
     if (this.active.has(hook)) this.check({ places: [hook.place] }, hook);
-    this.discard(hook);
+    return this.discard(hook);
   }
 
   /** The same for the changes that are known already. */
-  discard(hook: Hook): void {
+  discard(hook: Hook): boolean {
     const changed = [...hook.held];
     this.release(hook);
-    this.takeBack(changed, hook.place);
+    return this.takeBack(changed, hook.place);
   }
 
-  takeBack(changed: Iterable<object>, first: Place): void {
+  takeBack(changed: Iterable<object>, first: Place): boolean {
     const objects = new Set(changed);
-    for (const object of objects) this.heap.revert(object);
+    const kept = [...objects].filter((object) => !this.heap.revert(object));
     for (const [overrides] of overridesAround(first))
       if (objects.has(overrides.stored as object)) overrides.restore();
+    return kept.length === 0;
   }
 
   /** The objects that differ from what is stored or held. */

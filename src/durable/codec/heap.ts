@@ -2,7 +2,7 @@ import { UsageError } from "../../internal.js";
 import { addNew } from "../add-new.js";
 import { ABSENT, type Assignment } from "./assignments.js";
 import { cannotStore, Classes, type HeapOptions } from "./classes.js";
-import { copy } from "./copy.js";
+import { closureOf, copy } from "./copy.js";
 import { firstDifference, type Members } from "./edits.js";
 import { fingerprint } from "./fingerprint.js";
 import { Links, type Link } from "./links.js";
@@ -175,16 +175,18 @@ export class Heap {
     this.revert(object);
   }
 
-  /** Takes back what has changed since the object was held or stored. */
-  revert(object: object): void {
+  /** Takes back what has changed since the object was held or stored, unless it has been frozen or sealed too. */
+  revert(object: object): boolean {
     const link = this.linkOf(object);
     const [shape, members] = [link?.shape, link?.held ?? link?.members];
-    if (shape === undefined || members === undefined) return;
+    if (shape === undefined || members === undefined) return true;
     if (!shape.holds(object, members)) {
+      if (!Object.isExtensible(object) && closureOf(object, shape) !== link?.closure) return false;
       if (Object.isExtensible(object)) clearFields(object, members, Reflect.ownKeys(object));
       shape.fill(object, members);
     }
     this.scan();
+    return true;
   }
 
   /** Visits the data that `value` leads to, by stored and present members. `visit` says whether to go into an object. */
