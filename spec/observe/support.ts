@@ -6,6 +6,7 @@ import { fromModel } from "flow-nodes/llm";
 import { chromium, type Browser } from "playwright-core";
 import { forever, raise, range } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
+import { ROOT } from "../support/process.js";
 
 /** Names that break diagrams and pages that do not escape them. */
 export const AWKWARD_NAMES = [
@@ -84,7 +85,10 @@ export function describeInChromium(title: string, specs: (browser: () => Browser
   (executablePath === undefined ? describe.skip : describe)(title, () => {
     let browser: Browser;
     beforeAll(async () => {
-      browser = await chromium.launch({ executablePath });
+      browser = await chromium.launch({
+        executablePath: join(ROOT, "spec/support/chromium.sh"),
+        env: { ...process.env, CHROMIUM: executablePath },
+      });
     }, 120_000);
     afterAll(() => browser.close(), 120_000);
     specs(() => browser);
