@@ -1,4 +1,5 @@
 // Jest's environment, with the built-ins at their usual speed.
+import { AsyncLocalStorage } from "node:async_hooks";
 import { runInContext } from "node:vm";
 import { TestEnvironment } from "jest-environment-node";
 
@@ -6,10 +7,24 @@ import { TestEnvironment } from "jest-environment-node";
 const BUILT_INS = `Array, ArrayBuffer, BigInt, Boolean, Error, Function, JSON, Map, Math, Number, Object, Promise, Proxy,
   Reflect, RegExp, Set, String, Symbol, Uint8Array, WeakMap, WeakSet`;
 
+// Jest makes an AsyncLocalStorage for each spec file and leaves it on. Before Node 24, each slows all later promises.
+const storages = new Set();
+const { run } = AsyncLocalStorage.prototype;
+AsyncLocalStorage.prototype.run = function (...args) {
+  storages.add(this);
+  return run.apply(this, args);
+};
+
 export default class Environment extends TestEnvironment {
   async setup() {
     await super.setup();
     // In a vm context, each read of a global calls into C++. A constant of the same name is found first.
     runInContext(`const { ${BUILT_INS} } = globalThis;`, this.getVmContext());
+  }
+
+  async teardown() {
+    for (const storage of storages) storage.disable();
+    storages.clear();
+    await super.teardown();
   }
 }
