@@ -14,6 +14,9 @@ const SEED = Number(process.env.SEED ?? 20270101);
 const GRAPHS = Number(process.env.GRAPHS ?? 20);
 const MOST_WRITES = 30;
 
+// Node's default. Each of these many failures is stored with its stack, and Jest would map 100 frames to their sources.
+Error.stackTraceLimit = 10;
+
 describe("a random flow that is interrupted at each of its writes", () => {
   it.each([
     ["ends as a plain run does, and repeats nothing that was stored", false],
