@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { compile } from "../../scripts/compile.js";
 import { ROOT } from "../../scripts/layout.js";
+import { tuneWorkers } from "./engine.js";
 
 function* sourcesIn(folder) {
   for (const entry of readdirSync(join(ROOT, folder), { withFileTypes: true })) {
@@ -17,6 +18,7 @@ function* sourcesIn(folder) {
 export default function setUp() {
   // No spec leaves this machine, and reading these certificates triples the time that Node takes to start.
   delete process.env.NODE_EXTRA_CA_CERTS;
+  tuneWorkers();
   for (const path of [...sourcesIn("examples"), ...sourcesIn("spec")]) {
     const [source, output] = [join(ROOT, path), join(ROOT, "dist/programs", path.replace(/ts$/, "js"))];
     const { code } = compile(readFileSync(source, "utf8"), source, { sourceMaps: false });
