@@ -3,7 +3,7 @@ import { delimiter, join } from "node:path";
 import { afterAll, beforeAll, describe, it } from "@jest/globals";
 import { AsyncBatchNode, AsyncFlow } from "flow-nodes";
 import { fromModel } from "flow-nodes/llm";
-import { chromium, type Browser } from "playwright-core";
+import type { Browser } from "playwright-core";
 import { forever, raise, range } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
 import { ROOT } from "../support/process.js";
@@ -85,6 +85,8 @@ export function describeInChromium(title: string, specs: (browser: () => Browser
   (executablePath === undefined ? describe.skip : describe)(title, () => {
     let browser: Browser;
     beforeAll(async () => {
+      // It is slow to load, and most specs that import this file need no browser.
+      const { chromium } = await import("playwright-core");
       browser = await chromium.launch({
         executablePath: join(ROOT, "spec/support/chromium.sh"),
         env: { ...process.env, CHROMIUM: executablePath },
