@@ -33,6 +33,6 @@ export default {
   // Many specs only wait for a timer or a process.
   maxWorkers: Math.min(2 * availableParallelism(), 8),
   // Node never frees a spec's ES modules, and collecting round them slows the later ones.
-  workerIdleMemoryLimit: "600MB",
+  workerIdleMemoryLimit: "800MB",
   testTimeout: 30_000,
 };
