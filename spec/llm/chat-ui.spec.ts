@@ -3,7 +3,7 @@ import { DefaultChatTransport, readUIMessageStream, type UIMessage } from "ai";
 import { AsyncFlow, defineNode, FlowError, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { AgentNode, defineTool, fallback, fromChatMessages, toChatResponse } from "flow-nodes/llm";
-import { forever } from "../support/async.js";
+import { forever, range, spin } from "../support/async.js";
 import { readChat } from "./chat-client.js";
 import { calling, scripted, till } from "./scripted.js";
 import type { Wire } from "./support.js";
@@ -276,4 +276,17 @@ describe("fromChatMessages", () => {
   ])("refuses %j", (given) => {
     expect(() => fromChatMessages(given)).toThrow(FlowError);
   });
+});
+
+it("tells of all of a reply's calls before the result of any, also where the run lets others have a turn", async () => {
+  const quick = defineTool({ name: "quick", execute: () => 1 });
+  const { model } = scripted(calling(...range(60).map((): [string] => ["quick"])));
+  const types: unknown[] = [];
+  function onEvent(event: FlowEvent) {
+    if (event.type !== "emit") return;
+    types.push((event.data as { type: string }).type);
+    spin(1);
+  }
+  await new AgentNode({ model, tools: [quick] }).run({}, { input, onEvent });
+  expect([types.lastIndexOf("tool-call"), types.indexOf("tool-result")]).toEqual([59, 60]);
 });

@@ -7,7 +7,14 @@ import { Conversation } from "../conversation.js";
 import { InvalidOutputError, MaxStepsError } from "../errors.js";
 import { inputOrText, type Message, type ToolMessage } from "../messages.js";
 import { correction, OUTPUT_ATTEMPTS, readOutput } from "../structured.js";
-import { loopOf, pendingIn, type CallContext, type LoopState } from "./state.js";
+import {
+  loopOf,
+  pendingIn,
+  type CallContext,
+  type LoopSetup,
+  type LoopState,
+  type PendingCall,
+} from "./state.js";
 import { runCall, type CallOutcome } from "./tool-call.js";
 
 /** What a person is asked before a tool with `needsApproval` runs. `input` is as the model wrote it. */
@@ -95,13 +102,25 @@ function closeTurn(state: LoopState, ctx: Context<unknown>): "reply" | undefined
   return state.handoff === undefined ? "reply" : undefined;
 }
 
+/** By call: the loop that has told its listener of it. */
+const announced = new WeakMap<PendingCall, LoopSetup>();
+
+/** Tells of all of a reply's open calls at once, since one may end before the next starts. */
+function announce({ pending }: LoopState, setup: LoopSetup): void {
+  for (const each of pending) {
+    const { call, answer, result } = each;
+    if (answer !== undefined || result !== undefined) continue;
+    announced.set(each, setup);
+    setup.listener?.emit?.({ type: "tool-call", id: call.id, tool: call.name, input: inputOrText(call) });
+  }
+}
+
 class Call extends AsyncNode<LoopState> {
   override exec(_prepared: unknown, ctx: CallContext): Promise<CallOutcome | undefined> {
     const { state, setup } = loopOf(ctx);
     const pending = pendingIn(state, ctx);
-    const { call, answer } = pending;
-    if (answer === undefined)
-      setup.listener?.emit?.({ type: "tool-call", id: call.id, tool: call.name, input: inputOrText(call) });
+    if (setup.listener?.emit && pending.answer === undefined && announced.get(pending) !== setup)
+      announce(state, setup);
     return runCall(pending, setup, executionOf(ctx));
   }
 
