@@ -17,7 +17,6 @@ export const APART = {
     "flows/batch-flows.ts",
     "runtime/pool.ts",
     "runtime/item.ts",
-    "runtime/pass-params.ts",
     "runtime/guest.ts",
   ],
 };

@@ -289,38 +289,3 @@ describe("a batch flow", () => {
     expect(results).toEqual(range(5).map((n) => ({ left: n, right: n })));
   });
 });
-
-describe("a long list in a batch flow's params", () => {
-  type Docs = { docs: { id: number }[]; doc: { id: number } };
-  function over(docs: unknown[], exec: (params: Docs) => unknown) {
-    const prep = (_shared: unknown, { params }: Context) =>
-      (params as Docs).docs.slice(0, 3).map((doc) => ({ doc }));
-    return makeFlow<BatchFlow>(BatchFlow, syncNode("work", { exec }), { prep }).run({}, { params: { docs } });
-  }
-
-  it("is not copied for a pass that does not read it", () => {
-    let reads = 0;
-    const prep = (_shared: unknown, { params }: Context) => {
-      Object.defineProperty((params as Docs).docs[0], "id", { get: () => reads++ });
-      return range(50).map(() => ({}));
-    };
-    const docs = range(1000).map((id) => ({ id }));
-    makeFlow<BatchFlow>(BatchFlow, syncNode("work"), { prep }).run({}, { params: { docs } });
-    expect(reads).toBe(1);
-  });
-
-  it.each<[string, (params: Docs) => unknown, unknown]>([
-    ["reads it", ({ docs, doc }) => docs.includes(doc), true],
-    ["changes it", (params) => (params.docs.pop(), params.docs.length), 999],
-    ["replaces it", (params) => ((params.docs = []), params.docs), []],
-    ["freezes the params", (params) => (Object.freeze(params).docs.pop(), params.docs.length), 999],
-    ["clones the params", (params) => structuredClone(params).docs.length, 1000],
-  ])("is its own for one that %s", (_, exec, expected) => {
-    expect(
-      over(
-        range(1000).map((id) => ({ id })),
-        exec,
-      ),
-    ).toEqual([expected, expected, expected]);
-  });
-});

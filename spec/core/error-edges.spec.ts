@@ -140,20 +140,23 @@ describe.each(COLUMNS)("the error edge of a $column node", ({ node, flow }) => {
     expect(await flow(start).run()).toMatchObject({ a: { node: "a" }, b: { node: "b" } });
   });
 
-  it("gives the handler of several failures one NodeError that tells of all", async () => {
-    const start = node("start");
-    start
-      .next([failing("a"), failing("b")])
-      .onError()
-      .to(handler());
-    const error = await flow(start).run();
-    expect(error).toBeInstanceOf(NodeError);
-    expect(error).toMatchObject({
-      node: "a",
-      cause: "no",
-      message: expect.stringMatching(/"a".*no\n.*"b".*no/),
-    });
-  });
+  it.each([handler, () => flow(handler())])(
+    "gives the handler of several failures one NodeError that tells of all",
+    async (make) => {
+      const start = node("start");
+      start
+        .next([failing("a"), failing("b")])
+        .onError()
+        .to(make());
+      const error = await flow(start).run();
+      expect(error).toBeInstanceOf(NodeError);
+      expect(error).toMatchObject({
+        node: "a",
+        cause: "no",
+        message: expect.stringMatching(/"a".*no\n.*"b".*no/),
+      });
+    },
+  );
 
   it("shows in events as a node:error that names the handler", async () => {
     const a = failing();

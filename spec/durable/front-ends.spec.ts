@@ -358,3 +358,19 @@ it.each([1, 2])(
     ]);
   },
 );
+
+it.each(["failed", "error"])(
+  "keeps the writes of a DAG step whose failure takes the %s edge",
+  async (edge) => {
+    const make = (_input: unknown, { local }: Context) => ((local.made = ["vm"]), raise(new Error("down")));
+    const steps = dag([{ id: "make", run: make }]);
+    (edge === "failed" ? steps.on("failed") : steps.onError()).to(
+      asyncNode("CleanUp", { exec: (_, { local }) => local.made }),
+    );
+    for (const { output } of await afterEveryCut(
+      () => new AsyncFlow(steps),
+      () => ({}),
+    ))
+      expect(output).toEqual(["vm"]);
+  },
+);

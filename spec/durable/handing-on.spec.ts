@@ -210,7 +210,8 @@ it("waits for a question that its successor has asked on an earlier lap", () =>
     () => fresh(),
   ));
 
-it("leaves the keys in their order when it has hidden one from a prep", async () => {
+it.each([0, 40])("leaves a Set of %i in its order when it has hidden a member from a prep", async (size) => {
+  const others = range(size).map(String);
   let isUp = false;
   const mark = asyncNode("Mark", {
     exec: (_, { index = 0 }) => settle(3 * index),
@@ -227,12 +228,12 @@ it("leaves the keys in their order when it has hidden one from a prep", async ()
   mark.next(asyncNode("Use", { prep, exec: ([has]: unknown[]) => has }));
   const flow = makeFlow<AsyncFlow>(AsyncParallelBatchFlow, mark, { prep: () => [{}, {}] });
   const runs = durable<Studio>(flow, { store: memoryStore() });
-  await expect(runs.start("job", { ...fresh(), tags: new Set("a") })).rejects.toThrow("down");
+  await expect(runs.start("job", { ...fresh(), tags: new Set(["a", ...others]) })).rejects.toThrow("down");
   isUp = true;
   const { output, shared } = await runs.start("job");
   expect([output, [...shared.tags]]).toEqual([
     [false, true],
-    ["a", "b"],
+    [...others, "a", "b"],
   ]);
 });
 
@@ -250,3 +251,28 @@ it("refuses once to repeat a prep whose list has been frozen since, and then goe
   await expect(runs.start("job")).rejects.toThrow("frozen or sealed");
   expect((await runs.start("job")).shared.list).toEqual([0, 1]);
 });
+
+it.each([0, 40])(
+  "shows a prep its queue of %i as it was, whatever others have added and taken",
+  async (size) => {
+    const push = asyncNode("Push", {
+      exec: (_, { index = 0 }) => settle(index),
+      post: ({ list }: Studio, _p, _r, { index = 0 }) => void list.push(100 + index),
+    });
+    const use = asyncNode("Use", {
+      async prep({ list }: Studio) {
+        const seen = [list.at(-1), new Set(list).size === list.length];
+        return (await settle(6), seen);
+      },
+      exec: (seen) => seen,
+      post: ({ list }: Studio) => void (size === 0 && list.shift()),
+    });
+    push.next(use);
+    const flow = makeFlow<AsyncFlow>(AsyncParallelBatchFlow, push, { prep: () => [{}, {}, {}] });
+    for (const { output } of await afterEveryCut(
+      () => flow,
+      () => ({ ...fresh(), list: range(size) }),
+    ))
+      expect(output).toEqual(range(3).map((n) => [100 + n, true]));
+  },
+);

@@ -1,6 +1,5 @@
 import {
   checkOptions,
-  DEFAULT_HOOKS,
   DefaultHooks,
   DEFINITION,
   FLOW_RULES,
@@ -9,12 +8,10 @@ import {
   isMistake,
   keepName,
   messageOf,
-  Pass,
   runAsync,
   UsageError,
   type Context,
   type Definition,
-  type Execution,
   type FlowOptions,
   type Rules,
 } from "../internal.js";
@@ -24,10 +21,10 @@ import {
   handOn,
   INPUT_RUN_RULES,
   isTopOfRun,
-  routerOf,
   without,
   type InputRunOptions,
 } from "../support/front-end.js";
+import { takesFailedEdge } from "./failed-edge.js";
 import { buildGraph, type Graph } from "./graph.js";
 import { collect, StepRecord } from "./record.js";
 import type { DagResult, DagStep, OutputsOf } from "./types.js";
@@ -61,18 +58,6 @@ class DagFlow extends DefaultHooks {
       throw failureIn(result) as FlowError;
     return handOn(ctx, result, result.status);
   }
-}
-
-/**
- * Whether the action "failed" is sure to meet its edge. On the way to a flow's edges, that flow's own `post` would
- * replace it, and so would a later lap of another branch.
- */
-function takesFailedEdge(ctx: Context<unknown>): boolean {
-  const mayLoseIt = ({ vertex, enclosing, owner }: Execution): boolean =>
-    (vertex.canRepeat && owner instanceof Pass && owner.liveBranches > 1) ||
-    enclosing?.instance.post !== DEFAULT_HOOKS.post;
-  const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined || mayLoseIt(step));
-  return vertex.labelled?.has("failed") === true;
 }
 
 /** A mistake in the program goes first, and stays one, so that no error edge hides it. */

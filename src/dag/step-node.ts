@@ -12,6 +12,7 @@ import {
   type Hooks,
   type InstanceMaker,
 } from "../internal.js";
+import { takesFailedEdge } from "./failed-edge.js";
 import { Ancestors, guardedInputs } from "./outputs.js";
 import { leftOut, recordsIn, StepRecord } from "./record.js";
 import { AGENT, type DagStep, type InputSources, type StepResult } from "./types.js";
@@ -215,7 +216,10 @@ function guardInputs(inputs: object, ctx: Context<unknown>): Record<string, unkn
   return guardedInputs(inputs, step, (step.definition.node as Hooks & Pick<StepNode, "steps">).steps);
 }
 
-export const ROOT: Adapter = { failureIn, reach, guardInputs };
+const wouldRepeat = (ctx: Context<unknown>): boolean =>
+  !takesFailedEdge(executionOf(ctx).enclosing as Execution);
+
+export const ROOT: Adapter = { failureIn, wouldRepeat, reach, guardInputs };
 export const DEPENDENT: Adapter = {
   ...ROOT,
   bypass: skipIfUnmet,

@@ -1,5 +1,5 @@
 import { UsageError, type Arrival, type Execution, type Step } from "../internal.js";
-import { ABSENT, type Assignment, type Heap, type Stored } from "./codec/index.js";
+import { ABSENT, WHOLE, type Assignment, type Heap, type Stored } from "./codec/index.js";
 import type { LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
@@ -96,7 +96,7 @@ export class HandingOn {
     const refuse = (what: string, [holder, key]: Assignment): never => {
       transaction.record(place, () => log.close(frame));
       throw new UsageError(
-        `on resuming, ${what} ${Array.isArray(holder) ? "a list" : `"${String(key)}"`}, which the node before it had set and other work ` +
+        `on resuming, ${what} ${key === WHOLE || Array.isArray(holder) ? "a collection" : `"${String(key)}"`}, which the node before it had set and other work ` +
           "has set since. Hand values on in ctx.local. The next start gives the prep the state as it is now.",
       );
     };
@@ -105,13 +105,9 @@ export class HandingOn {
       const [holder, key, value] = [0, 1, 2].map((at) =>
         run.heap.revive(frame.stored(position + at)),
       ) as Assignment;
-      // A list may have been shortened since. What a fork has edited is not lent.
-      const assignment: Assignment = [
-        holder,
-        Array.isArray(holder) ? Math.min(key as number, holder.length) : key,
-        value,
-      ];
-      if (key !== ABSENT && !holds(assignment)) lent.push(assignment);
+      // What a fork has edited is not lent, and a long list is only ever cut.
+      const isShorter = key === "length" && Array.isArray(holder) && holder.length < (value as number);
+      if (key !== ABSENT && !isShorter && !holds([holder, key, value])) lent.push([holder, key, value]);
     }
     const closed = lent.find((assignment) => !canLend(assignment));
     if (closed !== undefined) refuse("a frozen or sealed object keeps its prep from being shown", closed);
@@ -157,19 +153,14 @@ export class HandingOn {
 
 /** The records by which an edit of a fork's state holds for the preps that are repeated too. */
 export function* editsOfHanded(root: Frame, heap: Heap): Generator<LogRecord> {
-  const edited = new Set(
-    heap
-      .assignments()
-      .map(([holder, key]) =>
-        JSON.stringify((Array.isArray(holder) ? [holder] : [holder, key]).map((part) => heap.refer(part))),
-      ),
-  );
+  const edited = new Set<string>();
+  for (const [holder, key] of heap.assignments())
+    for (const each of [key, WHOLE]) edited.add(JSON.stringify([heap.refer(holder), heap.refer(each)]));
   const frames = [root];
   for (const frame of frames) {
     for (const child of frame.list) frames.push(child);
     for (let at = 0; String(frame.key).startsWith(handedTo()) && at < frame.values.size; at += 3) {
-      const names = [[frame.stored(at)], [frame.stored(at), frame.stored(at + 1)]];
-      if (names.some((name) => edited.has(JSON.stringify(name))))
+      if (edited.has(JSON.stringify([frame.stored(at), frame.stored(at + 1)])))
         yield ["put", frame.id, at + 1, heap.refer(ABSENT)];
     }
   }

@@ -144,7 +144,7 @@ export class Hooks {
 
   /** Keeps what a hook that has thrown has written, if an error edge takes the failure. Else it will run again. */
   fail(place: Place, error: unknown, mayBeCaught: boolean): void {
-    const { transaction, writes } = this.parts;
+    const { transaction } = this.parts;
     const { hook, execution } = place;
     const isKept = mayBeCaught && !isMistake(error) && !execution.scope.isStopped && place.isCaught;
     if (!isKept && place.isInSection && hook?.isPrep) this.handingOn.keep(place);
@@ -292,9 +292,10 @@ export class Hooks {
   }
 }
 
-/** The error of a step that has failed with a result that says so, as a DAG's does. The next start runs it again. */
-function failureIn({ execution: { definition, result } }: Place): unknown {
-  return definition.start || result === undefined ? undefined : definition.adapter?.failureIn?.(result);
+/** The error of a step that has failed with a result that says so, if the next start runs it again. */
+function failureIn(place: Place): unknown {
+  const { definition, result } = place.execution;
+  return result !== undefined && place.repeatsOnFailure ? definition.adapter?.failureIn?.(result) : undefined;
 }
 
 /** Runs `record`, and makes what it throws a failure of this step or item. */

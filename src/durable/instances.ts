@@ -111,7 +111,8 @@ export class Instances {
     const key = `${label} ${place.route}`;
     const stored = heap.revive(home.frame?.stored(key) ?? []) as Dictionary | undefined;
     // Params that are stored as a whole go on as the object that the state or a prepared value holds.
-    target = (stored?.[SELF] as object | undefined) ?? target;
+    const self = stored?.[SELF] as object | undefined;
+    if (self !== undefined && !Object.isFrozen(self)) target = self;
     const overrides = new Overrides(
       target as Dictionary,
       originals() as Dictionary,
@@ -129,7 +130,7 @@ export class Instances {
       overrides.stored = stored;
       overrides.restore();
       // Params that are given on resuming are no hook's write.
-      if (SELF in stored && !heap.isAsStored(target))
+      if (target === self && !heap.isAsStored(target))
         transaction.record(place, () => (heap.scan(), heap.store(target, label)));
     } else {
       // What differs from the start, such as a pass's own params, is no hook's write.

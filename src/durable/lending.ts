@@ -1,11 +1,14 @@
 // Makes assignments to live objects for a while, and takes them back.
 import { types } from "node:util";
-import { setOwn } from "../internal.js";
-import { ABSENT, isSameList, type Assignment } from "./codec/index.js";
+import { builtInName, setOwn } from "../internal.js";
+import { ABSENT, builtInShapes, isSameList, WHOLE, type Assignment } from "./codec/index.js";
 
 /** Gives a function that puts back what was there, with the keys in their order. */
 export function lend(assignments: readonly Assignment[]): () => void {
-  const present = assignments.map(([holder, key]): Assignment => [holder, key, read(holder, key)]);
+  const present = assignments.map(([holder, key]): Assignment => {
+    const whole = Array.isArray(holder) ? WHOLE : key;
+    return [holder, whole, read(holder, whole)];
+  });
   const orders = new Map<object, unknown[]>();
   for (const [holder, , value] of assignments)
     if (value === ABSENT && !orders.has(holder)) orders.set(holder, keysOf(holder));
@@ -23,29 +26,9 @@ export function lend(assignments: readonly Assignment[]): () => void {
   };
 }
 
-/** The value that an assignment would have if it were made now. */
-function read(holder: object, key: unknown): unknown {
-  if (Array.isArray(holder)) return holder.slice(key as number);
-  if (types.isSet(holder)) return holder.has(key) || ABSENT;
-  if (types.isMap(holder)) return holder.has(key) ? holder.get(key) : ABSENT;
-  return Object.hasOwn(holder, key as string) ? Reflect.get(holder, key as string) : ABSENT;
-}
-
 export function holds([holder, key, value]: Assignment): boolean {
   const now = read(holder, key);
-  return Array.isArray(holder) ? isSameList(now as unknown[], value as unknown[]) : Object.is(now, value);
-}
-
-function assign([holder, key, value]: Assignment): void {
-  if (Array.isArray(holder)) {
-    holder.length = key as number;
-    for (const member of value as unknown[]) holder.push(member);
-  } else if (value !== ABSENT) {
-    if (types.isSet(holder)) holder.add(key);
-    else if (types.isMap(holder)) holder.set(key, value);
-    else setOwn(holder, key as string, value);
-  } else if (types.isSet(holder) || types.isMap(holder)) holder.delete(key);
-  else Reflect.deleteProperty(holder, key as string);
+  return key === WHOLE ? isSameList(now as unknown[], value as unknown[]) : Object.is(now, value);
 }
 
 /** Whether it can be made, and then taken back. */
@@ -54,6 +37,25 @@ export function canLend([holder, key, value]: Assignment): boolean {
   return (
     !Array.isArray(holder) && !Object.isFrozen(holder) && value !== ABSENT && read(holder, key) !== ABSENT
   );
+}
+
+const shapeOf = (collection: object) => builtInShapes.get(builtInName(collection) as string);
+
+function read(holder: object, key: unknown): unknown {
+  if (key === WHOLE) return shapeOf(holder)?.membersOf(holder).slice();
+  if (types.isSet(holder)) return holder.has(key) || ABSENT;
+  if (types.isMap(holder)) return holder.has(key) ? holder.get(key) : ABSENT;
+  return Object.hasOwn(holder, key as string) ? Reflect.get(holder, key as string) : ABSENT;
+}
+
+function assign([holder, key, value]: Assignment): void {
+  if (key === WHOLE) shapeOf(holder)?.fill(holder, value as unknown[]);
+  else if (value !== ABSENT) {
+    if (types.isSet(holder)) holder.add(key);
+    else if (types.isMap(holder)) holder.set(key, value);
+    else setOwn(holder, key as string, value);
+  } else if (types.isSet(holder) || types.isMap(holder)) holder.delete(key);
+  else Reflect.deleteProperty(holder, key as string);
 }
 
 function keysOf(holder: object): unknown[] {

@@ -70,14 +70,14 @@ export class Overrides {
     for (const key of [...keysOf(target), ...this.keys])
       if (!Object.hasOwn(wanted, key)) Reflect.deleteProperty(target, key);
     this.keys.forEach((key, position) => {
-      if (Object.hasOwn(values, key)) put(target, key, wanted[key]);
+      if (Object.hasOwn(values, key)) setOwn(target, key, wanted[key]);
       else if (Object.hasOwn(wanted, key) && !(Object.hasOwn(target, key) && this.isUntouched(position))) {
         setOwn(target, key, cloneData(wanted[key]));
         this.pristine[position] = this.pristineOf(key);
       }
     });
-    for (const key of keysOf(values)) put(target, key, wanted[key]);
-    if (Array.isArray(target)) put(target, "length", Object.keys(wanted).length);
+    for (const key of keysOf(values)) setOwn(target, key, wanted[key]);
+    if (Array.isArray(target)) target.length = Object.keys(wanted).length;
   }
 
   /** Params that are a long list of texts or numbers are compared for each item of their batch. */
@@ -122,11 +122,6 @@ export class Overrides {
     if (!pristine?.matches(value)) return true;
     return withAliases && pristine.objects.some((object) => heap.idOf(object) !== undefined);
   }
-}
-
-/** Leaves alone what is there already, since the target may be frozen. */
-function put(target: Dictionary, key: Key, value: unknown): void {
-  if (!Object.hasOwn(target, key) || !Object.is(target[key], value)) setOwn(target, key, value);
 }
 
 /** A changed field under a symbol is put in `stored` like any other, and storing that is then refused by its path. */

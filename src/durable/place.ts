@@ -82,6 +82,11 @@ export class Place {
     return parent !== undefined && (this.isTop || isAloneIn(this.execution, placeOf(root)));
   }
 
+  /** Whether a result that reports a failure, as a DAG's step gives, leaves it to be run again. */
+  get repeatsOnFailure(): boolean {
+    return !this.isCaught && this.execution.definition.adapter?.wouldRepeat?.(this.execution) === true;
+  }
+
   /** Whether this is `other`, or is inside it. */
   isWithin(other: Place): boolean {
     let place = this as Place | undefined;

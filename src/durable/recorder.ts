@@ -120,7 +120,7 @@ export class Recorder implements Journal {
         return this.hooks.work(place, call);
       case "retry":
         // Such a fallback only reports the failure, and the step will run again.
-        if (execution.phase === "fallback" && execution.definition.adapter?.failureIn) return call();
+        if (execution.phase === "fallback" && place.repeatsOnFailure) return call();
         return after(
           this.hooks.keepAttempt(place, (hasWritten) =>
             this.callsOf(place).endAttempt(execution, hasWritten),

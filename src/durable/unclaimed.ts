@@ -26,7 +26,7 @@ export function findUnclaimed(
   const left = all.filter(({ key }) => !claimed.has(key));
   const unfinished = left.filter((frame) => !hasOutcome(frame));
   if (unfinished.length > 0) {
-    const why = `had begun before the run was interrupted, and was not started again. ${SAME_RUNS}`;
+    const why = `had begun before the run was interrupted, and was not started again. ${SAME_RUNS}. To do without it, fork the run before this step`;
     return { runs: unfinished, why, haveEnded: false };
   }
   // A later run of the same flow may be the same work under another name, unless the hook went straight to a recorded one.

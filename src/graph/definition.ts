@@ -48,6 +48,8 @@ export interface Adapter {
   guardInputs?(inputs: Record<string, unknown>, ctx: Context<unknown>): Record<string, unknown>;
   /** The error in a result that reports a failure instead of throwing it. */
   failureIn?(result: unknown): unknown;
+  /** Whether a durable run's next start would run the step again, if it reported a failure. */
+  wouldRepeat?(ctx: Context<unknown>): boolean;
   /** Further values that the node's hooks have got hold of, whose changes a durable run has to store. */
   reach?(ctx: Context<unknown>): Iterable<unknown>;
   /** A state of the node's own, which the mutex of its run guards too. */

@@ -31,7 +31,9 @@ export class DefaultHooks<Shared = unknown> implements Hooks {
 
 export const DEFAULT_HOOKS: Readonly<Record<keyof Hooks, unknown>> = DefaultHooks.prototype;
 
-/** A getter that binds a hook on first use, as `@autobind` does, gets another object than the node to bind it to. */
+/** It calls no getter: one that binds a hook on first use, as `@autobind` does, would tie that to the node. */
 export function overrides(node: Hooks, hook: keyof Hooks): boolean {
-  return Reflect.get(node, hook, {}) !== DEFAULT_HOOKS[hook];
+  let holder: object = node;
+  while (!Object.hasOwn(holder, hook)) holder = Object.getPrototypeOf(holder) as object;
+  return Object.getOwnPropertyDescriptor(holder, hook)?.value !== DEFAULT_HOOKS[hook];
 }

@@ -92,7 +92,7 @@ function problemOf(definition: Definition, root: Definition): string | undefined
     // Beside the real hook, a name such as postAsync may be a helper. PocketFlow's post_async is one only in
     // the class that has the hook, and no other spelling of execFallback is.
     const isUnused = !overrides(node, hook) || /_|back$/i.test(name);
-    if (isUnused && typeof Reflect.get(node, name, {}) === "function")
+    if (isUnused && typeof Reflect.get(node, name) === "function")
       return `has a method ${name}, which is never called. Name it ${hook}.`;
   }
   return undefined;

@@ -153,11 +153,14 @@ export abstract class Execution implements Context<unknown> {
   }
 
   get input(): unknown {
-    const { arrivals, vertex } = this;
+    const { arrivals } = this;
     if (!Array.isArray(arrivals)) return this.revealed(arrivals.data);
+    // A flow's first node gets what has arrived at the flow.
+    let join = this.origin;
+    while (join.enclosing?.arrivals === arrivals) join = join.enclosing;
     const isHandler =
       arrivals.every(({ data }) => data instanceof NodeError) &&
-      vertex.incoming.some((edge) => edge.source.onError?.includes(edge));
+      join.vertex.incoming.some((edge) => edge.source.onError?.includes(edge));
     return isHandler
       ? (this.extras.input ??= oneFor(arrivals.map(({ data }) => data as NodeError)))
       : this.inputs;

@@ -84,7 +84,14 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
   }
 
   private checkSetters(instance: Fields, keys: (string | symbol)[]): void {
-    const lost = keys.find((key) => instance[key] === undefined && this.node[key] !== undefined);
+    const lost = keys.find((key) => {
+      try {
+        return instance[key] === undefined && this.node[key] !== undefined;
+      } catch {
+        // A getter may need what only a hook gives it.
+        return false;
+      }
+    });
     if (lost === undefined) return void (this.setters = undefined);
     throw new UsageError(
       `this.${String(lost)} of "${this.name}" is kept outside the node, as in a WeakMap, where the instance that ` +

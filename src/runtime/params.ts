@@ -1,4 +1,4 @@
-import { isPlainObject } from "../common/clone.js";
+import { cloneData, Copier, isPlainObject } from "../common/clone.js";
 import { describe, UsageError } from "../common/errors.js";
 
 /** Lays `higher` over `lower`: objects merge shallowly, and an array replaces or is replaced. */
@@ -14,6 +14,12 @@ export function mergeParams(lower: object | undefined, higher: object | undefine
   throw new UsageError(
     "Params that are an instance of a class cannot be merged. Put it under a key: { value }.",
   );
+}
+
+/** The same, as a deep copy. */
+export function mergeCopies(lower: object, higher: object): object {
+  const merged = mergeParams(lower, higher);
+  return merged === lower || merged === higher ? cloneData(merged) : new Copier().copyMembers(merged);
 }
 
 /** Whether these are the params of a run that was given none. */

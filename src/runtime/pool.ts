@@ -7,8 +7,7 @@ import { Group, scopeWithin } from "./group.js";
 import { Item } from "./item.js";
 import type { Next } from "./lifecycle.js";
 import type { Locals } from "./locals.js";
-import { isEmpty } from "./params.js";
-import { PassParams } from "./pass-params.js";
+import { checkParams, isEmpty, mergeCopies } from "./params.js";
 import type { Run } from "./run.js";
 import type { Scope } from "./scope.js";
 import type { Task } from "./task.js";
@@ -48,7 +47,6 @@ export class Pool extends Group {
   readonly isOfPasses: boolean;
   private isPulling = false;
   private canPull = true;
-  private passParams: PassParams | undefined = undefined;
 
   constructor(override readonly parent: Step) {
     super();
@@ -130,9 +128,7 @@ export class Pool extends Group {
   private take(value: unknown): Item {
     const { parent } = this;
     const params = this.isOfPasses
-      ? (this.passParams ??= new PassParams(parent.params, this.list !== undefined && !this.run.journal)).of(
-          value,
-        )
+      ? mergeCopies(parent.params, checkParams(value, "Each item that a batch flow's prep returns"))
       : parent.params;
     const item = new Item(this, parent, params, this.started++, value);
     if (this.run.emitter !== undefined) item.extras.startedAt = timestamp();

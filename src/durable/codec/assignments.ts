@@ -1,19 +1,20 @@
 import { firstDifference, type Members } from "./edits.js";
 import type { Link } from "./links.js";
 import { entriesOf } from "./pairing.js";
-import { ARRAY, FIELDS } from "./shapes.js";
+import { ARRAY, FIELDS, OWN_CLASS } from "./shapes.js";
 
 /**
- * In a list, the key is a position and the value lists the members from there on. In a Set, the key is a member.
- * A key that has been deleted has the value {@link ABSENT}.
+ * A short list, Set or Map has the key {@link WHOLE}, and its members as the value. A long list that has grown has the
+ * key `length`, and a long Set has its members as keys. A key that has been deleted has the value {@link ABSENT}.
  */
 export type Assignment = [holder: object, key: unknown, value: unknown];
 
-/** One of the codec's own marks, so it can be stored and is no user's value. */
+// The codec's own marks, so they can be stored and are no user's values.
 export const ABSENT = FIELDS;
+export const WHOLE = OWN_CLASS;
 
-/** Keeping the rest of a long queue each time that it is shortened would take the square of its length. */
-const LONGEST_REST = 100;
+/** Keeping all of a long queue each time that it is shortened would take the square of its length. */
+const MOST_IN_WHOLE = 32;
 
 /** What has been set, added or deleted since `clear`. */
 export class Assignments {
@@ -37,20 +38,24 @@ export class Assignments {
     for (const [link, [before, length]] of this.changed) {
       const { object, members = [], shape } = link;
       if (!isIncluded(link) || members[0] === FIELDS) continue;
-      const start = Math.min(firstDifference(before, members), length) & (shape.layout === "list" ? -1 : ~1);
-      const [old, now] = [before.slice(start, length), members.slice(start)];
-      if (shape === ARRAY) {
-        if (old.length === 0 ? now.length > 0 : now.length <= LONGEST_REST) yield [object, start, now];
-        continue;
-      }
-      const entries =
-        shape.layout === "list" ? (set: Members) => new Map(set.map((member) => [member, true])) : entriesOf;
-      const earlier: Map<unknown, unknown> = entries(old);
-      for (const [key, value] of entries(now)) {
-        if (!earlier.has(key) || !Object.is(earlier.get(key), value)) yield [object, key, value];
-        earlier.delete(key);
-      }
-      for (const key of earlier.keys()) yield [object, key, ABSENT];
+      const width = shape.layout === "list" ? 1 : 2;
+      if (shape.layout !== "fields" && members.length <= MOST_IN_WHOLE * width)
+        yield [object, WHOLE, members];
+      else if (shape !== ARRAY) yield* byKey(object, before.slice(0, length), members, width);
+      else if (members.length > length) yield [object, "length", members.length];
     }
   }
+}
+
+/** `width` is 2 where members come as key and value. */
+function* byKey(object: object, before: Members, after: Members, width: number): Generator<Assignment> {
+  const start = firstDifference(before, after) & -width;
+  const [earlier, now] = [before, after].map((members) =>
+    width === 2
+      ? entriesOf(members.slice(start))
+      : new Map(members.slice(start).map((member) => [member, true])),
+  ) as [Map<unknown, unknown>, Map<unknown, unknown>];
+  for (const [key, value] of now)
+    if (!earlier.has(key) || !Object.is(earlier.get(key), value)) yield [object, key, value];
+  for (const key of earlier.keys()) if (!now.has(key)) yield [object, key, ABSENT];
 }

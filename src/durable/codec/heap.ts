@@ -1,6 +1,6 @@
 import { UsageError } from "../../internal.js";
 import { addNew } from "../add-new.js";
-import { ABSENT, type Assignment } from "./assignments.js";
+import { ABSENT, WHOLE, type Assignment } from "./assignments.js";
 import { cannotStore, Classes, type HeapOptions } from "./classes.js";
 import { closureOf, copy } from "./copy.js";
 import { firstDifference, type Members } from "./edits.js";
@@ -234,9 +234,9 @@ export class Heap {
     return this.writer.encode(value);
   }
 
-  /** The same for the value of an assignment, which in a list is a new list of such values. */
-  referToValue([holder, , value]: Assignment): Stored {
-    return Array.isArray(holder) ? this.writer.encodeList(value as Members) : this.refer(value);
+  /** The same for the value of an assignment, which may be a new list of such values. */
+  referToValue([, key, value]: Assignment): Stored {
+    return key === WHOLE ? this.writer.encodeList(value as Members) : this.refer(value);
   }
 
   /** A member of a stored object, as it is stored. */

@@ -4,5 +4,6 @@ export { isChange, Objects, type Change, type Stored } from "./objects.js";
 export type { Snapshot } from "./snapshot.js";
 export { decodeValue, encodeValue } from "./value-text.js";
 export type { Pristine } from "./pristine.js";
-export { ABSENT, type Assignment } from "./assignments.js";
+export { ABSENT, WHOLE, type Assignment } from "./assignments.js";
 export { isSameList } from "./edits.js";
+export { builtInShapes } from "./shapes.js";

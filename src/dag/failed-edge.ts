@@ -1,0 +1,15 @@
+import { DEFAULT_HOOKS, Pass, type Context, type Execution } from "../internal.js";
+import { isTopOfRun, routerOf } from "../support/front-end.js";
+
+/**
+ * Whether the action "failed" is sure to meet its edge. On the way to a flow's edges, that flow's own `post` would
+ * replace it, and so would a later lap of another branch.
+ */
+export function takesFailedEdge(ctx: Context<unknown>): boolean {
+  if (isTopOfRun(ctx)) return false;
+  const mayLoseIt = ({ vertex, enclosing, owner }: Execution): boolean =>
+    (vertex.canRepeat && owner instanceof Pass && owner.liveBranches > 1) ||
+    enclosing?.instance.post !== DEFAULT_HOOKS.post;
+  const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined || mayLoseIt(step));
+  return vertex.labelled?.has("failed") === true;
+}
