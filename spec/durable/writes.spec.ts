@@ -484,3 +484,32 @@ describe("params that are stored as a whole stay the run's params", () => {
     expect(output).toEqual({ model: "large", user: "ada" });
   });
 });
+
+describe.each<[string, (hooks: Hooks, prep: Hooks["prep"]) => Wirable]>([
+  ["node", (hooks, prep) => make(AsyncBatchNode, "Each", { prep, ...hooks })],
+  [
+    "flow",
+    (hooks, prep) => makeFlow(AsyncParallelBatchFlow, asyncNode("One", hooks), { prep }, { concurrency: 1 }),
+  ],
+])("the input of a batch %s", (_, batchOf) => {
+  function after(data: () => object, size: number, hooks: Hooks): AsyncFlow {
+    const first = asyncNode("Extract", { exec: data });
+    first.next(batchOf(hooks, () => range(size).map(() => ({}))) as AsyncNode);
+    return new AsyncFlow(first);
+  }
+
+  it("is not compared for items that do not read it", async () => {
+    const looksFor = async (size: number) => {
+      let looks = 0;
+      const input = new Proxy({}, { ownKeys: () => (looks++, []) });
+      await on(after(() => input, size, { exec: () => 1 })).start("job", fresh());
+      return looks;
+    };
+    expect(await looksFor(50)).toBe(await looksFor(5));
+  });
+
+  it("is stored with the items that change it", () => {
+    const exec = (_: unknown, ctx: Context) => (ctx.index === 0 ? 0 : ++(ctx.input as { n: number }).n);
+    return expectAsPlain(() => after(() => ({ n: 0 }), 4, { exec }), fresh);
+  });
+});

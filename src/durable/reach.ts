@@ -71,8 +71,10 @@ export function visit(
         if (prepared !== params)
           visitor(prepared, execution instanceof Item ? "the item" : "the prepared value", place);
         visitor(execution.result, "the result", place);
-        if (!Array.isArray(arrivals)) visitor(arrivals.data, "ctx.input", place);
-        else for (const { data } of arrivals) visitor(data, "ctx.input", place);
+        if (hasInput(execution)) {
+          if (!Array.isArray(arrivals)) visitor(arrivals.data, "ctx.input", place);
+          else for (const { data } of arrivals) visitor(data, "ctx.input", place);
+        }
         for (const value of definition.adapter?.reach?.(execution) ?? NONE)
           visitor(value, "an earlier output", place);
         visitor(place.home.local, "ctx.local", place);
@@ -81,6 +83,13 @@ export function visit(
       visitOverrides(place.params, place);
     }
   }
+}
+
+/** A batch's input is often its whole list, so it is compared for each item only once one of them has read it. */
+function hasInput({ arrivals, enclosing }: Execution): boolean {
+  for (let outer = enclosing; outer?.arrivals === arrivals; outer = outer.enclosing)
+    if (outer.definition.batch && !(outer instanceof Item)) return outer.extras.isInputReadInside;
+  return true;
 }
 
 /** Names a change by the first way that leads to it. */

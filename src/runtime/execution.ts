@@ -88,6 +88,8 @@ class Extras {
   kept: Map<Definition, Kept> | undefined = undefined;
   /** What the fallback has been given. */
   error: unknown = undefined;
+  /** For the journal: an item or a first node inside it has read its input, and so may change that. */
+  isInputReadInside = false;
   /** The journal's own notes. */
   record: unknown = undefined;
 }
@@ -154,6 +156,7 @@ export abstract class Execution implements Context<unknown> {
 
   get input(): unknown {
     const { arrivals } = this;
+    if (this.run.journal !== undefined) this.noteRead();
     if (!Array.isArray(arrivals)) return this.revealed(arrivals.data);
     // A flow's first node gets what has arrived at the flow.
     let join = this.origin;
@@ -168,6 +171,7 @@ export abstract class Execution implements Context<unknown> {
 
   get inputs(): Record<string, unknown> {
     if (this.extras.inputs !== undefined) return this.extras.inputs;
+    if (this.run.journal !== undefined) this.noteRead();
     const inputs = {};
     for (const { from, data } of Array.isArray(this.arrivals) ? this.arrivals : [this.arrivals])
       if (from !== undefined) setOwn(inputs, from, this.revealed(data));
@@ -224,6 +228,11 @@ export abstract class Execution implements Context<unknown> {
   retireSignal(): void {
     if (this.madeExtras?.abort !== undefined) this.scope.retire(this.madeExtras.abort);
     if (this.scope !== this.owner.scope) this.scope.leaveParent();
+  }
+
+  private noteRead(): void {
+    for (let outer = this.enclosing; outer?.arrivals === this.arrivals; outer = outer.enclosing)
+      outer.extras.isInputReadInside = true;
   }
 
   private revealed(data: unknown): unknown {
