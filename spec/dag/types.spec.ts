@@ -47,3 +47,12 @@ describe("a DAG's types", () => {
     expect(outputs.a).toBe(1);
   });
 });
+
+it("takes generated steps before a written one", async () => {
+  const tables = ["users", "orders"];
+  const { status } = await dag([
+    ...tables.map((id) => ({ id, run: () => 1 })),
+    { id: "merge", dependsOn: tables, run: () => 2 },
+  ]).run();
+  expect(status).toBe("succeeded");
+});

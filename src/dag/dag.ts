@@ -112,9 +112,12 @@ export class Dag<Outputs = Record<string, unknown>> extends FrontEnd {
   }
 }
 
-/** Lets the ids be inferred ahead of the `input` functions, whose `outputs` have them as keys. */
+/**
+ * Lets the ids be inferred ahead of the `input` functions, whose `outputs` have them as keys. The empty tuple lets a
+ * list begin with a spread.
+ */
 type WithIds<Id extends string, Steps> = Steps &
-  readonly ({ id: Id } & Partial<Record<keyof DagStep, unknown>>)[];
+  (readonly ({ id: Id } & Partial<Record<keyof DagStep, unknown>>)[] | readonly []);
 
 /**
  * Builds the flow of these steps, to run, draw, nest or checkpoint. Refuses duplicate ids, unknown
