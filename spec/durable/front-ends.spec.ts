@@ -374,3 +374,14 @@ it.each(["failed", "error"])(
       expect(output).toEqual(["vm"]);
   },
 );
+
+it("makes the inner runs of a DAG step anew when isValid has refused their outcome", async () => {
+  let drafts = 0;
+  const draft = asyncNode("Draft", { exec: () => ++drafts });
+  const steps = dag([
+    { id: "write", run: (_: unknown, parent: Context) => draft.run({}, { parent }), isValid: (n) => n === 2 },
+  ]);
+  const runs = durable(steps, { store: memoryStore() });
+  expect((await runs.start("job")).output).toMatchObject({ status: "failed" });
+  expect((await runs.start("job")).output).toMatchObject({ outputs: { write: 2 } });
+});

@@ -276,3 +276,18 @@ it.each([0, 40])(
       expect(output).toEqual(range(3).map((n) => [100 + n, true]));
   },
 );
+
+it("refuses once a repeated prep that replaces a list with a copy of what it was handed", async () => {
+  let failures = 1;
+  const add = asyncNode("Add", { post: ({ list }: Studio, _p, _r, { index = 0 }) => void list.push(index) });
+  function prep(state: Studio) {
+    if (failures-- > 0) raise(new Error("down"));
+    state.list = [...state.list];
+  }
+  add.next(asyncNode("Copy", { prep: (state: Studio, { index }) => index === 0 && prep(state) }));
+  const flow = makeFlow<AsyncFlow>(AsyncBatchFlow, add, { prep: () => [{}, {}] }, { failFast: false });
+  const runs = durable<Studio>(flow, { store: memoryStore() });
+  await expect(runs.start("job", fresh())).rejects.toThrow("down");
+  await expect(runs.start("job")).rejects.toThrow("its prep has changed a collection");
+  expect((await runs.start("job")).shared.list).toEqual([0, 1]);
+});

@@ -513,3 +513,13 @@ describe.each<[string, (hooks: Hooks, prep: Hooks["prep"]) => Wirable]>([
     return expectAsPlain(() => after(() => ({ n: 0 }), 4, { exec }), fresh);
   });
 });
+
+it("refuses an item's write to another item that it has reached through ctx.input", async () => {
+  const first = asyncNode("Extract", { exec: () => fresh().rows });
+  async function exec(_: unknown, ctx: Context) {
+    await settle(ctx.index === 0 ? 1 : 5);
+    if (ctx.index === 0) (ctx.input as Shared["rows"])[1].marks++;
+  }
+  first.next(make(AsyncParallelBatchNode, "Each", { prep: (_, { input }) => input, exec }));
+  await expect(on(new AsyncFlow(first)).start("job", fresh())).rejects.toThrow("was changed outside post");
+});

@@ -414,3 +414,14 @@ describe("a durable agent", () => {
     );
   });
 });
+
+it("takes messages that are instances of a class in a recorded loop", async () => {
+  class Row {
+    role = "user" as const;
+    content = "Hi";
+  }
+  const model = fromModel(() => "Hello");
+  const chat = defineNode({ exec: (_, parent) => model.run({ messages: [new Row()], parent }) });
+  const { output } = await durable(chat, { store: memoryStore() }).start("job");
+  expect(output).toMatchObject({ messages: [{ role: "user", content: "Hi" }, { content: "Hello" }] });
+});

@@ -12,6 +12,7 @@ import {
   type Hooks,
   type InstanceMaker,
 } from "../internal.js";
+import { rejections } from "../support/rejections.js";
 import { takesFailedEdge } from "./failed-edge.js";
 import { Ancestors, guardedInputs } from "./outputs.js";
 import { leftOut, recordsIn, StepRecord } from "./record.js";
@@ -144,7 +145,11 @@ export class StepNode extends DefaultHooks {
     const output = await this.attempt(dependencies, ctx);
     executionOf(ctx).throwIfStopped();
     if (await isValid(output)) return output;
-    throw new FlowError(`The output of step "${this.id}" is invalid: isValid refused it.`, { cause: output });
+    const error = new FlowError(`The output of step "${this.id}" is invalid: isValid refused it.`, {
+      cause: output,
+    });
+    rejections.add(error);
+    throw error;
   }
 
   private record(

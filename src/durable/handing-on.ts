@@ -5,6 +5,7 @@ import type { Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { canLend, holds, lend } from "./lending.js";
 import { placeOf, type Place } from "./place.js";
+import { statesOf } from "./reach.js";
 
 /**
  * The key of a frame in a flow's that has an object, a key and a value for each assignment, by number. They are for
@@ -89,7 +90,8 @@ export class HandingOn {
 
   /** Gives a function that puts the state right again. */
   private lendTo(place: Place): (() => void) | undefined {
-    const { run, log, transaction } = this.parts;
+    const { run, log, transaction, writes } = this.parts;
+    const { heap } = run;
     const frame = findFrame(place);
     this.last = undefined;
     if (frame === undefined) return undefined;
@@ -103,7 +105,7 @@ export class HandingOn {
     const lent: Assignment[] = [];
     for (let position = 0; position < frame.values.size; position += 3) {
       const [holder, key, value] = [0, 1, 2].map((at) =>
-        run.heap.revive(frame.stored(position + at)),
+        heap.revive(frame.stored(position + at)),
       ) as Assignment;
       // What a fork has edited is not lent, and a long list is only ever cut.
       const isShorter = key === "length" && Array.isArray(holder) && holder.length < (value as number);
@@ -113,8 +115,14 @@ export class HandingOn {
     if (closed !== undefined) refuse("a frozen or sealed object keeps its prep from being shown", closed);
     const putBack = lend(lent);
     return () => {
-      const changed = lent.splice(0).find((assignment) => !holds(assignment));
+      const taken = lent.splice(0);
+      let changed = taken.find((assignment) => !holds(assignment));
       putBack();
+      // A copy that has taken the place of a lent object lacks what other work has done to that.
+      if (taken.length > 0 && writes.changes({ places: [], states: [place] }).length > 0)
+        changed ??= taken.find(
+          ([holder]) => heap.isState(holder) && heap.pathTo(holder, statesOf(place), "") === undefined,
+        );
       if (changed !== undefined) refuse("its prep has changed", changed);
     };
   }

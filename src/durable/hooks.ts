@@ -1,5 +1,6 @@
 import { setImmediate } from "node:timers";
 import { isMistake, isThenable, Item, type Execution } from "../internal.js";
+import { rejections } from "../support/rejections.js";
 import { after } from "./after.js";
 import { runAs } from "./async-context.js";
 import { HandingOn } from "./handing-on.js";
@@ -288,7 +289,8 @@ export class Hooks {
       log.put(frame, "result", transaction.store(place, result, "the result", prepared));
       if (execution.attempt > 1) log.put(frame, "attempts", execution.attempt);
     }
-    if (failureIn(place) === undefined) place.calls?.clear();
+    const failure = failureIn(place);
+    if (failure === undefined || rejections.has(failure as object)) place.calls?.clear();
   }
 }
 

@@ -55,7 +55,7 @@ export class Intrusions {
     let isFar = this.reachesFar.get(outer as Place);
     if (isFar === undefined) {
       isFar = false;
-      visit(this.heap, { places: [place] }, (value) => {
+      visit(this.heap, { places: [place], hasUnread: true }, (value) => {
         if (value !== execution.prepared) this.heap.walk(value, (object) => !(isFar ||= object !== value));
       });
       this.reachesFar.set(outer as Place, isFar);

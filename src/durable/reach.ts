@@ -14,6 +14,8 @@ export interface Reach {
   /** Further values, and whose they are. */
   values?: readonly unknown[];
   by?: Place;
+  /** Also the input that no item has read yet. */
+  hasUnread?: true;
   /** For a message: what the change is measured from, if not from what is stored. */
   since?: Snapshot;
 }
@@ -44,7 +46,7 @@ export function* overridesAround(first: Place): Generator<[Overrides, Place]> {
 /** Shows `visitor` all that is in reach. A hook reaches what the hooks that started its run do, by their closures. */
 export function visit(
   heap: Heap,
-  { places, states = NONE, values = NONE, by }: Reach,
+  { places, states = NONE, values = NONE, by, hasUnread }: Reach,
   visitor: Visitor,
   isStoring?: (overrides: Overrides) => boolean,
 ): void {
@@ -71,7 +73,7 @@ export function visit(
         if (prepared !== params)
           visitor(prepared, execution instanceof Item ? "the item" : "the prepared value", place);
         visitor(execution.result, "the result", place);
-        if (hasInput(execution)) {
+        if (hasUnread ?? hasInput(execution)) {
           if (!Array.isArray(arrivals)) visitor(arrivals.data, "ctx.input", place);
           else for (const { data } of arrivals) visitor(data, "ctx.input", place);
         }

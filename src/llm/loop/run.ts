@@ -1,4 +1,4 @@
-import { originalOf, type RunOptions } from "../../internal.js";
+import { isPlainObject, originalOf, type RunOptions } from "../../internal.js";
 import { unrecorded } from "../../support/unrecorded.js";
 import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
@@ -48,6 +48,9 @@ export async function runLoop(
     listener,
   };
 
+  // A message may be an instance of a class, such as an ORM's, which a durable run could not store.
+  if (parent?.run.journal)
+    messages = messages.map((each) => (isPlainObject(each) ? each : { ...(each as Message) }));
   const isKey = key !== undefined && !settings.isOwnKey;
   const slot = slotFor<LoopState>(parent, isKey ? key : messages, isKey);
   const state = (slot.value ??= firstState(messages));
