@@ -16,7 +16,9 @@ import { passOf } from "./workflow-flow.js";
 type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
 
 /** Inside a flow, a workflow's state is not the run's. */
-export const METHOD: Adapter = { stateOf: (ctx) => passOf(ctx).state };
+export const METHOD: Adapter = {
+  stateOf: (ctx) => Reflect.get(executionOf(ctx).enclosing?.instance ?? {}, "state") as unknown,
+};
 
 /** The node that calls one `@node` method, on whichever workflow its pass belongs to. */
 export class MethodNode extends DefaultHooks {
