@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createConnection, createServer, type AddressInfo, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, expect, it, jest } from "@jest/globals";
-import { AsyncFlow, AsyncParallelBatchNode, type FlowEvent } from "flow-nodes";
+import { AsyncFlow, AsyncParallelBatchNode, SleepNode, type FlowEvent } from "flow-nodes";
 import { ClusterError, connect } from "flow-nodes/bullmq";
 import pg from "pg";
 import { failureOf, gate, raise, range } from "../support/async.js";
@@ -152,6 +152,25 @@ describeOn("PostgreSQL", "when connections are cut", (site) => {
       proxy.close();
     }
   });
+
+  it("a worker that hears of no job finds it, although its next timer is an hour away", async () => {
+    const proxy = createServer((near) => {
+      const far = createConnection(Number(new URL(site.server.url).port), "127.0.0.1");
+      for (const socket of [near, far]) socket.on("error", () => undefined);
+      near.on("close", () => far.destroy()).pipe(far);
+      far.on("data", (data) => /^A[^]{8}bullmq_jobs/.test(data.toString("latin1")) || near.write(data));
+    }).listen(0, "127.0.0.1");
+    await once(proxy.unref(), "listening");
+    const connection = `postgres://postgres@127.0.0.1:${(proxy.address() as AddressInfo).port}/postgres`;
+    const nap = make<SleepNode>(SleepNode, "Nap", { prep: () => 3_600_000 });
+    await site.worker({ nap }, {}, { connection });
+    for (const id of ["first", "second"]) {
+      expect(await site.client().start("nap", id)).toMatchObject({ status: "paused" });
+      // By then the worker has seen the timer, and waits.
+      await sleep(1500);
+    }
+    proxy.close();
+  }, 20_000);
 
   it("a worker lives on, whatever each of them was doing", async () => {
     const worker = await spawnWorker(site, "one");

@@ -7,6 +7,7 @@ import { digest, type Connection, type Server, type Settings } from "./server.js
 /** A notification holds less than 8,000 bytes. Those of one statement arrive together, and in order. */
 const PARTS = /.{1,7900}/g;
 const RECONNECT_MS = 200;
+const LONGEST_WAIT_S = 1;
 /** A worker keeps two of these to wait for jobs. */
 const POOL_SIZE = 8;
 
@@ -57,8 +58,14 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
   class JobsConnection extends bullmq.PostgresConnection {
     override readonly schema = schema;
   }
+  // A worker that misses a job's notification, as when connections are cut, would else wait for up to an hour.
+  class Backend extends bullmq.PostgresQueueBackend {
+    override get maximumBlockTimeout(): number {
+      return LONGEST_WAIT_S;
+    }
+  }
   const backend: typeof bullmq.createPostgresBackend = (name, options) =>
-    new bullmq.PostgresQueueBackend(new JobsConnection(pool), name, options);
+    new Backend(new JobsConnection(pool), name, options);
   pool.on("error", () => undefined).setMaxListeners(0);
   const channelOf = (name: string): string => `flow_${digest(`${schema} ${name}`)}`;
   const listeners = new Map<string, (text: string) => void>();
