@@ -329,3 +329,62 @@ it("keeps an attempt that has timed out from a state that is an instance of a cl
   await settle();
   expect([state.last, state.add("count")]).toEqual(["good", 2]);
 });
+
+describe("a workflow's state", () => {
+  it("is the one that fields hold parts of, at any depth", async () => {
+    class Work extends Workflow<{ tasks: { laps: number }[] }> {
+      queue = [...this.state.tasks];
+      byId = new Map(this.state.tasks.map((task, id) => [id, { task }]));
+      @node({ start: true }) work() {
+        for (const task of this.queue.splice(0)) task.laps++;
+        for (const { task } of this.byId.values()) task.laps++;
+      }
+    }
+    const work = new Work({ state: { tasks: [{ laps: 0 }] } });
+    const ends = [await work.run(), await work.run(), await new AsyncFlow(work).run()];
+    expect(ends).toEqual(ends.map(() => ({ tasks: [{ laps: 2 }] })));
+  });
+
+  it("keeps its mutex for inner runs when a method has replaced it", async () => {
+    async function add(state: { total: number }) {
+      const { total } = state;
+      await settle();
+      state.total = total + 1;
+    }
+    class Add extends AsyncNode {
+      post(state: { total: number }) {
+        return add(state);
+      }
+    }
+    class Count extends Workflow<{ total: number }> {
+      @node({ start: true, goto: ["left", "right"] }) begin() {
+        this.state = { total: 0 };
+      }
+      @node() left(_input: unknown, ctx: Context) {
+        return new Add().run(this.state, { parent: ctx });
+      }
+      @node() right(_input: unknown, ctx: Context) {
+        return ctx.lock(() => add(this.state));
+      }
+    }
+    expect(await new Count().run()).toEqual({ total: 2 });
+  });
+});
+
+it("an assignment is refused, and not lost, while a method of a cancelled run is going", async () => {
+  const late = gate();
+  class Ask extends Workflow {
+    model = "big";
+    @node({ start: true }) async ask() {
+      this.state.used = this.model;
+      await late.opened;
+    }
+  }
+  const ask = new Ask();
+  await failureOf(ask.run(undefined, { timeoutMs: 5 }));
+  expect(() => (ask.model = "small")).toThrow("a method of its cancelled run is still going");
+  late.open();
+  await settle();
+  ask.model = "small";
+  expect(await ask.run()).toEqual({ used: "small" });
+});

@@ -142,7 +142,7 @@ export class FieldGuard implements ProxyHandler<Fields> {
     return Reflect.deleteProperty(this.shown, key);
   }
 
-  private change(key: string | symbol): void {
+  protected change(key: string | symbol): void {
     this.check(key, WRITE);
     if (this.shown === this.target) this.listed = undefined;
   }

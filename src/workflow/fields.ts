@@ -13,7 +13,7 @@ import {
   type Watch,
 } from "../internal.js";
 import { slotOf, type Slots } from "./stand-in.js";
-import { copyState, pathsIn } from "./state.js";
+import { copyState, pairUp } from "./state.js";
 
 /** What holds a workflow's state: the user's instance, or what stands in for it. */
 export interface Stateful {
@@ -26,8 +26,8 @@ interface Layout {
   /** By their slots. */
   values: Field[];
   accessors: PropertyDescriptorMap;
-  /** The slots that hold a part of the initial state, each with the way to it. */
-  inState: [slot: string | symbol, path: string[]][];
+  /** Those that hold a part of the initial state, at any depth. */
+  inState: Field[];
 }
 
 /**
@@ -37,6 +37,8 @@ interface Layout {
 export class Fields extends FieldGuard implements InstanceMaker {
   /** What the user holds. */
   readonly workflow: Stateful;
+  /** The run that it is lent to has ended, but a method of that is still going. */
+  isOutlived = false;
   /** Taken at the first run, so that a subclass's constructor or a `state` field has its say. */
   private initialState: object | undefined = undefined;
   /** Whether its fields or state hold anything that could be tied to the workflow itself. */
@@ -97,8 +99,11 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   /** A field such as `log = this.state.log` is that part of the run's state, and no copy of its own. */
   tieToState(slots: Slots): void {
-    for (const [slot, path] of this.layout().inState)
-      slots[slot] = path.reduce((holder, key) => (holder as Slots | undefined)?.[key], slots.state);
+    const { inState } = this.layout();
+    if (inState.length === 0) return;
+    const copier = new Copier(true);
+    for (const [part, copy] of pairUp(this.initial(), slots.state)) copier.remember(part, copy);
+    for (const { key, value } of inState) slots[key] = copier.copy(value);
   }
 
   /** An object of the workflow's class, with its own getters and setters but none of its other fields. */
@@ -128,6 +133,15 @@ export class Fields extends FieldGuard implements InstanceMaker {
   guardFor(slots: Slots): Watch | undefined {
     // The guard cannot tell such code from the methods of a run that has the workflow.
     return this.isLent && !this.holdsLive ? undefined : this.watch(slots);
+  }
+
+  /** A late method's assignment would reach the next run, and its caller's would be lost. Nothing tells them apart. */
+  protected override change(key: string | symbol): void {
+    if (!this.isOutlived) return super.change(key);
+    throw new UsageError(
+      `this.${String(key)} of "${this.name}" cannot be changed while a method of its cancelled run is still going. ` +
+        "Make an instance for each run, or pass the value as input.",
+    );
   }
 
   override defineProperty(target: Slots, key: string | symbol, field: PropertyDescriptor): boolean {
@@ -166,12 +180,11 @@ export class Fields extends FieldGuard implements InstanceMaker {
       else if (key !== "state") values.push({ ...field, key: slotOf(key), descriptor: undefined });
       this.holdsLive ||= isAccessor || typeof value === "function";
     }
-    const pathTo = values.some(({ mayBeData }) => mayBeData) ? pathsIn(this.initial()) : undefined;
-    const inState: Layout["inState"] = [];
-    for (const { key, value } of values) {
-      const path = pathTo?.(value);
-      if (path) inState.push([key, path]);
-    }
+    let parts: Map<object, unknown> | undefined;
+    const isInState = (part: object): boolean => (parts ??= pairUp(this.initial())).has(part);
+    const inState = values.filter(
+      ({ value, mayBeData }) => mayBeData && [...pairUp(value).keys()].some(isInState),
+    );
     return (this.sorted = { from: list, values, accessors, inState });
   }
 }

@@ -10,14 +10,18 @@ import {
   UsageError,
   type Adapter,
   type Context,
+  type Execution,
 } from "../internal.js";
-import { passOf } from "./workflow-flow.js";
+import { partsOf, passOf } from "./workflow-flow.js";
 
 type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
 
 /** Inside a flow, a workflow's state is not the run's. */
 export const METHOD: Adapter = {
-  stateOf: (ctx) => Reflect.get(executionOf(ctx).enclosing?.instance ?? {}, "state") as unknown,
+  stateOf(ctx) {
+    const flow = executionOf(ctx).enclosing as Execution;
+    return partsOf(flow).passes.find(flow)?.state;
+  },
 };
 
 /** The node that calls one `@node` method, on whichever workflow its pass belongs to. */

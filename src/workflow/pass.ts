@@ -67,7 +67,7 @@ export class Pass {
 
   /** A method of a cancelled pass may still use the workflow itself, which nobody else can have until it ends. */
   private settle(): void {
-    if (this.isOnWorkflow && this.methodsRunning > 0) return;
+    if (this.isOnWorkflow && (this.passes.fields.isOutlived = this.methodsRunning > 0)) return;
     this.finalState ??= this.state;
     if (this.isOnWorkflow) this.passes.fields.takeBack();
     this.passes.showLatest();
@@ -110,10 +110,14 @@ export class Passes {
     private readonly isTimed: boolean,
   ) {}
 
+  find(flow: Execution): Pass | undefined {
+    return this.latest?.flow === flow ? this.latest : this.earlier.get(flow);
+  }
+
   /** A pass begins when it is first needed, since a resumed run does not call its flow's `prep` again. */
   of(flow: Execution, scope: Execution["scope"]): Pass {
     const { latest } = this;
-    let pass = latest?.flow === flow ? latest : this.earlier.get(flow);
+    let pass = this.find(flow);
     if (pass !== undefined) return pass;
     // The workflow itself can be `this` only where nothing overlaps it, is stored, or outlives its time.
     const isAlone = isTopOfRun(flow) && flow.run.journal === undefined && !this.isTimed;

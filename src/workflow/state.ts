@@ -27,8 +27,8 @@ function findUncopied(state: object, copier: Copier): string | undefined {
   const isInstance = !isPlainObject(state) && builtInName(state) === undefined;
   for (const [holder, path] of paths) {
     if (ArrayBuffer.isView(holder)) continue;
-    const members = holder instanceof Map ? [...holder].flat() : holder instanceof Set ? [...holder] : holder;
-    for (const [key, value] of Object.entries<unknown>(members as unknown[])) {
+    const members = membersOf(holder);
+    for (const [key, value] of Object.entries(members)) {
       if (Object(value) !== value || paths.has(value as object) || isShared(value as object)) continue;
       const place = members === holder ? `${path}.${key}` : `an entry of ${path}`;
       if (copier.known(value as object) !== undefined) paths.set(value as object, place);
@@ -38,20 +38,25 @@ function findUncopied(state: object, copier: Copier): string | undefined {
   return undefined;
 }
 
-/** Gives a function that finds the way to an object in a literal state, through plain objects and arrays. */
-export function pathsIn(state: object): (value: unknown) => string[] | undefined {
-  const places = new Map<unknown, [holder: object, key: string] | undefined>([[state, undefined]]);
-  for (const holder of places.keys()) {
-    if ((!isPlainObject(holder) && !Array.isArray(holder)) || isShared(holder)) continue;
-    for (const [key, value] of Object.entries<unknown>(holder))
-      if (typeof value === "object" && value !== null && !places.has(value)) places.set(value, [holder, key]);
-  }
-  return (value) => {
-    if (typeof value !== "object" || !places.has(value)) return undefined;
-    const path = [];
-    for (let place = places.get(value); place; place = places.get(place[0])) path.push(place[1]);
-    return path.reverse();
+/** The objects in some data, each with what stands at its place in a copy of that. */
+export function pairUp(original: unknown, copy: unknown = original): Map<object, unknown> {
+  const pairs = new Map<object, unknown>();
+  const add = (part: unknown, counterpart: unknown): void => {
+    if (typeof part !== "object" || part === null || isShared(part) || pairs.has(part)) return;
+    pairs.set(part, counterpart);
   };
+  add(original, copy);
+  for (const [part, counterpart] of pairs) {
+    if (ArrayBuffer.isView(part) || builtInName(part) === undefined) continue;
+    const copies = membersOf(Object(counterpart) as object);
+    for (const [key, member] of Object.entries(membersOf(part))) add(member, copies[key]);
+  }
+  return pairs;
+}
+
+function membersOf(holder: object): Record<string, unknown> {
+  const members = holder instanceof Map ? [...holder].flat() : holder instanceof Set ? [...holder] : holder;
+  return members as Record<string, unknown>;
 }
 
 /** Takes only the defaults from what a schema has made: it may have dropped keys, or made what it would refuse. */
