@@ -63,10 +63,17 @@ describe.each([...SYNCHRONOUS, ...SEQUENTIAL, ...PARALLEL])("%s", (_, batch) => 
     }
   });
 
-  it("refuses a post that reads a generator, which would show it no items", async () => {
-    function* generate() {
-      yield* items(2);
-    }
+  function* native() {
+    yield* items(2);
+  }
+  /** What a compiler makes of a generator for an old target. */
+  function compiled() {
+    const source = native();
+    const made = { next: () => source.next(), throw: raise, [Symbol.iterator]: (): object => made };
+    return made;
+  }
+
+  it.each([native, compiled])("refuses a post that reads a used-up generator: %p", async (generate) => {
     const post: Hooks["post"] = (_shared, prepared: Iterable<Item>) => [...prepared];
     const error = await failureOf((async () => batch({ prep: generate, exec, post }).run())());
     expect(error.message).toContain("Return an array");

@@ -1,4 +1,4 @@
-import { getEventListeners } from "node:events";
+import { getEventListeners, once } from "node:events";
 import { describe, expect, it } from "@jest/globals";
 import fc from "fast-check";
 import {
@@ -74,6 +74,27 @@ describe.each(COLUMNS)("draining a $column flow", ({ node, flow }) => {
 });
 
 describe("a drain", () => {
+  it.each(["throws", "ends"])(
+    "lets a batch's items finish when its source %s for the signal",
+    async (how) => {
+      const { options, drain } = draining();
+      const [go, done] = [gate(), [] as unknown[]];
+      const batch = make<AsyncParallelBatchNode>(AsyncParallelBatchNode, "Work", {
+        async *prep() {
+          yield* [1, 2];
+          await once(options.drain, "abort");
+          if (how === "throws") raise(new Error("The operation was aborted"));
+        },
+        exec: (job, ctx) => go.opened.then(() => done.push([job, ctx.signal.aborted])),
+        post: () => done.push("post"),
+      });
+      const ended = failureOf(batch.run({}, options));
+      for (const act of [drain, go.open]) await settle().then(() => act());
+      expect(await ended).toBe("drained");
+      expect(done).toEqual([1, 2].map((job) => [job, false]));
+    },
+  );
+
   it("waits for the items in flight, and starts no other", async () => {
     const { options, drain } = draining();
     const ended: number[] = [];

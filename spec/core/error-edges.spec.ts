@@ -158,6 +158,16 @@ describe.each(COLUMNS)("the error edge of a $column node", ({ node, flow }) => {
     },
   );
 
+  it("keeps the first batch's progress in the error for several failures", async () => {
+    const hooks = { prep: () => [0, 1], exec: (n: number) => (n === 1 ? raise("no") : n) };
+    const start = asyncNode("start");
+    const batches = ["a", "b"].map((name) => make(AsyncParallelBatchNode, name, hooks, { failFast: false }));
+    start.next(batches).onError().to(handler());
+    const { index, completed, failed, stack } = (await new AsyncFlow(start).run()) as NodeError;
+    expect([index, completed, failed?.size]).toEqual([1, new Map([[0, 0]]), 1]);
+    expect(stack).toMatch(/"a".*no\n.*"b".*no/);
+  });
+
   it("shows in events as a node:error that names the handler", async () => {
     const a = failing();
     a.onError().to(handler());

@@ -119,7 +119,30 @@ describe.each(FLOWS)("the execFallback of %p", (Base) => {
   });
 });
 
+describe("an inner run's failure that two runs await", () => {
+  it.each([true, false])("gives each its own progress, with failFast %p", async (failFast) => {
+    const refresh = asyncNode("refresh", { exec: () => settle().then(() => raise("down")) }).run();
+    const hooks: Hooks = { prep: (docs) => docs, exec: (doc) => (doc === "locked" ? refresh : doc) };
+    const batch = make<AsyncBatchNode>(AsyncBatchNode, "Fetch", hooks, { failFast });
+    const errors: NodeError[] = await Promise.all(
+      [["a"], ["b", "c"]].map((docs) => failureOf(batch.run([...docs, "locked"]))),
+    );
+    expect(errors.map(({ index, completed = [] }) => [index, ...completed.values()])).toEqual([
+      [1, "a"],
+      [2, "b", "c"],
+    ]);
+    expect(errors.map(({ failed, index = 0 }) => failed?.get(index)?.index ?? index)).toEqual([1, 2]);
+  });
+});
+
 describe("a failed pass", () => {
+  it("gives the fallback its ctx.local", async () => {
+    const work = asyncNode("work", { exec: ({ n }: Item, ctx) => raise((ctx.local.file = `${n}.tmp`)) });
+    const hooks: Hooks = { prep: () => items(2), execFallback: (_params, _error, ctx) => ctx.local.file };
+    const each = makeFlow<AsyncParallelBatchFlow>(AsyncParallelBatchFlow, work, hooks);
+    expect(await each.run()).toEqual(["0.tmp", "1.tmp"]);
+  });
+
   it("cancels its own branches, and no other pass's", async () => {
     const signals: AbortSignal[] = [];
     const rest = gate();

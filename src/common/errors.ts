@@ -89,6 +89,17 @@ export class NodeError extends FlowError {
   }
 }
 
+/** An error that says the same, and then `more`. */
+export function copyOf(error: NodeError, more = ""): NodeError {
+  const copy = Object.defineProperties(
+    new NodeError(error as Failure),
+    Object.getOwnPropertyDescriptors(error),
+  );
+  copy.message += more;
+  copy.stack = error.stack?.replace(error.message, () => copy.message);
+  return copy;
+}
+
 /** The original behind a failure that may have come out of an inner run. */
 export function originalOf(error: unknown): unknown {
   return error instanceof NodeError ? error.cause : error;

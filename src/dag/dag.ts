@@ -117,6 +117,7 @@ export class Dag<Outputs = Record<string, unknown>> extends FrontEnd {
  * list begin with a spread.
  */
 type WithIds<Id extends string, Steps> = Steps &
+  // eslint-disable-next-line @typescript-eslint/no-redundant-type-constituents -- it steers inference
   (readonly ({ id: Id } & Partial<Record<keyof DagStep, unknown>>)[] | readonly []);
 
 /**

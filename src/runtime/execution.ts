@@ -1,5 +1,5 @@
 import { setOwn } from "../common/clone.js";
-import { messageOf, NodeError, UsageError, type Phase } from "../common/errors.js";
+import { copyOf, NodeError, UsageError, type Phase } from "../common/errors.js";
 import type { Options } from "../common/options.js";
 import { isThenable } from "../common/time.js";
 import type { Context, Hooks } from "../graph/context.js";
@@ -58,19 +58,6 @@ export function executionOf(ctx: Context<unknown>): Execution {
   throw new UsageError(`Expected the ctx that a hook was given, not a copy of it.${OTHER_COPY}`);
 }
 
-/** The first of several failures, with the messages of the others. */
-function oneFor(errors: NodeError[]): NodeError {
-  const [{ node, path, phase, attempts, cause }, ...others] = errors as [NodeError, ...NodeError[]];
-  return new NodeError({
-    node,
-    path,
-    phase,
-    attempts,
-    cause,
-    summary: [cause, ...others].map(messageOf).join("\n"),
-  });
-}
-
 /** What most executions never need. */
 class Extras {
   path: string | undefined = undefined;
@@ -86,6 +73,8 @@ class Extras {
   isDrained = false;
   /** For a flow in a loop: what its nodes keep from lap to lap. */
   kept: Map<Definition, Kept> | undefined = undefined;
+  /** For a batch flow's pass that has failed: its own, which the fallback gets. */
+  locals: Locals | undefined = undefined;
   /** What the fallback has been given. */
   error: unknown = undefined;
   /** For the journal: an item or a first node inside it has read its input, and so may change that. */
@@ -140,7 +129,7 @@ export abstract class Execution implements Context<unknown> {
   }
 
   get local(): Record<string, unknown> {
-    return (this.owner.locals.local ??= {});
+    return ((this.madeExtras?.locals ?? this.owner.locals).local ??= {});
   }
 
   get path(): string {
@@ -164,9 +153,10 @@ export abstract class Execution implements Context<unknown> {
     const isHandler =
       arrivals.every(({ data }) => data instanceof NodeError) &&
       join.vertex.incoming.some((edge) => edge.source.onError?.includes(edge));
-    return isHandler
-      ? (this.extras.input ??= oneFor(arrivals.map(({ data }) => data as NodeError)))
-      : this.inputs;
+    if (!isHandler) return this.inputs;
+    const [first, ...others] = arrivals.map(({ data }) => data as NodeError);
+    const more = others.map(({ message }) => `\n${message}`).join("");
+    return (this.extras.input ??= copyOf(first as NodeError, more));
   }
 
   get inputs(): Record<string, unknown> {

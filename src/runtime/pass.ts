@@ -151,7 +151,10 @@ export class Pass extends Group implements StepOwner {
 
   override close(): void {
     super.close();
-    if (this.locals !== this.parent.owner.locals) this.locals.release();
+    const { locals, parent } = this;
+    if (locals === parent.owner.locals) return;
+    locals.release();
+    if (this.hasFailed) parent.extras.locals = locals;
   }
 
   private advanceBranch(step: Step, arrival: Arrival): this {

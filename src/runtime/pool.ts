@@ -1,5 +1,5 @@
 import { builtInName } from "../common/clone.js";
-import { describe, isMistake, messageOf, NodeError, UsageError } from "../common/errors.js";
+import { copyOf, describe, isMistake, messageOf, NodeError, UsageError } from "../common/errors.js";
 import type { Options } from "../common/options.js";
 import { isThenable, timestamp } from "../common/time.js";
 import type { Step } from "./execution.js";
@@ -13,8 +13,6 @@ import type { Scope } from "./scope.js";
 import type { Task } from "./task.js";
 
 const DEFAULT_CONCURRENCY = 64;
-
-const BUILT_IN_ITERATOR = /(Generator|Iterator|Iterator Helper)]$/;
 
 /** What `post` gets in place of a generator, which would seem to have had no items. */
 class SpentItems {
@@ -94,15 +92,18 @@ export class Pool extends Group {
     }
     const answer = pulled as IteratorResult<unknown, unknown> | undefined;
     if (answer !== undefined && !answer.done) return this.take(answer.value);
+    // A source that has the drain's signal may end or throw because of it, with items left.
+    if (answer !== undefined && run.isDraining) return task.waitFor(run.drain(this));
     if (!this.retire()) return undefined;
     this.finish();
     this.close();
     return this.parent;
   }
 
-  fail(error: unknown): Next {
+  fail(error: unknown, task: Task): Next {
     if (this.hasFailed || !this.isPulling) return this.giveUp(error);
     this.isPulling = false;
+    if (this.run.isDraining && !isMistake(error)) return this.resume({ done: true }, task);
     try {
       this.noteFailure(this.parent.failure(error), undefined);
       return this;
@@ -152,23 +153,18 @@ export class Pool extends Group {
       this.run.emitter?.itemEnded(item, this.counts, this.list?.length, { error });
     }
     if (this.scope.isStopped || !(error instanceof NodeError)) throw error;
-    if (this.parent.options.failFast === false && !isMistake(error)) {
-      error.index ??= index;
-      return void this.failed.set(index, error);
-    }
+    // A copy, since the error of an inner run that several runs await reaches them all.
+    if (this.parent.options.failFast === false && !isMistake(error))
+      return void this.failed.set(index, Object.assign(copyOf(error), { index: error.index ?? index }));
     // A failure that came through an inner batch has that one's progress.
-    throw error.completed === undefined ? this.withProgress(error, index) : error;
+    throw error.completed === undefined ? this.withProgress(copyOf(error), index) : error;
   }
 
   /** Gives the batch its results, or throws the one error that stands for all that failed. */
   private finish(): void {
     const { parent, started } = this;
     const failed = [...this.failed].sort(([a], [b]) => a - b);
-    if (
-      this.source === parent.prepared &&
-      BUILT_IN_ITERATOR.test(Object.prototype.toString.call(this.source))
-    )
-      parent.prepared = new SpentItems();
+    if (this.source === parent.prepared && isGenerator(this.source)) parent.prepared = new SpentItems();
     if (failed[0] === undefined) return void (parent.result = this.results);
     const [index, { phase, attempts, cause, path }] = failed[0];
     const summary = `${failed.length} of ${started} items failed. The first is ${path}: ${messageOf(cause)}`;
@@ -226,6 +222,11 @@ export function startPool(step: unknown): Pool {
 /** Whether all of a batch's items are there at once. */
 export function isCollection(value: unknown): value is Iterable<unknown> {
   return Array.isArray(value) || ["Set", "Map"].includes(builtInName(Object(value) as object) ?? "");
+}
+
+/** Whether it is a generator, however that was compiled, or a built-in iterator. */
+function isGenerator(source: unknown): boolean {
+  return "throw" in Object(source) || Object.prototype.toString.call(source).includes("Iterator");
 }
 
 /** Not enumerable, or logging the error would print every result. */
