@@ -165,3 +165,44 @@ describe("a run's events", () => {
     ]);
   });
 });
+
+describe("a retry of a hook that reuses one object", () => {
+  it("gives each direct call the key that it had", async () => {
+    const paid: string[] = [];
+    const pay = defineTool({
+      name: "pay",
+      execute: ({ id }, ctx) => paid.push(`${id} ${ctx.idempotencyKey}`),
+    });
+    const run = defineAgent({
+      name: "payer",
+      tools: [pay],
+      async execute({ tools }) {
+        for (const order = { id: 0 }; order.id < 3; order.id++) await tools.pay(order);
+        if (paid.length === 3) throw new Error("Again.");
+      },
+    });
+    await orchestrate([{ id: "a", run, maxAttempts: 2 }]);
+    expect(paid.slice(3)).toEqual(paid.slice(0, 3));
+  });
+
+  it.each(["content", "files"])("goes on with the loop whose message had that %s", async (field) => {
+    let [ran, replies] = [0, 0];
+    const tools = [defineTool({ name: "work", execute: () => ++ran })];
+    const model = fromModel(({ messages }) => {
+      if (messages.length === 1) return { toolCalls: [{ name: "work" }] };
+      if (++replies === 2) throw new Error("Down.");
+      return "Done.";
+    });
+    const work = async (parent: Context) => {
+      const message = { role: "user" as const, content: "" };
+      for (const n of [1, 2]) {
+        const files = [{ mediaType: "image/png", data: Uint8Array.of(n) }];
+        Object.assign(message, field === "files" ? { files } : { content: `${n}` });
+        await model.run({ messages: [message], tools, parent });
+      }
+    };
+    await nodeThat(work, { maxAttempts: 2 }).run();
+    // The first loop had ended and starts anew. The second goes on after its tool.
+    expect(ran).toBe(3);
+  });
+});

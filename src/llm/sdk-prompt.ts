@@ -154,7 +154,7 @@ function filePart(
 }
 
 /** In slices, since a call takes only so many arguments. Cloudflare Workers may have no `Buffer`. */
-function base64Of(bytes: Uint8Array): string {
+export function base64Of(bytes: Uint8Array): string {
   let binary = "";
   for (let at = 0; at < bytes.length; at += 8192) {
     binary += Reflect.apply(String.fromCharCode, undefined, bytes.subarray(at, at + 8192)) as string;

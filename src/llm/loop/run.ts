@@ -4,9 +4,10 @@ import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
 import type { Client } from "../client.js";
 import { CutReplyError, InvalidOutputError } from "../errors.js";
-import type { AgentResult, Message } from "../messages.js";
+import type { AgentResult, Message, ToolMessage } from "../messages.js";
 import type { ToolLoopOptions } from "../options.js";
 import { jsonSchemaOf } from "../schema.js";
+import { base64Of } from "../sdk-prompt.js";
 import { askingForJson } from "../structured.js";
 import { toolsByName } from "../tool.js";
 import { slotFor } from "./attempts.js";
@@ -52,7 +53,7 @@ export async function runLoop(
   if (parent?.run.journal)
     messages = messages.map((each) => (isPlainObject(each) ? each : { ...(each as Message) }));
   const isKey = key !== undefined && !settings.isOwnKey;
-  const slot = slotFor<LoopState>(parent, isKey ? key : messages, isKey);
+  const slot = slotFor<LoopState>(parent, () => (isKey ? key : messages.map(nameOf)), isKey);
   const state = (slot.value ??= firstState(messages));
   listener?.onStart?.(state);
   const input = key === undefined ? messages : undefined;
@@ -77,6 +78,14 @@ export async function runLoop(
   slot.value = undefined;
   const { text, usage, finishReason, steps, handoff } = state;
   return { text, messages: [...state.messages], usage, finishReason, steps, output: state.output, handoff };
+}
+
+/** A message as it is now. JSON would take seconds over a file's bytes, one number at a time. */
+function nameOf(message: Message): unknown {
+  const files = (message as ToolMessage).files?.map(({ mediaType, data }) => ({
+    toJSON: () => [mediaType, data instanceof URL ? data : base64Of(data)],
+  }));
+  return { ...message, files };
 }
 
 function firstState([...messages]: Message[]): LoopState {
