@@ -36,6 +36,13 @@ describe("embed", () => {
     expect([await model.embed(texts), await model.embed([]), requests]).toEqual([vectorsOf(texts), [], 2]);
   });
 
+  it.each(["", "gateway.example"])("orders the vectors of openai://%s by their index", async (host) => {
+    const data = texts.slice(0, 12).map((text, index) => ({ index, embedding: [Number(text)] }));
+    const fetch = async () => Response.json({ data: data.toReversed() });
+    const model = fromUrl(`llm+openai://${host}/m?api_key=${KEY}`, { fetch });
+    expect(await model.embed(texts.slice(0, 12))).toEqual(vectorsOf(texts.slice(0, 12)));
+  });
+
   it("passes dimensions on", async () => {
     const bodyOf = async (provider: string) =>
       (await sentBy(`llm+${provider}:///m?dimensions=8`, (model) => model.embed(["a", "b"]))).body;

@@ -21,6 +21,12 @@ export interface SdkSetup extends Omit<FailureContext, "label"> {
   params?: Params;
 }
 
+interface Embedded {
+  embeddings: number[][];
+  usage?: { tokens: number };
+  response?: { body?: { data?: { index?: number }[] } };
+}
+
 /** The packages that turn strict JSON mode on, which refuses every schema with an optional field. */
 const STRICT_BY_DEFAULT = ["openai", "openaiCompatible", "azure", "groq"];
 
@@ -75,9 +81,13 @@ export function sdkBackend(setup: SdkSetup): Backend {
     const most = await (embedder as { maxEmbeddingsPerCall?: PromiseLike<number> }).maxEmbeddingsPerCall;
     const values = wellFormed(texts.slice(0, most ?? texts.length));
     const result = await embedder.doEmbed({ ...setup.settings, values, abortSignal } as never);
-    const { embeddings: vectors, usage } = result as { embeddings: number[][]; usage?: { tokens: number } };
-    if (vectors.length !== values.length)
-      throw new ModelError(`${label} gave ${vectors.length} vectors for ${values.length} texts.`);
+    const { embeddings, usage, response } = result as Embedded;
+    if (embeddings.length !== values.length)
+      throw new ModelError(`${label} gave ${embeddings.length} vectors for ${values.length} texts.`);
+    // OpenAI's API numbers its vectors, but the packages take them as they come.
+    const indexAt = (at: number): number => response?.body?.data?.[at]?.index ?? 0;
+    const order = [...embeddings.keys()].sort((a, b) => indexAt(a) - indexAt(b));
+    const vectors = order.map((at) => embeddings[at] as number[]);
     return { vectors, usage: usage && addUsage({ inputTokens: usage.tokens }) };
   };
 
