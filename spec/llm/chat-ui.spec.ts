@@ -162,10 +162,11 @@ describe("toChatResponse", () => {
     },
   );
 
-  it("ends the call of an agent that has failed in it", async () => {
+  it.each(["a node", "the end"])("ends the call of an agent that has failed in it, on to %s", async (to) => {
     const { model } = scripted(calling(["refund", { amount: 200 }]));
     const agent = new AgentNode({ model, tools: [till().refund] });
-    agent.onError().to(defineNode({}));
+    if (to === "a node") agent.onError().to(defineNode({}));
+    else agent.onError().end();
     const onAsk = () => Promise.reject(new Error());
     const { parts } = await readChat(toChatResponse(new AsyncFlow(agent).stream({}, { input, onAsk })));
     expect(parts[1]).toMatchObject({ type: "tool-refund", state: "output-error" });

@@ -49,7 +49,7 @@ export function toChatResponse(
       else if (event.type === "node:error") {
         writer.failStep(event.path);
         // With no error edge, a later `start` may go on with the same reply.
-        if (event.next.length > 0) writer.endStep(event.path);
+        if (event.isEnd || event.next.length > 0) writer.endStep(event.path);
       }
       return true;
     } catch (error) {
