@@ -3,7 +3,7 @@ import { afterEach, describe, expect, it } from "@jest/globals";
 import { AsyncFlow, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { fromModel, register, type ModelFunction } from "flow-nodes/llm";
-import { createState, llm } from "flow-nodes/pipeline";
+import { createState, llm, pipe, tool } from "flow-nodes/pipeline";
 import { forever, gate, settle } from "../support/async.js";
 
 const model: ModelFunction = ({ messages }) => messages.map(({ content }) => content).join("|");
@@ -39,6 +39,22 @@ describe("an llm step", () => {
     expect(await llm(template, { model }).getOutput(state)).toBe(
       '{output} $& out user: Hi\nassistant: Yo 0 ["x"] {input} [1] {"k": {other}} {data}',
     );
+  });
+
+  it("fills in the result of a tool, and fails on one that has not run", async () => {
+    const search = tool("search", () => ({ hits: ["bee"] }));
+    expect(await pipe(search, llm("{tools.search.hits}", { model })).getOutput()).toBe('["bee"]');
+    await expect(pipe(search, llm("{tools.find}", { model })).run()).rejects.toThrow(
+      '{tools.find}, which is not set. tools has "search"',
+    );
+  });
+
+  it("shows an error's message, and refuses what JSON would show as empty", async () => {
+    const fill = (value: unknown) =>
+      llm("{data.value}", { model }).getOutput(createState({ data: { value } }));
+    expect(await fill(new Error("Down"))).toBe('{"message":"Down"}');
+    for (const value of [Promise.resolve(1), [new Response("")], new Blob([]), new ArrayBuffer(1), () => 1])
+      await expect(fill(value)).rejects.toThrow(/{data.value} is a function, or holds a promise/);
   });
 
   it.each(["city", "constructor", "n.deep"])("fails on {data.%s}, which is not set", async (key) => {

@@ -1,4 +1,4 @@
-import { describe, isRecord, UsageError, type Usage } from "../internal.js";
+import { describe, isRecord, isThenable, UsageError, type Usage } from "../internal.js";
 
 /** A model's request to run a tool. */
 export interface ToolCall {
@@ -168,5 +168,18 @@ export function asJson(value: unknown, replace = (each: unknown): unknown => eac
     if (typeof each === "bigint") return String(each);
     const isCollection = isRecord(each) && Symbol.iterator in each;
     return isCollection ? Array.from(each as Iterable<unknown>) : replace(each);
+  });
+}
+
+/** JSON would turn some values into `{}`, and the model would take that for the answer. `subject` names the value. */
+export function jsonForModel(subject: string, root: unknown): string {
+  return asJson(root, (value) => {
+    const isBody = value instanceof Response || value instanceof Blob || value instanceof ArrayBuffer;
+    const isUnread = isBody || isThenable(value) || Symbol.asyncIterator in Object(value);
+    if (isUnread || typeof root === "function")
+      throw new UsageError(
+        `${subject} is a function, or holds a promise, a Response, a Blob, an ArrayBuffer or a stream. Await or read it, and return data.`,
+      );
+    return value instanceof Error ? Object.assign({ message: value.message }, value) : value;
   });
 }

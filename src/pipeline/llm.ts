@@ -33,7 +33,7 @@ const streamed = new WeakMap<Context<unknown>, { error?: unknown }>();
 
 /**
  * Fills `template` from the state and asks a model. The reply becomes the `output`, and an assistant message
- * in `memory`. Templates know `{input}`, `{output}`, `{memory}` and `{data.key}`; other braces stay text.
+ * in `memory`. Templates know `{input}`, `{output}`, `{memory}`, `{data.key}` and `{tools.name}`; other braces stay text.
  *
  * @example
  * llm("Answer briefly: {input}", { model: "llm+ollama:///llama3.2" });

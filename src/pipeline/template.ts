@@ -1,30 +1,29 @@
 import { quoted, UsageError } from "../internal.js";
-import { asJson } from "../llm/messages.js";
+import { jsonForModel } from "../llm/messages.js";
 import type { State } from "./state.js";
 
-const PLACEHOLDER = /\{(input|output|memory|data\.[^{}\s]+)\}/g;
+const PLACEHOLDER = /\{(input|output|memory|(data|tools)\.([^{}\s]+))\}/g;
 
 /** Fills a template in one pass, so that text that is put in is never expanded again. */
 export function render(template: string, state: State): string {
-  return template.replace(PLACEHOLDER, (_placeholder, name: string) => {
-    if (name === "memory") return state.memory.map(({ role, content }) => `${role}: ${content}`).join("\n");
-    const value = name === "input" || name === "output" ? state[name] : lookUp(state.data, name);
-    return textOf(value);
-  });
+  return template.replace(
+    PLACEHOLDER,
+    (placeholder, name: string, field?: "data" | "tools", key?: string) => {
+      if (name === "memory") return state.memory.map(({ role, content }) => `${role}: ${content}`).join("\n");
+      const value = field ? lookUp(state, field, key as string) : state[name as "input" | "output"];
+      if (typeof value === "object" || typeof value === "function")
+        return jsonForModel(`the template's ${placeholder}`, value);
+      return (value as string | number | boolean | undefined)?.toString() ?? "";
+    },
+  );
 }
 
-function textOf(value: unknown): string {
-  if (typeof value === "object") return asJson(value);
-  return (value as string | number | boolean | undefined)?.toString() ?? "";
-}
-
-function lookUp(data: State["data"], name: string): unknown {
-  const key = name.slice("data.".length);
-  let value: unknown = data;
-  for (const part of Object.hasOwn(data, key) ? [key] : key.split(".")) {
+function lookUp(state: State, field: "data" | "tools", key: string): unknown {
+  let value: unknown = state[field];
+  for (const part of Object.hasOwn(state[field], key) ? [key] : key.split(".")) {
     value = Object.hasOwn(Object(value) as object, part) ? (value as State["data"])[part] : undefined;
   }
   if (value !== undefined) return value;
-  const known = quoted(Object.keys(data));
-  throw new UsageError(`the template has {${name}}, which is not set. data has ${known || "no keys"}.`);
+  const known = quoted(Object.keys(state[field])) || "no keys";
+  throw new UsageError(`the template has {${field}.${key}}, which is not set. ${field} has ${known}.`);
 }

@@ -1,15 +1,14 @@
 import {
   FlowError,
   isMistake,
-  isThenable,
   messageOf,
   quoted,
   timestamp,
-  UsageError,
+  type Execution,
+  type Usage,
 } from "../../internal.js";
-import type { Execution, Usage } from "../../internal.js";
 import { StepToolContext, type Caller } from "../caller.js";
-import { argumentsOf, asJson, type ToolMessage } from "../messages.js";
+import { argumentsOf, asJson, jsonForModel, type ToolMessage } from "../messages.js";
 import { ToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
 import type { LoopSetup, PendingCall } from "./state.js";
@@ -109,18 +108,9 @@ export async function runCall(
   return { result, isJson, usage: tally(step) };
 }
 
-/** JSON would turn some values into `{}`, and the model would take that for the tool's answer. */
 function outputAsJson(tool: string, output: unknown): string {
   try {
-    return asJson(output, (value) => {
-      const isUnread =
-        isThenable(value) || value instanceof Response || Symbol.asyncIterator in Object(value);
-      if (isUnread || typeof output === "function")
-        throw new UsageError(
-          `The output of "${tool}" is a function, or holds a promise, a Response or a stream. Await or read it, and return data.`,
-        );
-      return value instanceof Error ? Object.assign({ message: value.message }, value) : value;
-    });
+    return jsonForModel(`The output of "${tool}"`, output);
   } catch (error) {
     if (isMistake(error)) throw error;
     throw new FlowError(
