@@ -7,7 +7,7 @@ import {
   type NodeOptions,
 } from "../internal.js";
 import { generate, NO_DEFAULTS } from "../support/front-end.js";
-import { LEAVE_LOOP, MergeNode, PipelineFlow, skipIfDone, UntilNode, WorkNode } from "./nodes.js";
+import { LEAVE_LOOP, mergeNode, PipelineFlow, skipIfDone, untilNode, workNode } from "./nodes.js";
 import type { Part, RepeatOptions } from "./parts.js";
 
 /** The two ends of some wired nodes. */
@@ -57,7 +57,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
   };
   switch (part.kind) {
     case "work": {
-      const node = skippable(new WorkNode(part.work), part.name, part.options);
+      const node = skippable(workNode(part.work), part.name, part.options);
       return { first: node, last: node };
     }
     case "repeat": {
@@ -70,8 +70,12 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
       if (following?.kind !== "merge") {
         throw new UsageError("A fork has no merge. Put one right after it: pipe(fork(a, b), merge()).");
       }
-      const first = skippable(new WorkNode((state) => state), "fork", NO_DEFAULTS);
-      const last = skippable(new MergeNode(following.reducer), "merge", NO_DEFAULTS);
+      const first = skippable(
+        workNode((state) => state),
+        "fork",
+        NO_DEFAULTS,
+      );
+      const last = skippable(mergeNode(following.reducer), "merge", NO_DEFAULTS);
       const branches = part.branches.map((branch) => buildSequence(branch, maxLoop));
       // The merge gets its arrivals in wiring order: the state at the fork, and then each branch's.
       first.wire(DEFAULT_ACTION, [...branches.map((branch) => branch.first), last]);
@@ -85,7 +89,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
 
 function buildLoop(body: readonly Part[], { until, maxLoop }: RepeatOptions): Definition {
   const { first, last } = buildSequence(body, maxLoop);
-  const check = generate(new UntilNode(until), "until", { ...NO_DEFAULTS, maxLoop });
+  const check = generate(untilNode(until), "until", { ...NO_DEFAULTS, maxLoop });
   last.wire(DEFAULT_ACTION, [check]);
   check.wire(DEFAULT_ACTION, [first]);
   check.wire(LEAVE_LOOP, []);

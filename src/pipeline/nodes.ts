@@ -18,6 +18,7 @@ import type { RepeatOptions, StepFunction } from "./parts.js";
 import { isState, reopened, stateFrom, type State } from "./state.js";
 
 export const LEAVE_LOOP = "exit";
+const DEFAULT_MAX_LOOP = 1000;
 
 function stateOf(returned: unknown): State | Promise<State> {
   if (isState(returned)) return returned;
@@ -49,44 +50,43 @@ function beginsAnew(step: Execution): boolean {
 
 const isPipeline = ({ definition }: Vertex): boolean => definition.target instanceof PipelineFlow;
 
-export class WorkNode extends DefaultHooks {
-  constructor(private readonly work: StepFunction) {
+/** A node that is only its `exec`. */
+class FunctionNode extends DefaultHooks {
+  constructor(private readonly call: (ctx: Context) => unknown) {
     super();
   }
 
   override exec(_params: unknown, ctx: Context): unknown {
-    const { work } = this;
-    return stateOf(work(reopened(stateFrom(ctx.input)), ctx));
+    return this.call(ctx);
   }
 }
 
-export class MergeNode extends DefaultHooks {
-  constructor(private readonly reducer: Reducer) {
-    super();
-  }
+export const workNode = (work: StepFunction): DefaultHooks =>
+  new FunctionNode((ctx) => stateOf(work(reopened(stateFrom(ctx.input)), ctx)));
 
-  override exec(_params: unknown, ctx: Context): unknown {
-    const { reducer } = this;
+export const mergeNode = (reducer: Reducer): DefaultHooks =>
+  new FunctionNode((ctx) => {
     const [main, ...branches] = (executionOf(ctx).arrivals as Arrival[]).map(({ data }) => stateFrom(data));
     return stateOf(reducer(branches, main as State));
-  }
-}
+  });
 
 /** Ends a lap. Its default edge leads back to the loop's first step. */
-export class UntilNode extends DefaultHooks {
-  constructor(private readonly until: RepeatOptions["until"]) {
-    super();
-  }
-
-  override exec(_params: unknown, ctx: Context): unknown {
-    const { until } = this;
+export const untilNode = (until: RepeatOptions["until"]): DefaultHooks =>
+  new FunctionNode((ctx) => {
     const state = stateFrom(ctx.input);
-    if (until === undefined) return state.done ? goto(LEAVE_LOOP, reopened(state)) : state;
-    const choose = (isOver: unknown): unknown => (isOver ? goto(LEAVE_LOOP, state) : state);
-    const isOver = state.done || until(state);
+    const choose = (isOver: unknown): unknown => {
+      if (isOver) return goto(LEAVE_LOOP, until ? state : reopened(state));
+      const { origin, options } = executionOf(ctx);
+      const { maxLoop = DEFAULT_MAX_LOOP } = options;
+      // The engine would refuse the next lap too, but with a fix that is for flows.
+      if (!(origin instanceof Step) || origin.lap < maxLoop) return state;
+      throw new UsageError(
+        `the loop has run ${maxLoop} times. Give repeat() a higher maxLoop, or fix its exit.`,
+      );
+    };
+    const isOver = state.done || until?.(state);
     return isThenable(isOver) ? Promise.resolve(isOver).then(choose) : choose(isOver);
-  }
-}
+  });
 
 export class PipelineFlow extends DefaultHooks {
   override post(_shared: unknown, _params: unknown, last: unknown, ctx: Context): unknown {
