@@ -98,6 +98,7 @@ describe("a server over stdio", () => {
     await using crashing = await connectMcp({ ...node(TEST_SERVER), prefix: "a_" });
     await expect(run(crashing, "a_crash")).rejects.toThrow(/failed to run "crash": Connection closed/);
     await expect(run(crashing, "a_3d")).rejects.toThrow(McpError);
+    await expect(run(crashing, "a_3d")).rejects.toThrow("Its process has ended");
 
     const closing = await connectMcp(node(TEST_SERVER));
     const inFlight = failureOf(() => run(closing, "hang"));
@@ -165,7 +166,10 @@ describe("a server over stdio", () => {
     );
     await expect(connectMcp(node("-e", "process.exit(1)"))).rejects.toThrow(McpError);
     const silent = { ...node("-e", "process.stdin.resume()"), timeoutMs: 50 };
-    await expect(connectMcp(silent)).rejects.toThrow(/timed out/);
+    await expect(connectMcp(silent)).rejects.toThrow(/timed out.*raise timeoutMs/);
+    await expect(connectMcp({ ...node(TEST_SERVER), cwd: join(folder, "absent") })).rejects.toThrow(
+      "or its cwd does not exist",
+    );
   });
 
   it.each([undefined, {}, { command: "a", url: "b" }, { command: "a", args: "b" }, { url: "localhost" }])(

@@ -81,7 +81,11 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
         const detail = redact([error, cause].filter(Boolean).map(messageOf).join(": "), link.secrets());
         // Other errors may echo a secret. This one tells the program to have its user sign in.
         const kept = error instanceof sdk.UnauthorizedError ? { cause: error } : undefined;
-        throw new McpError(`The MCP server ${link.label} failed to ${what}: ${detail}`, kept);
+        const fix = sessions.isClosed ? undefined : fixFor(detail, isHttp);
+        throw new McpError(
+          `The MCP server ${link.label} failed to ${what}: ${detail}${fix ? ` (${fix})` : ""}`,
+          kept,
+        );
       }),
     );
 
@@ -112,6 +116,14 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
     await sessions.close();
     throw error;
   }
+}
+
+/** What to do about a failure, by the client's words for it. */
+function fixFor(detail: string, isHttp: boolean): string | undefined {
+  if (detail.startsWith("Request timed out")) return "If it needs longer, raise timeoutMs.";
+  if (/^spawn .* ENOENT/.test(detail)) return "The command or its cwd does not exist. Arguments go in args.";
+  const hasEnded = !isHttp && /^(Connection closed|Not connected)/.test(detail);
+  return hasEnded ? "Its process has ended: see its stderr, and connect again." : undefined;
 }
 
 /** Not a tool that runs only as an MCP task, or one that only the server's own user interface may call. */
