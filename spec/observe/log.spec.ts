@@ -13,6 +13,19 @@ function capture(options?: LogOptions): { lines: string[]; onEvent: Listener } {
 }
 
 describe("log", () => {
+  it.each([
+    [
+      new TypeError("fetch failed", { cause: new Error("refused") }),
+      "fetch failed, caused by Error: refused",
+    ],
+    [new AggregateError([new Error("refused")], "All failed"), "All failed, caused by Error: refused"],
+    [new Error("Save: refused", { cause: new Error("refused") }), "Save: refused"],
+  ])("prints what caused %s", async (error, text) => {
+    const { lines, onEvent } = capture();
+    await failureOf(asyncNode("Work", { exec: () => raise(error) }).run({}, { onEvent }));
+    expect(lines.at(-1)).toBe(`✖ Work failed after T: ${error.name}: ${text}`);
+  });
+
   it.each(COLUMNS)(
     "prints a $column run with its nesting, laps, actions and retries",
     async ({ node, flow }) => {

@@ -4,12 +4,12 @@ import { clip } from "./format.js";
 /** An error as text. The error itself is not held, since it can lead to a whole request or batch. */
 export interface ErrorInfo {
   summary: string;
-  /** Its `cause`, that one's `cause`, and so on. */
   causes: string[];
   stack: string | undefined;
 }
 
-type Thrown = Partial<Record<"name" | "message" | "stack" | "cause" | "code", unknown>> | null | undefined;
+type Thrown =
+  Partial<Record<"name" | "message" | "stack" | "cause" | "code" | "errors", unknown>> | null | undefined;
 
 const LONGEST_MESSAGE = 2000;
 const MOST_CAUSES = 10;
@@ -45,11 +45,25 @@ export function stackOf(error: unknown): string | undefined {
   return typeof stack === "string" ? clip(stack, 2 * LONGEST_MESSAGE) : undefined;
 }
 
-export function errorInfoOf(error: unknown): ErrorInfo {
+/** Its `cause`, that one's `cause` and so on, with the members of an `AggregateError` whose message does not list them. */
+function causesOf(error: unknown): Thrown[] {
   // A set's loop reaches what is added during it, and never an error twice.
   const chain = new Set([originalOf(error)]);
   for (const link of chain) {
-    if (link?.cause !== undefined && chain.size <= MOST_CAUSES) chain.add(originalOf(link.cause));
+    const members = link?.name === "AggregateError" && link.message ? link.errors : undefined;
+    for (const cause of [link?.cause].concat(members))
+      if (cause !== undefined && chain.size <= MOST_CAUSES) chain.add(originalOf(cause));
   }
-  return { summary: formatError(error), causes: [...chain].slice(1).map(formatError), stack: stackOf(error) };
+  return [...chain].slice(1);
+}
+
+/** For one line: an error, and its last cause unless it quotes that. */
+export function formatWithCause(error: unknown): string {
+  const [text, cause] = [formatError(error), causesOf(error).at(-1)];
+  const isNews = typeof cause?.message === "string" && !text.includes(messageOf(cause));
+  return isNews ? `${text}, caused by ${formatError(cause)}` : text;
+}
+
+export function errorInfoOf(error: unknown): ErrorInfo {
+  return { summary: formatError(error), causes: causesOf(error).map(formatError), stack: stackOf(error) };
 }

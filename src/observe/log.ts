@@ -1,7 +1,7 @@
 import { checkOptions, DEFAULT_ACTION, is, type FlowEvent, type Listener, type Rules } from "../internal.js";
 import { callEach } from "./call-each.js";
 import { clip, counted, formatCount, formatDuration, oneLine } from "./format.js";
-import { formatError } from "./errors.js";
+import { formatWithCause } from "./errors.js";
 import { followSpans, type EndEvent, type EventOf, type SpanEvent, type Span } from "./spans.js";
 
 /** A logger with levels, such as `console`, pino or winston. */
@@ -102,16 +102,16 @@ function labelOf({ path }: { path: string }, run: Logged): string {
 function noteLine(label: string, event: Exclude<SpanEvent, { type: "emit" }>): Line {
   if (event.type === "node:retry") {
     const when = event.waitMs > 0 ? ` in ${formatDuration(event.waitMs)}` : "";
-    const text = `${label} attempt ${event.attempt} failed, retry${when}: ${formatError(event.error)}`;
+    const text = `${label} attempt ${event.attempt} failed, retry${when}: ${formatWithCause(event.error)}`;
     return ["warn", "↻", text];
   }
   if (event.type === "node:fallback") {
     const tries = counted(event.attempts, "attempt");
-    return ["warn", "↯", `${label} failed after ${tries}, falls back: ${formatError(event.error)}`];
+    return ["warn", "↯", `${label} failed after ${tries}, falls back: ${formatWithCause(event.error)}`];
   }
   const called = event.type === "tool:call" ? `tool ${event.tool}` : `model ${event.provider}/${event.model}`;
   const call = `${label} ${called} ${formatDuration(event.durationMs)}`;
-  if (event.error !== undefined) return ["warn", "·", `${call}, failed: ${formatError(event.error)}`];
+  if (event.error !== undefined) return ["warn", "·", `${call}, failed: ${formatWithCause(event.error)}`];
   const usage = event.type === "model:call" ? event.usage : undefined;
   const tokens =
     usage && `, ${formatCount(usage.inputTokens)} tokens in, ${formatCount(usage.outputTokens)} out`;
@@ -124,7 +124,7 @@ function endLine(span: Span<Logged>, event: EndEvent | undefined): Line {
   const { done = 0, failed = 0 } = span.progress ?? {};
   if (span.status === "failed") {
     const count = failed > 0 ? `, ${counted(failed, "item")} failed and ${formatCount(done)} done` : "";
-    const reason = span.isRootCause || span.kind === "run" ? `: ${formatError(span.error)}` : "";
+    const reason = span.isRootCause || span.kind === "run" ? `: ${formatWithCause(span.error)}` : "";
     const text = `${label} failed after ${took}${count}${reason}`;
     return span.isCaught
       ? ["warn", "↯", text + arrowTo((event as EventOf<"node:error">).next)]
