@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@jest/globals";
-import { UsageError } from "flow-nodes";
+import { AsyncFlow, UsageError } from "flow-nodes";
 import { dag } from "flow-nodes/dag";
 import { createTrace, toMermaid } from "flow-nodes/observe";
 import { fork, merge, pipe, repeat, step } from "flow-nodes/pipeline";
@@ -76,7 +76,16 @@ describe("a DAG", () => {
     expect(trace.runs()).toMatchObject([{ status: "failed" }]);
     const html = trace.report({ flow });
     expect(html).not.toContain('class="badge succeeded"');
-    expect(countsOf(html, "recovered", "unvisited")).toEqual([1, 1]);
+    expect(countsOf(html, "failed", "recovered", "unvisited")).toEqual([1, 0, 1]);
+    expect(trace.diagram({ flow })).toContain("check #40;failed#41;");
+  });
+
+  it("counts a failed step once when it fails the flow round the DAG", async () => {
+    const trace = createTrace();
+    const fails = (id: string) => ({ id, run: () => raise(new Error(id)) });
+    const outer = new AsyncFlow(dag([fails("a"), fails("b")]));
+    await expect(outer.run({}, { onEvent: trace.record })).rejects.toThrow('Step "a" failed');
+    expect(trace.stats().failures).toBe(2);
   });
 
   it("shows a step that throws a UsageError as a failure too", async () => {
@@ -119,4 +128,12 @@ describe("a pipeline", () => {
     expect(countsOf(html, "untaken", "unvisited")).toEqual([0, 0]);
     expect(html).not.toContain("SECRET");
   });
+});
+
+it("keeps an output that a DAG's isValid has refused out of the report", async () => {
+  const trace = createTrace();
+  const checked = dag([{ id: "a", run: () => "SECRET", isValid: () => false }]);
+  const { steps } = await checked.run(undefined, { onEvent: trace.record });
+  expect(steps[0]?.error).toMatchObject({ output: "SECRET" });
+  expect(trace.report()).not.toContain("SECRET");
 });

@@ -145,11 +145,10 @@ export class StepNode extends DefaultHooks {
     const output = await this.attempt(dependencies, ctx);
     executionOf(ctx).throwIfStopped();
     if (await isValid(output)) return output;
-    const error = new FlowError(`The output of step "${this.id}" is invalid: isValid refused it.`, {
-      cause: output,
-    });
+    const error = new FlowError(`The output of step "${this.id}" is invalid: isValid refused it.`);
     rejections.add(error);
-    throw error;
+    // Not its `cause`, which logs and reports show.
+    throw Object.assign(error, { output });
   }
 
   private record(

@@ -31,6 +31,8 @@ export class Span<Data> {
   isCaught = false;
   /** The message of the latest failure inside it. Messages are compared, since stored errors are copies. */
   innerFailure: string | undefined = undefined;
+  /** It is a nested DAG with a failed step, and fails for that with an error of its own. */
+  hasFailedStep = false;
   /** A durable run stopped while it was open, so its next `node:start` goes on with it. */
   isSuspended = false;
   /** For a batch: the counts at the latest end of an item. */
@@ -60,7 +62,7 @@ export class Span<Data> {
   noteFailure(error: unknown): void {
     // A batch with a failed item fails for that, though under `failFast: false` with an error of its own.
     const isOfItems = this.kind !== "item" && (this.progress?.failed ?? 0) > 0 && isNodeError(error);
-    this.isRootCause ||= !isOfItems && messageOf(error) !== this.innerFailure;
+    this.isRootCause ||= !isOfItems && !this.hasFailedStep && messageOf(error) !== this.innerFailure;
   }
 
   markDone(index: number): void {
@@ -169,7 +171,9 @@ class OpenSpans<Data> {
         // A node that is refused, as one lap too many is, fails without having started.
         if (event.type === "node:error" && path !== root.path)
           span ??= this.open("node", path, this.spanAt(event.parent, root, event), event);
-        if (span !== undefined) this.end(span, event.type === "node:end" ? "succeeded" : "failed", event);
+        // A DAG's failed step ends like any node, but with its error.
+        const hasFailed = event.type === "node:error" || event.error !== undefined;
+        if (span !== undefined) this.end(span, hasFailed ? "failed" : "succeeded", event);
         return;
       }
       case "item:end":
@@ -243,6 +247,7 @@ class OpenSpans<Data> {
       span.error = event.error;
       span.noteFailure(event.error);
       span.isCaught = event.type === "node:error" && (event.isEnd ?? event.next.length > 0);
+      if (event.type === "node:end" && span.parent?.kind === "flow") span.parent.hasFailedStep = true;
       if (span.parent !== undefined && !span.isCaught) span.parent.innerFailure = messageOf(event.error);
     }
     this.close(span, status, event.time, event);
