@@ -71,6 +71,17 @@ describe("a trace of stored events", () => {
     });
   });
 
+  it("gives a wait its whole length, and does not say that a node whose process died has waited", async () => {
+    const begun = [event(0, "run:start", "Main"), event(0, "node:start", "Main/Step", { kind: "node" })];
+    const resumed = [
+      event(5000, "run:start", "Main"),
+      event(5000, "node:start", "Main/Step", { kind: "node" }),
+    ];
+    const pause = event(3000, "run:end", "Main", { status: "paused" });
+    expect((await loadTrace([...begun, pause, ...resumed])).report()).toContain('"note":"waited 5 s"');
+    expect((await loadTrace([...begun, ...resumed])).report()).toContain('"note":"5 s between calls"');
+  });
+
   it("holds a question only when asked for payloads", async () => {
     const run = { status: "paused", questions: [{ id: "Main/Approve", question: "SECRET" }] };
     expect((await loadTrace(paused, { run })).report()).not.toContain("SECRET");

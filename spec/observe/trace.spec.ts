@@ -10,7 +10,7 @@ import {
 } from "flow-nodes";
 import { defineTool } from "flow-nodes/llm";
 import { combine, createTrace } from "flow-nodes/observe";
-import { failureOf, forever, gate, raise, range, spin } from "../support/async.js";
+import { failureOf, forever, gate, raise, range, settle, spin } from "../support/async.js";
 import { asyncNode, COLUMNS, make, makeFlow } from "../support/nodes.js";
 import { runProgram } from "../support/process.js";
 import { caughtFlow, failingBatch, meteredModel } from "./support.js";
@@ -190,6 +190,22 @@ describe("a trace of several runs", () => {
   const batch = make(AsyncParallelBatchNode, "Each", {
     prep: ({ count }: { count: number }) => range(count),
     exec: async () => 1,
+  });
+
+  it("counts the time so far of a run and of its open nodes", async () => {
+    const [trace, hold] = [createTrace(), gate()];
+    const inner = new AsyncFlow(asyncNode("Hang", { exec: () => hold.opened }), { name: "Inner" });
+    const running = makeFlow(AsyncFlow, inner).run({}, { onEvent: trace.record });
+    await settle();
+    spin(30);
+    const { totalMs, nodes } = trace.stats();
+    for (const ms of [totalMs, nodes.Inner?.durationMs, nodes.Hang?.durationMs, trace.runs()[0]?.durationMs])
+      expect(ms).toBeGreaterThan(29);
+    const [, shown] = /<td>Hang<.td><td[^>]*>1<.td><td data-value="([\d.]+)"/.exec(trace.report()) ?? [];
+    expect(Number(shown)).toBeGreaterThan(29);
+    hold.open();
+    await running;
+    expect(trace.stats().nodes.Hang?.percentage).toBeLessThanOrEqual(100);
   });
 
   it("tells overlapping runs apart, while they run and after", async () => {

@@ -28,6 +28,7 @@ const LONGEST_LAST_ACTION = 100;
 const MOST_LAST_ACTIONS = 20;
 const MOST_ROUTES = 400;
 
+const COUNTS = ["items", "retries", "failures", "fallbacks", "modelCalls", "toolCalls"] as const;
 const NO_USAGE = addUsage();
 
 /** Exact counts for one node, over all of its laps and items. Totals nest as the flows do. */
@@ -100,12 +101,7 @@ export class NodeTotals implements Counts {
   }
 
   addCounts(other: Counts): void {
-    this.items += other.items;
-    this.retries += other.retries;
-    this.failures += other.failures;
-    this.fallbacks += other.fallbacks;
-    this.modelCalls += other.modelCalls;
-    this.toolCalls += other.toolCalls;
+    for (const count of COUNTS) this[count] += other[count];
     if (other.usage !== NO_USAGE) this.usage = addUsage(this.usage, other.usage);
   }
 

@@ -34,6 +34,8 @@ export class SpanRecord {
   next: readonly string[] | undefined = undefined;
   /** A later call of its durable run has started it again. */
   isSuperseded = false;
+  /** It was open when its durable run failed or lost its process. */
+  wasCutOff = false;
   /** For a batch: its part of `totals.itemsLeft`. */
   itemsLeft = 0;
   /** The length of the run's gaps before its start, and before its end. */
@@ -60,7 +62,7 @@ export class RunRecord {
   /** The room that they take: one for each span, event and 1,000 characters of payload. */
   size = 0;
   leftOut = 0;
-  /** The time of the latest event. */
+  /** The time of the latest event, or of the latest look at a live run. */
   now: number;
   /** These are kept even when the trace is full. */
   slowestNode: Span<SpanRecord> | undefined = undefined;
@@ -80,12 +82,18 @@ export class RunRecord {
   get durationMs(): number {
     return this.now - this.root.start;
   }
-}
 
-export interface Limits {
-  maxSpans: number;
-  maxRuns: number;
-  payloads: boolean;
+  /** Adds its counts to `total`, with the time that its open nodes have taken so far. */
+  addTo(total: NodeTotals): NodeTotals {
+    total.merge(this.totals);
+    const copies = new Map([[this.root, total]]);
+    for (const span of this.root.openInside()) {
+      const outer = copies.get(span.parent as Span<SpanRecord>) as NodeTotals;
+      copies.set(span, span.kind === "item" ? outer : outer.child(span.name));
+      if (span.kind !== "item") outer.child(span.name).durationMs += this.now - span.start;
+    }
+    return total;
+  }
 }
 
 // A full trace still keeps this many spans of each node, so that a huge batch cannot crowd out what follows.
@@ -105,7 +113,7 @@ export class Recorder implements Observer<SpanRecord> {
 
   readonly around: Observer<SpanRecord>["around"];
 
-  constructor(readonly limits: Limits) {
+  constructor(readonly limits: { maxSpans: number; maxRuns: number; payloads: boolean }) {
     if (!limits.payloads) return;
     this.around = (span, call, execution) => {
       // A batch flow's pass has no hook of its own that would show its item.

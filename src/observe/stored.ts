@@ -46,7 +46,10 @@ export async function recordStored(
       stored.gaps.push({ time: run.now, ms, reason, error });
       run.idleMs += ms;
       lastEnd = undefined;
-      for (const span of run.root.openInside()) span.isSuspended = true;
+      for (const span of run.root.openInside()) {
+        span.isSuspended = true;
+        span.data.wasCutOff ||= reason !== "paused";
+      }
     } else {
       // A fork or a cancellation adds an end of no length, at its own time and not at the call's.
       if (event.type !== "run:end" || event.durationMs !== 0)

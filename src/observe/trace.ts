@@ -1,4 +1,4 @@
-import { checkOptions, describe, is, objectWith, UsageError } from "../internal.js";
+import { checkOptions, describe, is, objectWith, timestamp, UsageError } from "../internal.js";
 import type { FlowEvent, Listener, Rules, Wirable } from "../internal.js";
 import { drawMermaid, MERMAID_RULES, type MermaidOptions } from "./mermaid.js";
 import { Recorder, type RunRecord } from "./recorder.js";
@@ -103,6 +103,8 @@ function recorderFor({ maxSpans = 20_000, maxRuns = 100, payloads = false }: Tra
 
 function traceOf(recorder: Recorder): Trace {
   function find(runId: number | undefined): RunRecord[] {
+    // A node that hangs sends no event, and its time goes on all the same.
+    for (const run of recorder.running) if (run.stored === undefined) run.now = timestamp();
     const runs = [...recorder.ended, ...recorder.running]
       .filter(({ id }) => runId === undefined || id === runId)
       .sort((a, b) => a.id - b.id);
@@ -129,8 +131,8 @@ function traceOf(recorder: Recorder): Trace {
       const total = new NodeTotals("");
       if (runId === undefined) total.merge(recorder.past);
       let totalMs = total.durationMs;
-      for (const run of runId === undefined ? recorder.running : find(runId)) {
-        total.merge(run.totals);
+      for (const run of find(runId).filter((each) => runId !== undefined || recorder.running.has(each))) {
+        run.addTo(total);
         totalMs += run.durationMs;
       }
       return statsOf(total, totalMs);

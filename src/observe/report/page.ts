@@ -3,7 +3,7 @@ import { clipName, counted, formatCount, formatDuration, formatTime } from "../f
 import { leaf, outlineOf } from "../outline.js";
 import { formatState, LONGEST_PAYLOAD } from "../payload.js";
 import type { RunRecord } from "../recorder.js";
-import type { NodeTotals } from "../node-totals.js";
+import { NodeTotals } from "../node-totals.js";
 import type { Status } from "../spans.js";
 import { footnotesOf, statsOf, tableOf, type Cell, type TraceStats } from "../stats.js";
 import { overlay, MOST_PARTS } from "./overlay.js";
@@ -45,7 +45,7 @@ export function renderReport(
   );
   const numberOf = (totals: NodeTotals): number => numbers.get(totals) as number;
   const { rows, leftOut } = rowsOf(run, numberOf);
-  const stats = statsOf(run.totals, run.durationMs);
+  const stats = statsOf(run.addTo(new NodeTotals("")), run.durationMs);
   const graph = drawGraph(overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.totals), numberOf);
   const cut = `Values are cut at ${formatCount(LONGEST_PAYLOAD)} characters.`;
 

@@ -85,6 +85,9 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, numberOf: (totals: Node
     .filter(([, count]) => count > 0)
     .map(([list, count]) => `${formatCount(count)} ${list}`);
   const idle = data.idleMs > 0 ? formatDuration(data.idleMs) : undefined;
+  const waited = data.wasCutOff
+    ? `${idle} between calls`
+    : `waited ${formatDuration(end - start + data.idleMs)}`;
   const items = progress && progress.done + progress.failed;
   const left = data.itemsLeft > 0 ? `, ${formatCount(data.itemsLeft)} not ended` : "";
   const attempts = (last?.attempt ?? 0) + Number(nextStart(span, end) !== undefined);
@@ -95,7 +98,7 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, numberOf: (totals: Node
     start,
     ms: end - start,
     graphNode: numberOf(data.totals),
-    note: items ? counted(items, "item") : kind === "node" && idle ? `waited ${idle}` : undefined,
+    note: items ? counted(items, "item") : kind === "node" ? idle && waited : undefined,
     isRootCause: (span.isRootCause && status === "failed" && !data.isSuperseded) || undefined,
     isSlowest: span === run.slowestNode || span === run.slowestItem || undefined,
     facts: {

@@ -55,7 +55,7 @@ function wordFor({ status }) {
 
 /** The end of a label is never cut, since it is what tells items, laps and most names apart. */
 function labelOf({ label }) {
-  const end = /\[\d+\]$|.{0,4}@\d+$|.{0,6}$/u.exec(label)[0];
+  const [end] = /\[\d+\]$/.exec(label) ?? /.{0,4}@\d+$|.{0,6}$/u.exec(label);
   return element("span", "label", element("span", "", label.slice(0, label.length - end.length)), element("span", "", end));
 }
 
