@@ -67,5 +67,5 @@ export { guestOf, type Guest, type Setting } from "./runtime/guest.js";
 export { TIMED_OUT, type Call, type Journal, type Remote, type Wait } from "./runtime/journal.js";
 export { timeoutOf as lockTimeoutOf } from "./runtime/lock.js";
 export { Item } from "./runtime/item.js";
-export { Pass } from "./runtime/pass.js";
+export { DEFAULT_MAX_LOOP, Pass } from "./runtime/pass.js";
 export { isCollection, Pool } from "./runtime/pool.js";

@@ -1,5 +1,6 @@
 import {
   DEFAULT_ACTION,
+  DEFAULT_MAX_LOOP,
   DefaultHooks,
   describe,
   executionOf,
@@ -18,7 +19,6 @@ import type { RepeatOptions, StepFunction } from "./parts.js";
 import { isState, reopened, stateFrom, type State } from "./state.js";
 
 export const LEAVE_LOOP = "exit";
-const DEFAULT_MAX_LOOP = 1000;
 
 function stateOf(returned: unknown): State | Promise<State> {
   if (isState(returned)) return returned;

@@ -17,7 +17,7 @@ import type { Run } from "./run.js";
 import { Scope } from "./scope.js";
 
 const MAX_DEPTH = 10_000;
-const DEFAULT_MAX_LOOP = 1000;
+export const DEFAULT_MAX_LOOP = 1000;
 
 /** What a node keeps from lap to lap, also when an outer loop starts its flow again. */
 export interface Kept {
@@ -223,7 +223,7 @@ export class Pass extends Group implements StepOwner {
     if (step.lap <= maxLoop && this.steps <= maxSteps) return;
     step.extras.refusal = new UsageError(
       step.lap > maxLoop
-        ? `it has run ${maxLoop} times, which is its maxLoop. Raise that in the flow's defaults, or fix the loop's exit.`
+        ? `it has run ${maxLoop} times, which is its maxLoop. Raise that on it or in its flow's defaults, or fix the loop's exit.`
         : `its flow has run ${maxSteps} steps, which is its maxSteps. Raise that if more are due.`,
     );
   }

@@ -137,7 +137,8 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   /** A late method's assignment would reach the next run, and its caller's would be lost. Nothing tells them apart. */
   protected override change(key: string | symbol): void {
-    if (!this.isOutlived) return super.change(key);
+    super.change(key);
+    if (!this.isOutlived) return;
     throw new UsageError(
       `this.${String(key)} of "${this.name}" cannot be changed while a method of its cancelled run is still going. ` +
         "Make an instance for each run, or pass the value as input.",
