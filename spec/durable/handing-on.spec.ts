@@ -291,3 +291,39 @@ it("refuses once a repeated prep that replaces a list with a copy of what it was
   await expect(runs.start("job")).rejects.toThrow("its prep has changed a collection");
   expect((await runs.start("job")).shared.list).toEqual([0, 1]);
 });
+
+describe("a post that assigns the value which is there", () => {
+  type Review = { isLarge: boolean; order: { kind: string }; seen: unknown[] };
+
+  it.each([AsyncParallelBatchFlow, AsyncBatchFlow])("hands it on to a slow prep in a %p", async (Base) => {
+    let isDown = true;
+    const build = () => {
+      const check = asyncNode("Check", {
+        exec: ({ n }: { n: number }) => settle(n + 1).then(() => n),
+        post(state: Review, _, n: number) {
+          state.isLarge = n > 1;
+          state.order.kind = n > 1 ? "large" : "small";
+        },
+      });
+      const route = asyncNode("Route", {
+        async prep({ isLarge, order: { kind } }: Review) {
+          await settle(8);
+          return isDown ? raise("down") : [isLarge, kind];
+        },
+        post: (state: Review, seen, _, { index = 0 }) => void (state.seen[index] = seen),
+      });
+      check.next(route);
+      return makeFlow(Base, check, { prep: () => range(3).map((n) => ({ n })) }, { failFast: false });
+    };
+    const state = (): Review => ({ isLarge: false, order: { kind: "small" }, seen: [0, 0, 0] });
+    const store = memoryStore();
+    await expect(durable(build(), { store }).start("job", state())).rejects.toThrow("down");
+    isDown = false;
+    const ends = [
+      await durable<Review>(build(), { store }).start("job"),
+      ...(await afterEveryCut(build, state)),
+    ];
+    const seen = range(3).map((n) => [n > 1, n > 1 ? "large" : "small"]);
+    expect(ends.map(({ shared }) => shared.seen)).toEqual(ends.map(() => seen));
+  });
+});

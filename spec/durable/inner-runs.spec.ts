@@ -1,11 +1,18 @@
 import { describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncFlow, AsyncParallelBatchFlow, type AsyncNode, type Context } from "flow-nodes";
+import {
+  AskNode,
+  AsyncFlow,
+  AsyncParallelBatchFlow,
+  AsyncParallelBatchNode,
+  type AsyncNode,
+  type Context,
+} from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { defineTool, fromModel } from "flow-nodes/llm";
 import { node, Workflow } from "flow-nodes/workflow";
 import { raise, range, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
-import { afterEveryCut, finish, logOf } from "./interrupt.js";
+import { afterEveryCut, expectAsPlain, finish, logOf } from "./interrupt.js";
 
 type Exec = (ctx: Context, shared: { charges: number }) => Promise<unknown>;
 
@@ -237,4 +244,99 @@ describe("an inner run's own state", () => {
       "shared.cart is an instance of Cart",
     );
   });
+});
+
+describe("an inner run that is given the module's own objects", () => {
+  it.each([0, 5000])(
+    "leaves those that it has not changed alone on resuming, with a checkpoint of %i",
+    async (size) => {
+      const store = memoryStore();
+      const deploy = (prompt: string) => {
+        const config = { system: { prompt }, limits: Object.freeze({ most: 1 }) };
+        const before = asyncNode("Before", {
+          post: ({ log }) => void (log as unknown[]).push(range(size).length),
+        });
+        const after = asyncNode("After", {
+          post(state: { notes: { text: string }; config: typeof config }, _p, _r, { input }) {
+            state.notes.text += ` ${state.config.system.prompt} ${String(input)}`;
+          },
+        });
+        before.next(new AskNode({ name: "Ask" })).next(after);
+        const chat = asyncNode("Chat", {
+          async exec(_, ctx) {
+            const [notes, log] = [{ text: "seen", id: prompt }, [] as unknown[]];
+            await new AsyncFlow(before).run(
+              { config, notes, log, ballast: range(size) },
+              { parent: ctx, key: "chat" },
+            );
+            return { text: notes.text, log };
+          },
+        });
+        return { config, runs: durable(chat, { store }) };
+      };
+      const { questions } = await deploy("old").runs.start("job", {});
+      const { config, runs } = deploy("new");
+      const { system, limits } = config;
+      const { output } = await runs.answer("job", questions[0].id, "yes");
+      expect(output).toEqual({ text: "seen old yes", log: [size] });
+      expect([config.system === system, config.limits === limits, system.prompt]).toEqual([
+        true,
+        true,
+        "new",
+      ]);
+    },
+  );
+
+  it.each([(options: object) => options, Object.freeze])(
+    "is found again beside others that have them",
+    async (close) => {
+      const options = close({ style: { isBrief: true } });
+      const build = () => {
+        const upcase = asyncNode("Upcase", {
+          exec: (_, { input }) => settle(2).then(() => (input as { doc: string }).doc.toUpperCase()),
+        });
+        return make(AsyncParallelBatchNode, "Each", {
+          prep: () => ["a", "b", "c"],
+          exec: (doc, ctx) => upcase.run({}, { parent: ctx, input: { doc, options } }).finally(settle),
+        });
+      };
+      await expectAsPlain(build, () => ({}));
+    },
+  );
+});
+
+it("an inner run whose input has left the state since is not repeated", async () => {
+  let charges = 0;
+  const charge = asyncNode("Charge", { exec: () => void charges++ });
+  const order = asyncNode("Order", {
+    prep: (state) => state,
+    async exec({ pending }: { pending: object[] }, ctx) {
+      const row = await ctx.lock(() => pending[pending.push({ amount: 5 }) - 1], { key: "open" });
+      await charge.run({}, { parent: ctx, input: row });
+      await ctx.lock(() => void pending.pop(), { key: "close" });
+      await new AskNode().run({}, { parent: ctx });
+    },
+  });
+  const store = memoryStore();
+  const { questions } = await durable(order, { store }).start("job", { pending: [] });
+  const { status } = await durable(order, { store }).answer("job", questions[0].id, true);
+  expect([status, charges]).toEqual(["completed", 1]);
+});
+
+it("inner runs on one state of their own go on with it when the first has ended", async () => {
+  const build = () =>
+    asyncNode("Both", {
+      async exec(_, ctx) {
+        const own = { done: [] as number[] };
+        const add = (n: number) =>
+          asyncNode(`Add${n}`, {
+            exec: () => settle(n * 3),
+            post: ({ done }: typeof own) => void done.push(n),
+          });
+        await Promise.all([1, 2].map((n) => add(n).run(own, { parent: ctx })));
+        await new AskNode().run({}, { parent: ctx });
+        return own.done;
+      },
+    });
+  await expectAsPlain(build, () => ({}));
 });

@@ -2,6 +2,7 @@ import { describe, expect, it } from "@jest/globals";
 import {
   AskNode,
   AsyncBatchFlow,
+  AsyncBatchNode,
   AsyncFlow,
   AsyncNode,
   AsyncParallelBatchFlow,
@@ -314,4 +315,19 @@ it("lets a hook leave out an inner run whose answer has been used", () => {
     () => asyncNode("Guard", { prep: (s) => s, exec }),
     () => ({}),
   );
+});
+
+it("a lazy source over ctx.input goes on after its items have changed their rows", async () => {
+  const build = () => {
+    const load = asyncNode("Load", { exec: () => [{ id: 1 }, { id: 2 }, { id: 3 }] });
+    const enrich = make(AsyncBatchNode, "Enrich", {
+      *prep(_, { input }) {
+        yield* input as object[];
+      },
+      exec: (row: { id: number }) => Object.assign(row, { score: row.id }),
+    });
+    load.next(enrich);
+    return new AsyncFlow(load);
+  };
+  await expectAsPlain(build, () => ({}));
 });

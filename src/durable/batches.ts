@@ -1,7 +1,15 @@
-import { DEFAULT_HOOKS, isThenable, NodeError, UsageError, type Item, type Pool } from "../internal.js";
+import {
+  copyOf,
+  DEFAULT_HOOKS,
+  isThenable,
+  NodeError,
+  UsageError,
+  type Item,
+  type Pool,
+} from "../internal.js";
 import type { Parts } from "./hooks.js";
 import { Hook, type Place } from "./place.js";
-import { pathTo } from "./reach.js";
+import { pathTo, Restored } from "./reach.js";
 import { losesClass, sourceWrote } from "./unrecordable.js";
 
 /** Enough of a fingerprint to notice that a source gives another item. */
@@ -9,6 +17,8 @@ const PRINT_LENGTH = 8;
 
 /** Records a batch's list, and the result or failure of each item by its position. */
 export class Batches {
+  private readonly restored = new WeakMap<Place, Restored>();
+
   /** `repeatsFailed` is for a call that takes failed items up again. */
   constructor(
     private readonly parts: Parts,
@@ -74,11 +84,10 @@ export class Batches {
       error.cause instanceof UsageError
     )
       return;
-    // The pool would set it after the error has been stored.
-    error.index ??= place.execution.index;
+    const failure = Object.assign(copyOf(error), { index: error.index ?? place.execution.index });
     transaction.record(place, () => {
       place.frame ??= log.open(place.outer?.frame, segment);
-      log.put(place.frame, "failure", transaction.store(place, error, "error"));
+      log.put(place.frame, "failure", transaction.store(place, failure, "error"));
     });
   }
 
@@ -109,7 +118,9 @@ export class Batches {
       transaction.attempt(place, () => {
         if (done && pool.started < recorded)
           throw otherItems(`has ended after ${pool.started} items, and gave ${recorded} before`);
-        const reach = { places: [place], values: [value], by: place, states: isFirst ? [place] : [] };
+        // The state and the input often hold the whole list, so they are compared only once.
+        const states = isFirst ? [place] : [];
+        const reach = { places: [place], values: [value], by: place, states, withInput: isFirst };
         const [changed] = isQuiet ? writes.changes(reach) : [];
         if (changed !== undefined) throw sourceWrote(pathTo(this.parts.run.heap, changed, reach));
       });
@@ -131,14 +142,15 @@ export class Batches {
   private checkOrder(batch: Place, { position, prepared }: Item): void {
     const { run, log, transaction } = this.parts;
     const { heap } = run;
-    // An item that is part of the state may have been changed by its own work, and is then known by its identity.
-    const byContent = heap
-      .fingerprint(prepared, (object) => object === batch.execution.run.shared)
-      .slice(0, PRINT_LENGTH);
-    const byIdentity =
-      typeof prepared === "object"
-        ? heap.fingerprint(prepared, (object) => heap.isState(object)).slice(0, PRINT_LENGTH)
-        : byContent;
+    const restored = this.restored.get(batch) ?? new Restored(heap, batch);
+    this.restored.set(batch, restored);
+    const printWith = (isById: (object: object) => boolean): string =>
+      heap
+        .fingerprint(prepared, (object) => (isById(object) ? heap.idOf(object) : undefined))
+        .slice(0, PRINT_LENGTH);
+    // An item that is part of the state or the input may have been changed by its own work, and is then known by its id.
+    const byContent = printWith((object) => object === batch.execution.run.shared);
+    const byIdentity = typeof prepared === "object" ? printWith((object) => restored.has(object)) : byContent;
     const recorded = batch.frame?.child("prints")?.text(position);
     if (recorded === undefined) {
       const print = byContent === byIdentity ? byContent : byContent + byIdentity;

@@ -1,13 +1,22 @@
-import { isThenable, Item, UsageError, type Execution, type Run, type Step } from "../internal.js";
+import {
+  isThenable,
+  Item,
+  UsageError,
+  type Arrival,
+  type Execution,
+  type Run,
+  type Step,
+} from "../internal.js";
+import { Detacher } from "./detaching.js";
 import { EndOrder, hasOutcome, noteEnd } from "./end-order.js";
-import { flowNameOf } from "./graph-changes.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import type { Log } from "./log.js";
 import { INNER, liveIn, Supplies } from "./names.js";
 import { Place, type Hook } from "./place.js";
-import { statesOf, visit } from "./reach.js";
+import { givenTo, statesOf } from "./reach.js";
 import { isCancelled, Resting } from "./resting.js";
+import { RunNames } from "./run-names.js";
 import { findUnclaimed } from "./unclaimed.js";
 
 /** The frames of a hook's early records have keys that begin with this. */
@@ -23,12 +32,13 @@ export class Calls {
   /** The records of earlier attempts, which no longer count. */
   private readonly spent = new Set<Frame>();
   private readonly firsts = new Map<string | undefined, Frame | undefined>();
-  private readonly open = new Set<Run>();
+  /** Its runs that are going. A resumed one has what gives the hook's objects the changes to their stored copies. */
+  private readonly open = new Map<Run, (() => void) | undefined>();
   /** Record failures whose errors would come back as another class. Only a later call, which may depend on one, needs that. */
   private readonly lossyFailures: (() => void)[] = [];
   private lastLap: number;
-  /** Objects below this id existed before the hook's first call, and are the same ones when it runs again. */
-  private readonly firstId: number;
+  private readonly names: RunNames;
+  private readonly detacher: Detacher;
 
   constructor(
     private readonly parts: Parts,
@@ -36,7 +46,9 @@ export class Calls {
     private readonly hooks: Hooks,
   ) {
     this.lastLap = place.frame?.number("innerRuns") ?? 0;
-    this.firstId = place.frame?.number("firstId") ?? parts.run.image.objects.nextId;
+    const { heap, image } = parts.run;
+    this.names = new RunNames(heap, place, image.objects.nextId, callsIn(place.frame));
+    this.detacher = new Detacher(heap, place, this.names.firstId);
   }
 
   lock(caller: Execution, fn: () => unknown, key: string | undefined): unknown {
@@ -98,11 +110,12 @@ export class Calls {
       (caller.attempt > 1 || caller.phase === "fallback") && this.place.hook?.held.size !== 0;
     this.hasWritten ||= heap.isState(inner.shared);
     if (heap.isState(inner.shared) || losesWrites) this.refuseIfPrepRepeats();
-    const isLasting = (object: object): boolean =>
-      heap.isState(object) || (heap.idOf(object) ?? Infinity) < this.firstId;
     run.names.supplies = this.place.supplies;
-    const identity =
-      key ?? `${vertex.name} ${heap.fingerprint([flowNameOf(root.definition), params, input], isLasting)}`;
+    const isRecorded = (identity: string): boolean => {
+      const name = `${CALL}${caller.phase} run ${identity}`;
+      return this.recorded(name) !== undefined && !this.claimed.has(name);
+    };
+    const [identity, ids] = key === undefined ? this.names.nameOf(root, isRecorded) : [key, []];
     const name = this.claim(caller, `run ${identity}`, () =>
       key === undefined
         ? `it starts "${vertex.name}" more than once with the same params and input. In a durable run, give each a name of its own: run(shared, { parent: ctx, key }).`
@@ -137,13 +150,19 @@ export class Calls {
     run.names.supplies = place.supplies;
     if (recorded !== undefined) {
       const objects = [...(recorded.child("objects")?.values ?? [])];
-      heap.adopt(
+      const fillRest = heap.adopt(
         own,
         objects.map(([path, stored]) => [JSON.parse(path as string) as string[], stored]),
+        inner.shared,
       );
+      (root.arrivals as Arrival).data = heap.revive(recorded.stored("input"));
+      this.open.set(inner, fillRest);
+      this.detacher.borrow(inner, recorded.number("from") as number);
     } else {
+      this.open.set(inner, undefined);
       transaction.record(place, () => {
         const from = run.image.objects.nextId;
+        if (!inner.hasEnded) this.detacher.borrow(inner, from);
         const objects = heap.unknownIn(own).filter(([path]) => path.length > 0);
         const shared = transaction.store(place, inner.shared, "shared");
         const stored = transaction.store(place, input, "input");
@@ -163,12 +182,12 @@ export class Calls {
           "input",
           stored,
         );
+        if (ids.length > 0) log.put(place.frame, "ids", JSON.stringify(ids));
         const list = log.open(place.frame, "objects");
         for (const [path, object] of objects)
           log.put(list, JSON.stringify(path), heap.store(object, "shared"));
       });
     }
-    this.open.add(inner);
     // The code of a hook inside this one may have started the run, and then that hook waits for it too.
     for (const { place: waiter } of new Set([hook, starter ?? hook]))
       (waiter.resting ??= new Resting(waiter.execution)).add(inner);
@@ -179,7 +198,9 @@ export class Calls {
   endRun(place: Place, failure: { error: unknown } | undefined): void {
     const { run, transaction, writes, log } = this.parts;
     const inner = place.execution.run;
+    const fillRest = this.open.get(inner);
     this.open.delete(inner);
+    this.detacher.giveBack(inner);
     if (isCancelled(inner, failure?.error)) return;
     transaction.record(place, () => {
       const { frame } = place;
@@ -194,8 +215,8 @@ export class Calls {
       else this.lossyFailures.push(record);
     });
     const detach = (): void => {
-      if (place.frame)
-        this.detach([inner.shared, inner.options.input, inner.value, failure?.error], place.frame);
+      fillRest?.();
+      if (place.frame) this.detach([...givenTo(inner), inner.value, failure?.error], place.frame);
     };
     // A run that has succeeded is stored already, and its hook goes on at once. A failure reaches it later.
     if (failure === undefined) detach();
@@ -214,7 +235,7 @@ export class Calls {
     const { place } = this;
     const { transaction, log } = this.parts;
     if (place.execution.scope.isStopped) return;
-    const [running] = this.open;
+    const [running] = this.open.keys();
     // A `prep` that is repeated comes before the runs of its `exec`.
     const unclaimed = findUnclaimed(
       callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL).filter(
@@ -289,7 +310,7 @@ export class Calls {
     for (const record of this.lossyFailures.splice(0)) record();
     for (const frame of this.spent) log.close(frame);
     this.spent.clear();
-    log.put(place.frame, "firstId", this.firstId);
+    log.put(place.frame, "firstId", this.names.firstId);
     if (place.unrecorded) log.put(place.frame, "print", place.unrecorded.print);
     if (caller.attempt > 1) log.put(place.frame, "attempt", caller.attempt);
     // The attempts must not run again once the fallback has had an effect.
@@ -298,14 +319,10 @@ export class Calls {
     return place.frame;
   }
 
-  /** Makes the objects that a call has made the hook's own, so that its changes to them leave the record as it is. */
   private detach<Value>(value: Value, frame: Frame, keep: unknown[] = []): Value {
     if (typeof value !== "object") return value;
-    const { run } = this.parts;
-    for (const { shared, options } of this.open) keep.push(shared, options.input);
-    visit(run.heap, { places: [this.place] }, (reached) => keep.push(reached));
-    run.heap.forget(value, keep, frame.number("from") as number);
-    if (this.place.hook) this.place.hook.made = undefined;
+    this.names.note(value);
+    this.detacher.detach(value, frame.number("from") as number, keep);
     return value;
   }
 }

@@ -1,4 +1,5 @@
 import { UsageError, type Arrival, type Execution, type Step } from "../internal.js";
+import { addNew } from "./add-new.js";
 import { ABSENT, WHOLE, type Assignment, type Heap, type Stored } from "./codec/index.js";
 import type { LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
@@ -6,13 +7,21 @@ import type { Frame } from "./image.js";
 import { canLend, holds, lend } from "./lending.js";
 import { placeOf, type Place } from "./place.js";
 import { statesOf } from "./reach.js";
+import { UsualKeys } from "./usual-keys.js";
 
 /**
  * The key of a frame in a flow's that has an object, a key and a value for each assignment, by number. They are for
  * the node of that name or, with none, for what follows the flow.
  */
 const handedTo = (name = ""): string => `handed to ${name}`;
-const MOST_USUAL_KEYS = 16;
+
+/** A `prep` that may be called again: where what it was handed is stored, which node gave that, and in which state. */
+interface Taker {
+  flow: Frame;
+  key: string;
+  giver: unknown;
+  shared: object;
+}
 
 /**
  * A `post` may hand a value to its successor's `prep` through the state, since no other `post` comes between them.
@@ -25,9 +34,10 @@ export class HandingOn {
   private sent: Arrival | undefined;
   /** What an earlier call of the run has kept for the step after the flow that has just ended. */
   private carried: Stored[] | undefined;
-  /** The node of the latest `post`, and the keys at the top of the state that each such node has set. */
+  /** The node of the latest `post`. */
   private giver: unknown;
-  private readonly usualKeys = new Map<unknown, Set<unknown>>();
+  private readonly usualKeys = new Map<unknown, UsualKeys>();
+  private readonly takers = new Map<string, Taker>();
 
   constructor(private readonly parts: Parts) {}
 
@@ -49,8 +59,11 @@ export class HandingOn {
     if (kept !== undefined) this.carried = [...kept.values.values()];
     this.last = step;
     this.sent = step.edges.length === 1 ? step.sent : undefined;
+    if (this.takers.size > 0)
+      this.takers.delete(`${place.outer?.frame?.id ?? ""} ${handedTo(step.vertex.name)}`);
     const own = frameFor(place);
     if (own !== undefined) transaction.record(place, () => log.close(own));
+    if (step.isChoosing) this.learn(place);
     // A `post` that was midway when the run stopped has no successor in this call.
     if (step.scope.isStopped && step.edges.length <= 1 && !place.isTop)
       transaction.record(place, () => this.store(place, place.outer?.frame, step.edges[0]?.target.name));
@@ -127,35 +140,50 @@ export class HandingOn {
     };
   }
 
-  /** Assigning the value that is there leaves no trace, so a key that the same node has changed before counts too. */
-  private assigned({ execution }: Place): Assignment[] {
-    const { heap } = this.parts.run;
-    const shared = execution.run.shared as object;
-    const assignments = heap.assignments(shared);
-    const known = this.usualKeys.get(this.giver) ?? new Set();
-    const now = new Set(assignments.filter(([holder]) => holder === shared).map(([, key]) => key));
-    for (const key of known) {
-      if (!now.has(key) && !Array.isArray(shared))
-        assignments.push([shared, key, heap.storedEntry(shared, key)]);
-    }
-    for (const key of now) if (known.size < MOST_USUAL_KEYS) known.add(key);
-    this.usualKeys.set(this.giver, known);
-    return assignments;
-  }
-
   /** It is stored at once, with the `post`, even if the rest of the log has to wait for the `prep`. */
   private store(place: Place, flow: Frame | undefined, name?: string): void {
     const { run, log, transaction } = this.parts;
-    if (place.isAlone && !place.survivesFailure) return;
+    if (flow === undefined || (place.isAlone && !place.survivesFailure)) return;
+    const { giver, carried } = this;
+    const taker = { flow, key: handedTo(name), giver, shared: place.execution.run.shared as object };
     transaction.attempt(place, () => {
-      const stored =
-        this.carried ??
-        this.assigned(place)
-          .filter(holds)
-          .flatMap((each) => [run.heap.refer(each[0]), run.heap.refer(each[1]), run.heap.referToValue(each)]);
-      if (stored.length > 0)
-        log.open(flow, handedTo(name), ...stored.flatMap((each, position) => [position, each]));
+      if (carried !== undefined) return void log.open(flow, taker.key, ...[...carried.entries()].flat());
+      const usual = this.usualKeys.get(giver) ?? new UsualKeys(run.heap);
+      if (!this.usualKeys.has(giver)) usual.learn(taker.shared);
+      this.usualKeys.set(giver, usual);
+      this.takers.set(`${flow.id} ${taker.key}`, taker);
+      log.close(flow.child(taker.key));
+      this.add(taker, [...run.heap.assignments(taker.shared), ...usual.list(taker.shared)].filter(holds));
     });
+  }
+
+  /** A key that a node changes for the first time may have been assigned its old value in the passes before. */
+  private learn(place: Place): void {
+    const { giver } = this;
+    const { shared } = place.execution.run;
+    const usual = this.usualKeys.get(giver);
+    if (usual === undefined) return;
+    this.parts.transaction.record(place, () => {
+      const learnt = usual.learn(shared);
+      if (learnt.length === 0) return;
+      for (const taker of this.takers.values())
+        if (taker.giver === giver && taker.shared === shared) this.add(taker, learnt);
+    });
+  }
+
+  /** Stores the assignments to keys that a `prep` has none for yet. */
+  private add({ flow, key }: Taker, assignments: readonly Assignment[]): void {
+    const { run, log } = this.parts;
+    if (flow.isClosed) return;
+    const frame = flow.child(key);
+    const stored = [...(frame?.values.values() ?? [])];
+    const known = new Set(stored.map((_, at) => (at % 3 ? "" : JSON.stringify(stored.slice(at, at + 2)))));
+    const before = stored.length;
+    for (const each of assignments) {
+      const target = [run.heap.refer(each[0]), run.heap.refer(each[1])];
+      if (addNew(known, JSON.stringify(target))) stored.push(...target, run.heap.referToValue(each));
+    }
+    if (stored.length > before) log.open(flow, key, ...[...stored.entries()].flat());
   }
 }
 

@@ -3,7 +3,7 @@ import { addNew } from "./add-new.js";
 import type { Heap, Snapshot } from "./codec/index.js";
 import type { InFlight } from "./owners.js";
 import type { Hook, Place } from "./place.js";
-import { itemsOf, statesOf, visit } from "./reach.js";
+import { givenTo, itemsOf, statesOf, visit } from "./reach.js";
 
 /**
  * Some things are a hook's own although others can reach them: its batch item, and the state and input of an inner
@@ -55,7 +55,7 @@ export class Intrusions {
     let isFar = this.reachesFar.get(outer as Place);
     if (isFar === undefined) {
       isFar = false;
-      visit(this.heap, { places: [place], hasUnread: true }, (value) => {
+      visit(this.heap, { places: [place], withInput: true }, (value) => {
         if (value !== execution.prepared) this.heap.walk(value, (object) => !(isFar ||= object !== value));
       });
       this.reachesFar.set(outer as Place, isFar);
@@ -93,7 +93,7 @@ export class Intrusions {
     const { run } = place.execution;
     // An item of a lazy source is not stored, but what it holds may be.
     const items = this.isExposed ? itemsOf(place).flatMap((item) => heap.knownIn(item)) : [];
-    const given = place.hasInnerRunAlone ? [run.shared, run.options.input] : [];
+    const given = place.hasInnerRunAlone ? givenTo(run) : [];
     if (items.length + given.length === 0) return undefined;
     const states = statesOf(place);
     const snapshot = heap.snapshot(items, (object) => {

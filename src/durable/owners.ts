@@ -1,7 +1,7 @@
 import { addNew } from "./add-new.js";
 import type { Heap } from "./codec/index.js";
 import type { Hook } from "./place.js";
-import { itemsOf, statesOf, visit } from "./reach.js";
+import { givenTo, itemsOf, statesOf, visit } from "./reach.js";
 
 /** The hooks that have started and are not recorded yet. */
 export interface InFlight {
@@ -64,7 +64,8 @@ function ownersByReach(
   const given = new Set<object>();
   for (const hook of new Set([...suspects, ...active])) {
     const { place, isCancelled } = hook;
-    const { shared, parent, options } = place.execution.run;
+    const { run } = place.execution;
+    const { shared, parent } = run;
     // An inner run that has one piece of work in flight may leave a state of its own to that.
     const hasOwn =
       place.hasInnerRunAlone && !heap.isState(shared) && statesOf(place).lastIndexOf(shared) === 0;
@@ -80,7 +81,7 @@ function ownersByReach(
     };
     visit(heap, { places: [place] }, (value) => heap.walk(value, claim));
     if (parent === undefined) continue;
-    for (const root of hasOwn ? [] : place.hasInnerRunAlone ? [shared] : [shared, options.input])
+    for (const root of hasOwn ? [] : place.hasInnerRunAlone ? [shared] : givenTo(run))
       if (!heap.isState(root)) heap.walk(root, (object) => addNew(given, object));
   }
   return (object) => {

@@ -1,5 +1,6 @@
 // What the code of a step or item can get hold of, and so may have changed.
-import { Item, type Execution, type Run } from "../internal.js";
+import { Item, type Arrival, type Execution, type Run } from "../internal.js";
+import { addNew } from "./add-new.js";
 import type { Heap, Snapshot } from "./codec/index.js";
 import type { Overrides } from "./overrides.js";
 import type { Place } from "./place.js";
@@ -14,8 +15,8 @@ export interface Reach {
   /** Further values, and whose they are. */
   values?: readonly unknown[];
   by?: Place;
-  /** Also the input that no item has read yet. */
-  hasUnread?: true;
+  /** Whether to look at `ctx.input`. By default, unless it is a batch's and no item has read it. */
+  withInput?: boolean;
   /** For a message: what the change is measured from, if not from what is stored. */
   since?: Snapshot;
 }
@@ -28,6 +29,11 @@ export function statesOf({ execution }: Place): unknown[] {
   const states = [];
   for (let run: Run | undefined = execution.run; run; run = run.parent?.run) states.push(run.shared);
   return states;
+}
+
+/** The state and the input that a run works on. A resumed inner run's input may be a copy of what it was given. */
+export function givenTo({ shared, root }: Run): [shared: unknown, input: unknown] {
+  return [shared, (root.arrivals as Arrival).data];
 }
 
 /** The batch item of a place or, inside an inner run, of the nearest hook round it that has one. */
@@ -46,7 +52,7 @@ export function* overridesAround(first: Place): Generator<[Overrides, Place]> {
 /** Shows `visitor` all that is in reach. A hook reaches what the hooks that started its run do, by their closures. */
 export function visit(
   heap: Heap,
-  { places, states = NONE, values = NONE, by, hasUnread }: Reach,
+  { places, states = NONE, values = NONE, by, withInput }: Reach,
   visitor: Visitor,
   isStoring?: (overrides: Overrides) => boolean,
 ): void {
@@ -73,7 +79,7 @@ export function visit(
         if (prepared !== params)
           visitor(prepared, execution instanceof Item ? "the item" : "the prepared value", place);
         visitor(execution.result, "the result", place);
-        if (hasUnread ?? hasInput(execution)) {
+        if (withInput ?? hasInput(execution)) {
           if (!Array.isArray(arrivals)) visitor(arrivals.data, "ctx.input", place);
           else for (const { data } of arrivals) visitor(data, "ctx.input", place);
         }
@@ -92,6 +98,35 @@ function hasInput({ arrivals, enclosing }: Execution): boolean {
   for (let outer = enclosing; outer?.arrivals === arrivals; outer = outer.enclosing)
     if (outer.definition.batch && !(outer instanceof Item)) return outer.extras.isInputReadInside;
   return true;
+}
+
+/** The objects that a step or item gets from the store when it is repeated. They are looked for only when asked. */
+export class Restored {
+  private readonly found = new Set<object>();
+  private readonly roots: unknown[] = [];
+  private hasVisited = false;
+
+  constructor(
+    private readonly heap: Heap,
+    private readonly place: Place,
+  ) {}
+
+  add(value: unknown): void {
+    this.roots.push(value);
+  }
+
+  has(object: object): boolean {
+    const { heap, place, found } = this;
+    if (heap.isState(object)) return true;
+    if (heap.idOf(object) === undefined) return false;
+    if (!this.hasVisited) {
+      this.hasVisited = true;
+      this.add(statesOf(place));
+      visit(heap, { places: [place] }, (value) => this.add(value));
+    }
+    heap.walk(this.roots.splice(0), (each) => !heap.isState(each) && addNew(found, each));
+    return found.has(object);
+  }
 }
 
 /** Names a change by the first way that leads to it. */

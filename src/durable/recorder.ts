@@ -301,6 +301,7 @@ const KEPT_AT_THE_END = new Set<unknown>([
   "kind",
   "lap",
   "from",
+  "ids",
   "shared",
   "input",
   "output",

@@ -245,7 +245,7 @@ describe("a fingerprint", () => {
   it("can count an object by its id", () => {
     const item = { done: false };
     heap.store(item, "item");
-    const print = () => heap.fingerprint([item], (object) => object === item);
+    const print = () => heap.fingerprint([item], (object) => (object === item ? heap.idOf(item) : undefined));
     const before = print();
     item.done = true;
     expect(print()).toBe(before);

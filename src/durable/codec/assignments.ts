@@ -7,7 +7,7 @@ import { ARRAY, FIELDS, OWN_CLASS } from "./shapes.js";
  * A short list, Set or Map has the key {@link WHOLE}, and its members as the value. A long list that has grown has the
  * key `length`, and a long Set has its members as keys. A key that has been deleted has the value {@link ABSENT}.
  */
-export type Assignment = [holder: object, key: unknown, value: unknown];
+export type Assignment = [holder: object, key: unknown, value: unknown, earlier?: unknown];
 
 // The codec's own marks, so they can be stored and are no user's values.
 export const ABSENT = FIELDS;
@@ -55,7 +55,9 @@ function* byKey(object: object, before: Members, after: Members, width: number):
       ? entriesOf(members.slice(start))
       : new Map(members.slice(start).map((member) => [member, true])),
   ) as [Map<unknown, unknown>, Map<unknown, unknown>];
-  for (const [key, value] of now)
-    if (!earlier.has(key) || !Object.is(earlier.get(key), value)) yield [object, key, value];
-  for (const key of earlier.keys()) if (!now.has(key)) yield [object, key, ABSENT];
+  for (const [key, value] of now) {
+    const old = earlier.has(key) ? earlier.get(key) : ABSENT;
+    if (!Object.is(old, value)) yield [object, key, value, old];
+  }
+  for (const [key, old] of earlier) if (!now.has(key)) yield [object, key, ABSENT, old];
 }

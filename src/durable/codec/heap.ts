@@ -309,8 +309,12 @@ export class Heap {
     return found;
   }
 
-  /** Makes the unknown objects at these paths of `value` the live ones for stored objects, and fills them in place. */
-  adopt(value: unknown, pairs: readonly [path: Path, stored: Stored][]): void {
+  /**
+   * Makes the unknown objects at these paths of `value` the live ones for stored objects, and fills them in place.
+   * One that differs although its stored object has never changed may be somebody else's, and is left alone unless it
+   * is `state`. Gives a function that fills those whose stored objects have changed by then.
+   */
+  adopt(value: unknown, pairs: readonly [path: Path, stored: Stored][], state?: unknown): () => void {
     const opened = new Map<unknown, Map<unknown, unknown>>();
     const memberAt = (within: unknown, key: string | number): unknown => {
       const shape = opened.has(within) ? undefined : this.classes.shapeOf(within);
@@ -323,12 +327,20 @@ export class Heap {
       }
       return opened.get(within)?.get(key);
     };
-    const reader = this.reader();
+    const ids = new Map<object, number>();
     for (const [path, stored] of pairs) {
       const object = path.reduce(memberAt, value);
-      if (isObject(object) && isReference(stored)) reader.adopt(object, stored[0]);
+      if (isObject(object) && isReference(stored) && !ids.has(object)) ids.set(object, stored[0]);
     }
+    const reader = this.reader();
+    const apart = reader.adopt(ids, state);
     reader.read(null);
+    return () => {
+      for (const [id, object] of apart) {
+        const link = this.objects.isEdited(id) ? this.links.byId.get(id) : undefined;
+        link?.shape.fill(object, link.members as Members);
+      }
+    };
   }
 
   /** Unlinks the objects in `value` from `fromId` on that neither `keep` nor an older one leads to. Their stored form stays. */
@@ -355,9 +367,9 @@ export class Heap {
     return copy(value, this.classes);
   }
 
-  /** A short text that is the same for equal values in any process. A known object may count `byId` alone. */
-  fingerprint(value: unknown, byId?: (object: object) => boolean): string {
-    return fingerprint(value, this.classes, (object) => (byId?.(object) ? this.idOf(object) : undefined));
+  /** A short text that is the same for equal values in any process. An object that `idOf` knows counts by that alone. */
+  fingerprint(value: unknown, idOf: (object: object) => number | undefined = () => undefined): string {
+    return fingerprint(value, this.classes, idOf);
   }
 
   /** A fingerprint that leaves out live objects, and what the state's objects hold. */

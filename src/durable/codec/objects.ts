@@ -113,6 +113,7 @@ export class Objects {
     const changes: Change[] = [["ids", this.nextId]];
     const ids = new Set<number>();
     for (const root of roots) if (isReference(root)) ids.add(root[0]);
+    const edited = [...ids].filter((id) => this.isEdited(id));
     for (const id of ids) {
       const text = this.textOf(id);
       if (text !== undefined) {
@@ -124,6 +125,7 @@ export class Objects {
       if (closure !== undefined) changes.push([closure, id]);
       for (const member of members) if (isReference(member)) ids.add(member[0]);
     }
+    for (const id of edited) changes.push(["splice", id, 0, 0, []]);
     this.origins = new Map();
     this.edits = new Map();
     this.copies = [];
@@ -137,6 +139,11 @@ export class Objects {
   /** Whether an id that was given out has outlived every compaction. */
   has(id: number): boolean {
     return id >= this.compactedBelow || this.origins.has(id);
+  }
+
+  /** Whether its members have ever changed. A compaction keeps that for its roots, as an edit that changes nothing. */
+  isEdited(id: number): boolean {
+    return this.edits.get(id)?.some(([, edit]) => edit.length > 2) === true;
   }
 
   textOf(id: number): string | undefined {

@@ -5,12 +5,12 @@ import { close, closureOf } from "./copy.js";
 import type { Link, Links } from "./links.js";
 import { isReference, type Objects, type Stored, type StoredObject } from "./objects.js";
 import { mayOverlap } from "./overlaps.js";
-import { FIELDS, OWN_CLASS } from "./shapes.js";
+import { FIELDS, OWN_CLASS, type Shape } from "./shapes.js";
 import type { Texts } from "./texts.js";
 
 /** Makes live objects of stored ones, for one call. It fills none until all are made, so a failure changes nothing. */
 export class Reader {
-  private readonly unfilled: [Link, StoredObject][] = [];
+  private readonly unfilled: [Link, StoredObject, isAdopted?: true][] = [];
 
   constructor(
     private readonly objects: Objects,
@@ -19,18 +19,40 @@ export class Reader {
     private readonly texts: Texts,
   ) {}
 
-  /** Makes `object` the live one for `id`, if it can be given the stored members. */
-  adopt(object: object, id: number): void {
-    const shape = this.classes.shapeOf(object);
-    if (shape === undefined || this.links.byObject.has(object) || closureOf(object, shape) === "freeze")
-      return;
-    const source = this.objects.objectOf(id);
-    if (source.shape !== shape.name) return;
-    const fixed = source.members.slice(0, shape.fixed).map(this.decode);
-    if (fixed.some((member, position) => member !== shape.membersOf(object)[position])) return;
-    const earlier = this.links.byId.get(id);
-    if (earlier !== undefined) this.links.cut(earlier);
-    this.unfilled.push([this.links.add(id, object, shape), source]);
+  /** Makes objects the live ones for their ids, as `Heap.adopt` tells. Gives those that it has left alone, by id. */
+  adopt(ids: ReadonlyMap<object, number>, state: unknown): Map<number, object> {
+    const { objects, links } = this;
+    const fitting = new Map<number, [object, Shape, StoredObject]>();
+    const apart = new Map<number, object>();
+    const liveOf = (stored: Stored): unknown =>
+      isReference(stored) && objects.textOf(stored[0]) === undefined
+        ? (fitting.get(stored[0])?.[0] ?? links.byId.get(stored[0])?.object ?? stored)
+        : this.decode(stored);
+    // The innermost first, so that one pass mostly does: what holds an object that is left alone differs too.
+    for (const [object, id] of [...ids].reverse()) {
+      const shape = this.classes.shapeOf(object);
+      if (shape === undefined || links.byObject.has(object)) continue;
+      const source = objects.objectOf(id);
+      if (source.shape !== shape.name) continue;
+      const fixed = source.members.slice(0, shape.fixed).map(this.decode);
+      if (fixed.every((member, position) => member === shape.membersOf(object)[position]))
+        fitting.set(id, [object, shape, source]);
+    }
+    for (let size = -1; size !== (size = fitting.size);) {
+      for (const [id, [object, shape, { members }]] of fitting) {
+        const isFrozen = closureOf(object, shape) === "freeze";
+        if (!isFrozen && (object === state || objects.isEdited(id))) continue;
+        if (shape.holds(object, members.map(liveOf))) continue;
+        fitting.delete(id);
+        if (!isFrozen) apart.set(id, object);
+      }
+    }
+    for (const [id, [object, shape, source]] of fitting) {
+      const earlier = links.byId.get(id);
+      if (earlier !== undefined) links.cut(earlier);
+      this.unfilled.push([links.add(id, object, shape), source, true]);
+    }
+    return apart;
   }
 
   /** The value of `stored`. Also fills the adopted objects. */
@@ -43,7 +65,8 @@ export class Reader {
       for (const [link] of this.unfilled) this.links.cut(link);
       throw error;
     }
-    for (const [link] of this.unfilled) link.shape.fill(link.object, link.members as unknown[]);
+    for (const [{ shape, object, members = [] }, , isAdopted] of this.unfilled)
+      if (!isAdopted || !shape.holds(object, members)) shape.fill(object, members);
     for (const [{ shape, object }] of this.unfilled) storableByName.get(shape.name)?.onRevived?.(object);
     for (const [link, { closure }] of this.unfilled) {
       link.closure = closure;

@@ -1,0 +1,50 @@
+import type { Run } from "../internal.js";
+import { addNew } from "./add-new.js";
+import type { Heap } from "./codec/index.js";
+import type { Place } from "./place.js";
+import { givenTo, visit } from "./reach.js";
+
+/** Makes the objects of a hook's ended calls the hook's own, so that its changes to them leave the records as they are. */
+export class Detacher {
+  /** What each run that is going has been given of earlier calls' objects, and how many such runs have each. */
+  private readonly borrowed = new Map<Run, object[]>();
+  private readonly borrowers = new Map<object, number>();
+
+  /** `firstId` is that of the first object that the hook's calls have stored. */
+  constructor(
+    private readonly heap: Heap,
+    private readonly place: Place,
+    private readonly firstId: number,
+  ) {}
+
+  /** Call as a run starts. Its own objects have the ids from `from` on. */
+  borrow(run: Run, from: number): void {
+    const { heap, borrowers } = this;
+    const [seen, borrowed] = [new Set<object>(), [] as object[]];
+    heap.walk(givenTo(run), (object) => {
+      const id = heap.idOf(object) ?? from;
+      if (!addNew(seen, object)) return false;
+      if (id >= this.firstId && id < from) borrowed.push(object);
+      return id >= from;
+    });
+    for (const object of borrowed) borrowers.set(object, (borrowers.get(object) ?? 0) + 1);
+    if (borrowed.length > 0) this.borrowed.set(run, borrowed);
+  }
+
+  giveBack(run: Run): void {
+    for (const object of this.borrowed.get(run) ?? []) {
+      const others = (this.borrowers.get(object) as number) - 1;
+      if (others > 0) this.borrowers.set(object, others);
+      else this.borrowers.delete(object);
+    }
+    this.borrowed.delete(run);
+  }
+
+  /** Leaves out the objects before `from`, and those that `keep`, the hook's step or a run that is going leads to. */
+  detach(value: unknown, from: number, keep: unknown[]): void {
+    const { heap, place } = this;
+    visit(heap, { places: [place] }, (reached) => keep.push(reached));
+    heap.forget(value, [keep, [...this.borrowers.keys()]], from);
+    if (place.hook) place.hook.made = undefined;
+  }
+}
