@@ -1,7 +1,17 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "@jest/globals";
-import { AskNode, AsyncFlow, AsyncNode, AsyncParallelBatchFlow, defineNode, NodeError } from "flow-nodes";
+import {
+  AskNode,
+  AsyncBatchNode,
+  AsyncFlow,
+  AsyncNode,
+  AsyncParallelBatchFlow,
+  defineNode,
+  NodeError,
+} from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
+import { raise } from "../support/async.js";
+import { make } from "../support/nodes.js";
 
 class Each extends AsyncParallelBatchFlow {
   prep() {
@@ -50,4 +60,13 @@ it.each([0, 20])("a failed pass does not wait for a question that comes after %i
   start.next([defineNode({ exec: () => sleep(10).then(() => Promise.reject(new Error("400"))) }), before]);
   const runs = durable(new Each(start, { failFast: false }), { store: memoryStore() });
   await expect(runs.start("job", {})).rejects.toThrow("2 of 2 items failed");
+});
+
+it("an item that freezes itself and fails stops its batch, and says why", async () => {
+  const hooks = {
+    prep: (orders: object[]) => orders,
+    exec: (order: object) => (Object.freeze(Object.assign(order, { total: 5 })), raise("declined")),
+  };
+  const runs = durable(make(AsyncBatchNode, "Submit", hooks, { failFast: false }), { store: memoryStore() });
+  await expect(runs.start("job", [{}, {}])).rejects.toThrow(/frozen or sealed.*declined/);
 });

@@ -1,5 +1,5 @@
 import { setImmediate } from "node:timers";
-import { isMistake, isThenable, Item, type Execution } from "../internal.js";
+import { isMistake, isThenable, Item, messageOf, UsageError, type Execution } from "../internal.js";
 import { rejections } from "../support/rejections.js";
 import { after } from "./after.js";
 import { runAs } from "./async-context.js";
@@ -170,7 +170,12 @@ export class Hooks {
 
   /** Where that cannot be done, the run ends with the hook's error, and goes on from what is stored. */
   private takeBack(hook: Hook, error: unknown): void {
-    if (!this.parts.writes.undo(hook)) throw hook.place.execution.failure(error);
+    const { execution, survivesFailure, keepsFailure } = hook.place;
+    if (this.parts.writes.undo(hook)) return;
+    const problem = `it has frozen or sealed a stored object and then failed, which cannot be taken back. Freeze a copy, or do it in post. It failed with: ${messageOf(error)}`;
+    throw execution.failure(
+      survivesFailure || keepsFailure ? new UsageError(problem, { cause: error }) : error,
+    );
   }
 
   private fallBackAgain({ execution, frame }: Place): unknown {

@@ -2,13 +2,13 @@ import {
   DEFAULT_HOOKS,
   isMistake,
   Item,
+  Pass,
   Pool,
   Step,
   UsageError,
   type Call,
   type Execution,
   type Journal,
-  type Pass,
   type Wait,
 } from "../internal.js";
 import { after } from "./after.js";
@@ -99,6 +99,7 @@ export class Recorder implements Journal {
       return false;
     }
     place.mayPrepAgain = false;
+    if (outlastsFailure(parent)) group.outlastsFailure = true;
     if (parent instanceof Item) {
       if (!place.frame)
         transaction.record(place, () => (place.frame = log.open(place.outer?.frame, parent.segment)));
@@ -288,6 +289,12 @@ export class Recorder implements Journal {
     for (const child of frame.list) if (child.key !== "objects") log.close(child);
     for (const key of [...frame.values.keys()]) if (!KEPT_AT_THE_END.has(key)) log.remove(frame, key);
   }
+}
+
+function outlastsFailure({ vertex, options, instance, owner }: Execution): boolean {
+  if (vertex.definition.batch)
+    return options.failFast === false && instance.execFallback === DEFAULT_HOOKS.execFallback;
+  return vertex.onError === undefined && owner instanceof Pass && owner.outlastsFailure === true;
 }
 
 function needsNode(what: string): UsageError {

@@ -4,7 +4,7 @@ import type { Options } from "../common/options.js";
 import type { Hooks } from "../graph/context.js";
 import type { Definition } from "../graph/definition.js";
 import { Disagreement } from "../graph/goto.js";
-import { DEFAULT_HOOKS, overrides } from "../graph/hooks.js";
+import { overrides } from "../graph/hooks.js";
 import { Joins, type Arrival, type Branch } from "../graph/joins.js";
 import { planOf, type Edge, type Plan, type Vertex } from "../graph/plan.js";
 import { actionOf, choiceIn, dataOf, NO_EDGES, resultOf } from "../graph/route.js";
@@ -51,6 +51,8 @@ export class Pass extends Group implements StepOwner {
   override readonly depth: number;
   readonly plan: Plan;
   steps = 0;
+  /** Set by a journal that will take a failed pass up again: its other branches finish rather than do their work twice. */
+  declare outlastsFailure: true | undefined;
   /** A branch's failure that is held back until the others have ended or rest. */
   declare failure: { error: unknown } | undefined;
   kept: Map<Definition, Kept> | undefined;
@@ -75,15 +77,6 @@ export class Pass extends Group implements StepOwner {
     this.hasSpare = this.hasFailed = false;
     if (this.depth > MAX_DEPTH)
       throw new UsageError(`flows are nested more than ${MAX_DEPTH} deep. Does one contain itself?`);
-  }
-
-  /** A durable run takes a failed pass up again, so its other branches finish rather than do their work twice. */
-  get outlastsFailure(): boolean {
-    const { vertex, options, instance, owner } = this.parent;
-    if (this.run.journal === undefined) return false;
-    if (vertex.definition.batch)
-      return options.failFast === false && instance.execFallback === DEFAULT_HOOKS.execFallback;
-    return vertex.onError === undefined && owner instanceof Pass && owner.outlastsFailure;
   }
 
   get kind(): "pass" {
