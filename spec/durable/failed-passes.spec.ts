@@ -11,7 +11,7 @@ import {
 } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { raise } from "../support/async.js";
-import { make } from "../support/nodes.js";
+import { asyncNode, make, makeFlow } from "../support/nodes.js";
 
 class Each extends AsyncParallelBatchFlow {
   prep() {
@@ -69,4 +69,32 @@ it("an item that freezes itself and fails stops its batch, and says why", async 
   };
   const runs = durable(make(AsyncBatchNode, "Submit", hooks, { failFast: false }), { store: memoryStore() });
   await expect(runs.start("job", [{}, {}])).rejects.toThrow(/frozen or sealed.*declined/);
+});
+
+it("a pass whose fallback has used ctx.lock goes on in the fallback, with its ctx.local", async () => {
+  type Tally = { failed: unknown[]; done: number[] };
+  const state: Tally = { failed: [], done: [] };
+  let isUp = false;
+  const stop = new AbortController();
+  const build = () => {
+    const open = asyncNode("Open", { post: (_s, _p, _r, { local }) => void (local.file = "tmp") });
+    open.next(
+      asyncNode("Work", { exec: () => isUp || raise("down"), post: ({ done }: Tally) => void done.push(0) }),
+    );
+    return makeFlow(AsyncParallelBatchFlow, open, {
+      prep: () => [{}],
+      async execFallback(_params, error, ctx) {
+        await ctx.lock(() => state.failed.push(ctx.local.file));
+        if (!isUp) stop.abort("stopped");
+        return [ctx.local.file, (error as NodeError).cause];
+      },
+    });
+  };
+  const store = memoryStore();
+  await expect(durable(build(), { store }).start("job", state, { signal: stop.signal })).rejects.toBe(
+    "stopped",
+  );
+  isUp = true;
+  const { shared, output } = await durable(build(), { store }).start("job");
+  expect([shared, output]).toEqual([{ failed: ["tmp"], done: [] }, [["tmp", "down"]]]);
 });

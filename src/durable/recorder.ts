@@ -105,6 +105,8 @@ export class Recorder implements Journal {
         transaction.record(place, () => (place.frame = log.open(place.outer?.frame, parent.segment)));
       this.instances.openHome(place, group.locals);
       this.instances.begin(place);
+      // Its fallback has had an effect, so the pass must not have another go.
+      if (place.frame?.has("error")) group.giveUp(run.heap.revive(place.frame.stored("error")));
     }
     return this.position.resume(group, place.frame);
   }
