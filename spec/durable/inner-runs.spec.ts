@@ -247,43 +247,58 @@ describe("an inner run's own state", () => {
 });
 
 describe("an inner run that is given the module's own objects", () => {
-  it.each([0, 5000])(
-    "leaves those that it has not changed alone on resuming, with a checkpoint of %i",
-    async (size) => {
+  it.each([0, 5000])("leaves those in its input alone on resuming, beside %i values", async (size) => {
+    type Input = { config: { system: { prompt: string } }; notes: { text: string }; log: unknown[] };
+    const store = memoryStore();
+    const deploy = (prompt: string) => {
+      const config = { system: { prompt }, limits: Object.freeze({ most: 1 }) };
+      const ask = new AsyncFlow(
+        asyncNode("Log", { post: (_s, _p, _r, { input }) => void (input as Input).log.push(size) }),
+      );
+      const inner = asyncNode("Inner", {
+        async exec(_, ctx) {
+          await ask.run({}, { parent: ctx, input: ctx.input });
+          const answer = await new AskNode().run({}, { parent: ctx });
+          const { notes, config } = ctx.input as Input;
+          notes.text += ` ${config.system.prompt} ${String(answer)}`;
+        },
+      });
+      const chat = asyncNode("Chat", {
+        async exec(_, ctx) {
+          const [notes, log] = [{ text: "seen", id: prompt }, [] as unknown[]];
+          await inner.run(range(size), { parent: ctx, key: "chat", input: { config, notes, log } });
+          return { text: notes.text, log };
+        },
+      });
+      return { config, runs: durable(chat, { store }) };
+    };
+    const { questions } = await deploy("old").runs.start("job", {});
+    const { config, runs } = deploy("new");
+    const { system, limits } = config;
+    const { output } = await runs.answer("job", questions[0].id, "yes");
+    expect(output).toEqual({ text: "seen old yes", log: [size] });
+    expect([config.system === system, config.limits === limits, system.prompt]).toEqual([true, true, "new"]);
+  });
+
+  it.each([undefined, "chat"])(
+    "is a model's loop with the key %p, and its prompt is stored too",
+    async (key) => {
+      const system = { role: "system" as const, content: "old" };
+      const tools = [defineTool({ name: "refund", needsApproval: true, execute: () => "ok" })];
+      const model = fromModel(({ messages }) =>
+        messages.at(-1)?.role === "tool"
+          ? messages[0].content
+          : { toolCalls: [{ name: "refund", input: {} }] },
+      );
+      const chat = asyncNode("Chat", {
+        exec: (_, parent) =>
+          model.run({ messages: [system, { role: "user", content: "hi" }], tools, parent, key }),
+      });
       const store = memoryStore();
-      const deploy = (prompt: string) => {
-        const config = { system: { prompt }, limits: Object.freeze({ most: 1 }) };
-        const before = asyncNode("Before", {
-          post: ({ log }) => void (log as unknown[]).push(range(size).length),
-        });
-        const after = asyncNode("After", {
-          post(state: { notes: { text: string }; config: typeof config }, _p, _r, { input }) {
-            state.notes.text += ` ${state.config.system.prompt} ${String(input)}`;
-          },
-        });
-        before.next(new AskNode({ name: "Ask" })).next(after);
-        const chat = asyncNode("Chat", {
-          async exec(_, ctx) {
-            const [notes, log] = [{ text: "seen", id: prompt }, [] as unknown[]];
-            await new AsyncFlow(before).run(
-              { config, notes, log, ballast: range(size) },
-              { parent: ctx, key: "chat" },
-            );
-            return { text: notes.text, log };
-          },
-        });
-        return { config, runs: durable(chat, { store }) };
-      };
-      const { questions } = await deploy("old").runs.start("job", {});
-      const { config, runs } = deploy("new");
-      const { system, limits } = config;
-      const { output } = await runs.answer("job", questions[0].id, "yes");
-      expect(output).toEqual({ text: "seen old yes", log: [size] });
-      expect([config.system === system, config.limits === limits, system.prompt]).toEqual([
-        true,
-        true,
-        "new",
-      ]);
+      const { questions } = await durable(chat, { store }).start("job", key ? {} : { history: [system] });
+      if (key) system.content = "new";
+      const { output } = await durable(chat, { store }).answer("job", questions[0].id, true);
+      expect([output, system.content]).toMatchObject([{ text: "old" }, key ? "new" : "old"]);
     },
   );
 
@@ -339,4 +354,48 @@ it("inner runs on one state of their own go on with it when the first has ended"
       },
     });
   await expectAsPlain(build, () => ({}));
+});
+
+it("a hook's objects with a new time in them stay those of its inner runs", async () => {
+  let clock = 0;
+  const build = () =>
+    asyncNode("Order", {
+      async exec(_, ctx) {
+        const [order, report] = [
+          { at: clock++, status: "new" },
+          { at: clock++, done: 0 },
+        ];
+        const state = { order, seen: [] as string[] };
+        const look = asyncNode("Look", {
+          exec: () => settle(1),
+          post: ({ order, seen }: typeof state) => void seen.push(order.status),
+        });
+        await look.run(state, { parent: ctx, key: "first" });
+        order.status = "paid";
+        await look.run(state, { parent: ctx, key: "second" });
+        const count = (n: number) =>
+          asyncNode(`Count${n}`, {
+            exec: () => settle(n * 3),
+            post: (_s, _p, _r, { input }) => void (input as typeof report).done++,
+          });
+        await Promise.all(
+          [1, 2, 3].map((n) => count(n).run({}, { parent: ctx, key: `${n}`, input: report })),
+        );
+        return [state.seen, report.done];
+      },
+    });
+  await expectAsPlain(build, () => ({}));
+});
+
+it("an inner run's result that a locked call has saved names the next run on resuming too", async () => {
+  const build = () =>
+    asyncNode("Both", {
+      prep: (state) => state,
+      async exec({ drafts }: { drafts: unknown[] }, ctx) {
+        const draft = await asyncNode("Write", { exec: () => ({ text: "a" }) }).run({}, { parent: ctx });
+        await ctx.lock(() => void drafts.push(draft));
+        return new AskNode().run({}, { parent: ctx, input: draft });
+      },
+    });
+  await expectAsPlain(build, () => ({ drafts: [] }));
 });

@@ -345,6 +345,22 @@ describe("a workflow's state", () => {
     expect(ends).toEqual(ends.map(() => ({ tasks: [{ laps: 2 }] })));
   });
 
+  it("leaves the rest of such a field as it is, from lap to lap", async () => {
+    class Laps extends Workflow<{ log: number[] }> {
+      stats = { laps: 0 };
+      env = { log: this.state.log, stats: this.stats };
+      @node({ start: true }) lap() {
+        this.env.stats.laps++;
+        this.env.log.push(this.stats.laps);
+        return this.stats.laps < 3 ? "again" : "done";
+      }
+    }
+    const laps = new Laps({ state: { log: [] } });
+    laps.on("again").to(laps);
+    laps.on("done").end();
+    expect(await new AsyncFlow(laps).run()).toEqual({ log: [3] });
+  });
+
   it("keeps its mutex for inner runs when a method has replaced it", async () => {
     async function add(state: { total: number }) {
       const { total } = state;

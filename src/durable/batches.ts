@@ -116,7 +116,7 @@ export class Batches {
       writes.stop(hook);
       if (hook.held.size > 0) transaction.refuse(place, sourceWrote());
       transaction.attempt(place, () => {
-        if (done && pool.started < recorded)
+        if (done && pool.started < recorded && !pool.run.isDraining)
           throw otherItems(`has ended after ${pool.started} items, and gave ${recorded} before`);
         // The state and the input often hold the whole list, so they are compared only once.
         const states = isFirst ? [place] : [];

@@ -32,8 +32,9 @@ export class Calls {
   /** The records of earlier attempts, which no longer count. */
   private readonly spent = new Set<Frame>();
   private readonly firsts = new Map<string | undefined, Frame | undefined>();
-  /** Its runs that are going. A resumed one has what gives the hook's objects the changes to their stored copies. */
-  private readonly open = new Map<Run, (() => void) | undefined>();
+  private readonly open = new Set<Run>();
+  /** For resumed runs that work on copies of their input: each gives the hook's objects the changes to those. */
+  private readonly passingOn = new Set<() => boolean>();
   /** Record failures whose errors would come back as another class. Only a later call, which may depend on one, needs that. */
   private readonly lossyFailures: (() => void)[] = [];
   private lastLap: number;
@@ -46,9 +47,8 @@ export class Calls {
     private readonly hooks: Hooks,
   ) {
     this.lastLap = place.frame?.number("innerRuns") ?? 0;
-    const { heap, image } = parts.run;
-    this.names = new RunNames(heap, place, image.objects.nextId, callsIn(place.frame));
-    this.detacher = new Detacher(heap, place, this.names.firstId);
+    this.names = new RunNames(parts.run, place, callsIn(place.frame));
+    this.detacher = new Detacher(parts.run.heap, place, this.names.firstId);
   }
 
   lock(caller: Execution, fn: () => unknown, key: string | undefined): unknown {
@@ -150,16 +150,16 @@ export class Calls {
     run.names.supplies = place.supplies;
     if (recorded !== undefined) {
       const objects = [...(recorded.child("objects")?.values ?? [])];
-      const fillRest = heap.adopt(
+      const passOn = heap.adopt(
         own,
         objects.map(([path, stored]) => [JSON.parse(path as string) as string[], stored]),
-        inner.shared,
+        // An input often holds a module's constants, which all runs use.
+        ([index]) => index === 1,
       );
       (root.arrivals as Arrival).data = heap.revive(recorded.stored("input"));
-      this.open.set(inner, fillRest);
+      if (passOn()) this.passingOn.add(passOn);
       this.detacher.borrow(inner, recorded.number("from") as number);
     } else {
-      this.open.set(inner, undefined);
       transaction.record(place, () => {
         const from = run.image.objects.nextId;
         if (!inner.hasEnded) this.detacher.borrow(inner, from);
@@ -188,6 +188,7 @@ export class Calls {
           log.put(list, JSON.stringify(path), heap.store(object, "shared"));
       });
     }
+    this.open.add(inner);
     // The code of a hook inside this one may have started the run, and then that hook waits for it too.
     for (const { place: waiter } of new Set([hook, starter ?? hook]))
       (waiter.resting ??= new Resting(waiter.execution)).add(inner);
@@ -198,7 +199,6 @@ export class Calls {
   endRun(place: Place, failure: { error: unknown } | undefined): void {
     const { run, transaction, writes, log } = this.parts;
     const inner = place.execution.run;
-    const fillRest = this.open.get(inner);
     this.open.delete(inner);
     this.detacher.giveBack(inner);
     if (isCancelled(inner, failure?.error)) return;
@@ -215,8 +215,8 @@ export class Calls {
       else this.lossyFailures.push(record);
     });
     const detach = (): void => {
-      fillRest?.();
       if (place.frame) this.detach([...givenTo(inner), inner.value, failure?.error], place.frame);
+      for (const passOn of this.passingOn) if (!passOn()) this.passingOn.delete(passOn);
     };
     // A run that has succeeded is stored already, and its hook goes on at once. A failure reaches it later.
     if (failure === undefined) detach();
@@ -235,7 +235,7 @@ export class Calls {
     const { place } = this;
     const { transaction, log } = this.parts;
     if (place.execution.scope.isStopped) return;
-    const [running] = this.open.keys();
+    const [running] = this.open;
     // A `prep` that is repeated comes before the runs of its `exec`.
     const unclaimed = findUnclaimed(
       callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL).filter(

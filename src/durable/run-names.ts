@@ -1,8 +1,7 @@
 import type { Step } from "../internal.js";
-import { addNew } from "./add-new.js";
-import type { Heap } from "./codec/index.js";
 import { flowNameOf } from "./graph-changes.js";
 import type { Frame } from "./image.js";
+import type { Loaded } from "./load.js";
 import type { Place } from "./place.js";
 import { Restored } from "./reach.js";
 
@@ -14,55 +13,55 @@ export class RunNames {
   /** Objects below this id existed before the hook's first call. */
   readonly firstId: number;
   private readonly restored: Restored;
-  /** The ids in the names of recorded runs, and the objects with those that have since become the hook's own. */
-  private readonly recordedIds = new Set<number>();
-  private readonly formerIds = new WeakMap<object, number>();
+  /** The ids in the names of recorded runs. */
+  private readonly recordedIds: Set<number>;
+  private byContent: Map<string, number> | undefined;
 
   constructor(
-    private readonly heap: Heap,
+    private readonly run: Loaded,
     place: Place,
-    nextId: number,
     private readonly calls: readonly Frame[],
   ) {
-    this.firstId = place.frame?.number("firstId") ?? nextId;
-    this.restored = new Restored(heap, place);
-    for (const frame of calls)
-      for (const id of JSON.parse(frame.text("ids") ?? "[]") as number[]) this.recordedIds.add(id);
+    this.firstId = place.frame?.number("firstId") ?? run.image.objects.nextId;
+    this.restored = new Restored(run.heap, place);
+    this.recordedIds = new Set(calls.flatMap((frame) => JSON.parse(frame.text("ids") ?? "[]") as number[]));
   }
 
-  /** Call with what a call gives the hook, while the heap still knows that. */
+  /** Call with what a call gives the hook. */
   note(value: unknown): void {
-    const { heap, recordedIds, formerIds } = this;
     this.restored.add(value);
-    if (recordedIds.size === 0) return;
-    const seen = new Set<object>();
-    heap.walk(value, (object) => {
-      const id = heap.idOf(object) ?? -1;
-      if (recordedIds.has(id)) formerIds.set(object, id);
-      return !heap.isState(object) && addNew(seen, object);
-    });
   }
 
   /** Gives the ids that count in the name too, which have to be recorded with the run. */
   nameOf(root: Step, isRecorded: (name: string) => boolean): [name: string, ids: number[]] {
-    const { heap, recordedIds } = this;
+    const { heap } = this.run;
     const { params, input } = root.run.options;
     const nameBy = (idOf: (object: object) => number | undefined): string =>
       `${root.vertex.name} ${heap.fingerprint([flowNameOf(root.definition), params, input], idOf)}`;
-    // An object may have entered or left the state since its run was named.
-    const asRecorded = (object: object): number | undefined => {
-      const id = this.formerIds.get(object) ?? heap.idOf(object);
-      return recordedIds.has(id ?? -1) ? id : undefined;
-    };
-    const earlier = this.calls.length > 0 ? nameBy(asRecorded) : undefined;
-    if (earlier !== undefined && isRecorded(earlier)) return [earlier, []];
-    const ids: number[] = [];
+    const ids = new Set<number>();
     const name = nameBy((object) => {
-      const id = heap.idOf(object);
-      const counts =
-        heap.isState(object) || (id !== undefined && id < this.firstId && this.restored.has(object));
-      return counts && ids.push(id as number) ? id : undefined;
+      const id = heap.idOf(object) as number;
+      return (heap.isState(object) || id < this.firstId) && this.restored.has(object) && ids.add(id)
+        ? id
+        : undefined;
     });
-    return [name, ids];
+    if (this.calls.length === 0 || isRecorded(name)) return [name, [...ids]];
+    const earlier = nameBy((object) => this.recordedIdOf(object, ids));
+    return [isRecorded(earlier) ? earlier : name, [...ids]];
+  }
+
+  /**
+   * What counted by an id may have none now, as a module's constant that is also stored, or a row that has left the
+   * state. It is then equal to the stored object. Those that are `present` themselves have nothing stand for them.
+   */
+  private recordedIdOf(object: object, present: ReadonlySet<number>): number | undefined {
+    const { heap, image } = this.run;
+    const id = heap.idOf(object);
+    if (this.recordedIds.size === 0) return undefined;
+    if (this.recordedIds.has(id as number)) return id;
+    const stored = [...(this.byContent ? [] : this.recordedIds)].filter((each) => image.objects.has(each));
+    this.byContent ??= new Map(stored.map((each) => [heap.fingerprint(heap.revive([each])), each]));
+    const equal = this.byContent.get(heap.fingerprint(object));
+    return present.has(equal as number) ? undefined : equal;
   }
 }

@@ -13,7 +13,7 @@ import {
   type Watch,
 } from "../internal.js";
 import { slotOf, type Slots } from "./stand-in.js";
-import { copyState, pairUp } from "./state.js";
+import { copyState, pairUp, replaceIn } from "./state.js";
 
 /** What holds a workflow's state: the user's instance, or what stands in for it. */
 export interface Stateful {
@@ -97,13 +97,19 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return instance;
   }
 
-  /** A field such as `log = this.state.log` is that part of the run's state, and no copy of its own. */
-  tieToState(slots: Slots): void {
+  /** Starts a lap on `state`. What fields hold of the state, as `log = this.state.log` does, becomes part of that. */
+  tieToState(slots: Slots, state: object): void {
     const { inState } = this.layout();
+    const earlier = slots.state;
+    slots.state = state;
     if (inState.length === 0) return;
-    const copier = new Copier(true);
-    for (const [part, copy] of pairUp(this.initial(), slots.state)) copier.remember(part, copy);
-    for (const { key, value } of inState) slots[key] = copier.copy(value);
+    const parts = pairUp(this.initial(), state);
+    const replacements: Map<unknown, unknown> = pairUp(earlier, state);
+    for (const { key, value } of earlier === undefined ? inState : [])
+      for (const [part, copy] of pairUp(value, slots[key]))
+        if (parts.has(part)) replacements.set(copy, parts.get(part));
+    for (const { key, value } of inState)
+      slots[key] = parts.get(value as object) ?? replaceIn(slots[key], replacements);
   }
 
   /** An object of the workflow's class, with its own getters and setters but none of its other fields. */

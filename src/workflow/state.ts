@@ -54,6 +54,26 @@ export function pairUp(original: unknown, copy: unknown = original): Map<object,
   return pairs;
 }
 
+/** Replaces objects in some data in place, at any depth. */
+export function replaceIn(root: unknown, replacements: ReadonlyMap<unknown, unknown>): unknown {
+  const holders = new Set<unknown>();
+  const swap = (member: unknown): unknown => replacements.get(member) ?? (holders.add(member), member);
+  const replaced = swap(root);
+  for (const holder of holders as Set<object>) {
+    if (Object(holder) !== holder || isShared(holder)) continue;
+    if (holder instanceof Map || holder instanceof Set) {
+      const entries = [...(holder as Map<unknown, unknown>).entries()];
+      holder.clear();
+      for (const [key, value] of entries)
+        if (holder instanceof Set) holder.add(swap(key));
+        else holder.set(swap(key), swap(value));
+    } else if (isPlainObject(holder) || Array.isArray(holder))
+      for (const [key, member] of Object.entries<unknown>(holder))
+        if (swap(member) !== member) setOwn(holder, key, swap(member));
+  }
+  return replaced;
+}
+
 function membersOf(holder: object): Record<string, unknown> {
   const members = holder instanceof Map ? [...holder].flat() : holder instanceof Set ? [...holder] : holder;
   return members as Record<string, unknown>;

@@ -41,8 +41,7 @@ export class WorkflowFlow extends DefaultHooks<object> {
 
   override prep(shared: object, ctx: Context<unknown>): undefined {
     const { passes } = partsOf(executionOf(ctx));
-    this.state = isTopOfRun(ctx) ? shared : passes.fields.freshState();
-    passes.fields.tieToState(this as unknown as Slots);
+    passes.fields.tieToState(this as unknown as Slots, isTopOfRun(ctx) ? shared : passes.fields.freshState());
   }
 
   override post(_shared: object, _prepared: unknown, _result: unknown, ctx: Context<unknown>): unknown {

@@ -3,7 +3,7 @@ import { addNew } from "../add-new.js";
 import { ABSENT, WHOLE, type Assignment } from "./assignments.js";
 import { cannotStore, Classes, type HeapOptions } from "./classes.js";
 import { closureOf, copy } from "./copy.js";
-import { firstDifference, type Members } from "./edits.js";
+import { firstDifference, isSameList, type Members } from "./edits.js";
 import { fingerprint } from "./fingerprint.js";
 import { Links, type Link } from "./links.js";
 import { isReference, type Change, type Objects, type Stored } from "./objects.js";
@@ -311,10 +311,14 @@ export class Heap {
 
   /**
    * Makes the unknown objects at these paths of `value` the live ones for stored objects, and fills them in place.
-   * One that differs although its stored object has never changed may be somebody else's, and is left alone unless it
-   * is `state`. Gives a function that fills those whose stored objects have changed by then.
+   * One that `mayBeForeign` is left alone if it differs although its stored object has never changed. Gives a function
+   * that passes later changes on to those, and tells whether more may come.
    */
-  adopt(value: unknown, pairs: readonly [path: Path, stored: Stored][], state?: unknown): () => void {
+  adopt(
+    value: unknown,
+    pairs: readonly [path: Path, stored: Stored][],
+    mayBeForeign: (path: Path) => boolean = () => false,
+  ): () => boolean {
     const opened = new Map<unknown, Map<unknown, unknown>>();
     const memberAt = (within: unknown, key: string | number): unknown => {
       const shape = opened.has(within) ? undefined : this.classes.shapeOf(within);
@@ -327,19 +331,25 @@ export class Heap {
       }
       return opened.get(within)?.get(key);
     };
-    const ids = new Map<object, number>();
+    const ids = new Map<object, [id: number, mayBeForeign: boolean]>();
     for (const [path, stored] of pairs) {
       const object = path.reduce(memberAt, value);
-      if (isObject(object) && isReference(stored) && !ids.has(object)) ids.set(object, stored[0]);
+      if (isObject(object) && isReference(stored) && !ids.has(object))
+        ids.set(object, [stored[0], mayBeForeign(path)]);
     }
     const reader = this.reader();
-    const apart = reader.adopt(ids, state);
+    const apart = reader.adopt(ids);
     reader.read(null);
+    const copies = [...apart].map(([id, object]) => {
+      const link = this.linkOf(this.revive([id])) as Link;
+      return { object, link, passedOn: link.members?.slice() as Members };
+    });
     return () => {
-      for (const [id, object] of apart) {
-        const link = this.objects.isEdited(id) ? this.links.byId.get(id) : undefined;
-        link?.shape.fill(object, link.members as Members);
+      for (const copy of copies) {
+        const { shape, members = [] } = copy.link;
+        if (!isSameList(copy.passedOn, members)) shape.fill(copy.object, (copy.passedOn = members.slice()));
       }
+      return copies.some(({ link }) => !link.isCut);
     };
   }
 

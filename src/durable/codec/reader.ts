@@ -20,7 +20,7 @@ export class Reader {
   ) {}
 
   /** Makes objects the live ones for their ids, as `Heap.adopt` tells. Gives those that it has left alone, by id. */
-  adopt(ids: ReadonlyMap<object, number>, state: unknown): Map<number, object> {
+  adopt(ids: ReadonlyMap<object, [id: number, mayBeForeign: boolean]>): Map<number, object> {
     const { objects, links } = this;
     const fitting = new Map<number, [object, Shape, StoredObject]>();
     const apart = new Map<number, object>();
@@ -29,7 +29,7 @@ export class Reader {
         ? (fitting.get(stored[0])?.[0] ?? links.byId.get(stored[0])?.object ?? stored)
         : this.decode(stored);
     // The innermost first, so that one pass mostly does: what holds an object that is left alone differs too.
-    for (const [object, id] of [...ids].reverse()) {
+    for (const [object, [id]] of [...ids].reverse()) {
       const shape = this.classes.shapeOf(object);
       if (shape === undefined || links.byObject.has(object)) continue;
       const source = objects.objectOf(id);
@@ -41,7 +41,7 @@ export class Reader {
     for (let size = -1; size !== (size = fitting.size);) {
       for (const [id, [object, shape, { members }]] of fitting) {
         const isFrozen = closureOf(object, shape) === "freeze";
-        if (!isFrozen && (object === state || objects.isEdited(id))) continue;
+        if (!isFrozen && (!ids.get(object)?.[1] || objects.isEdited(id))) continue;
         if (shape.holds(object, members.map(liveOf))) continue;
         fitting.delete(id);
         if (!isFrozen) apart.set(id, object);

@@ -56,7 +56,8 @@ export async function runLoop(
   const slot = slotFor<LoopState>(parent, () => (isKey ? key : messages.map(nameOf)), isKey);
   const state = (slot.value ??= firstState(messages));
   listener?.onStart?.(state);
-  const input = key === undefined ? messages : undefined;
+  // As the input, they name a loop that has no key, and a resumed one leaves the caller's objects as they are.
+  const input = messages;
   const run = (signal?: AbortSignal): Promise<unknown> =>
     (flow ??= makeLoop())
       .run(state, { parent, signal, key, input, onAsk, [SETUP]: setup } as RunOptions)
