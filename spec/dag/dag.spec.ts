@@ -482,3 +482,66 @@ it("does not validate an output that comes after its run was cancelled", async (
   await settle();
   expect(seen).toEqual([]);
 });
+
+describe("in a durable run", () => {
+  it.each([new SyntaxError("Not JSON."), "Not JSON."])(
+    "a step's inner runs start anew after its isValid has thrown %p",
+    async (thrown) => {
+      let drafts = 0;
+      const draft = defineNode({ exec: () => ++drafts });
+      const run = (_: unknown, parent: Context) => draft.run({}, { parent });
+      const steps = dag([{ id: "a", run, isValid: (n) => n === 2 || raise(thrown) }]);
+      const runs = durable(steps, { store: memoryStore() });
+      expect((await runs.start("job")).output).toMatchObject({
+        steps: [{ error: { message: expect.stringContaining("Not JSON.") } }],
+      });
+      expect((await runs.start("job")).output).toMatchObject({ outputs: { a: 2 } });
+    },
+  );
+
+  it("a batch flow's list is not compared for steps that are not given it", async () => {
+    const looksAt = async (count: number): Promise<number> => {
+      let looks = 0;
+      const row = new Proxy({ id: 0 }, { ownKeys: (target) => (looks++, Reflect.ownKeys(target)) });
+      class Each extends AsyncBatchFlow {
+        override prep(_shared: unknown, ctx: Context) {
+          return ctx.input as object[];
+        }
+      }
+      const load = defineNode({ exec: () => [row, ...range(count).map((id) => ({ id }))] });
+      load.next(
+        new Each(
+          dag([
+            { id: "a", input: 1, run: settle },
+            { id: "b", input: ({ outputs }) => outputs.a, dependsOn: ["a"], run: settle },
+          ]),
+        ),
+      );
+      await durable(new AsyncFlow(load), { store: memoryStore() }).start("job", {});
+      return looks;
+    };
+    expect(await looksAt(30)).toBe(await looksAt(3));
+  });
+
+  it.each<[string, DagStep["input"]]>([
+    ["by default", undefined],
+    ["from its input function", ({ input }) => input],
+  ])("a change to the DAG's input that a step got %s is stored", async (_how, input) => {
+    let isDown = true;
+    const build = () =>
+      dag([
+        { id: "first", input: 1, run: settle },
+        {
+          id: "add",
+          dependsOn: ["first"],
+          input,
+          run: async (list: number[]) => (await settle(), list.push(1)),
+        },
+        { id: "read", dependsOn: ["add"], run: (list: number[]) => (isDown ? raise("down") : [...list]) },
+      ]);
+    const store = memoryStore();
+    await durable(build(), { store }).start("job", []);
+    isDown = false;
+    expect((await durable(build(), { store }).start("job")).output).toMatchObject({ outputs: { read: [1] } });
+  });
+});

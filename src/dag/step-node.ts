@@ -5,6 +5,7 @@ import {
   isMistake,
   isThenable,
   listFields,
+  messageOf,
   timestamp,
   type Adapter,
   type Context,
@@ -25,14 +26,14 @@ type Records = readonly StepRecord[];
 
 const NONE: Records = [];
 
-/** In a durable run, the outputs that each step's `input` function has read. */
-const outputsRead = new WeakMap<Context<unknown>, Set<unknown>>();
+/** In a durable run, what each step's `input` function has read. */
+const valuesRead = new WeakMap<Context<unknown>, Set<unknown>>();
 
 /** The node of one step. Its result is always a record: a failure is data, so that the rest goes on. */
 export class StepNode extends DefaultHooks {
   private readonly id: string;
   private readonly work: DagStep["run"];
-  private readonly input: DagStep["input"];
+  readonly input: DagStep["input"];
   private readonly isValid: DagStep["isValid"];
 
   constructor(
@@ -112,20 +113,24 @@ export class StepNode extends DefaultHooks {
 
   private callWithMadeInput(makeInput: MakeInput, dependencies: Records, ctx: Context<unknown>): unknown {
     const { origin, run, enclosing } = executionOf(ctx);
-    if (run.journal && !outputsRead.has(origin)) outputsRead.set(origin, new Set());
-    const ancestors = new Ancestors(
-      this.id,
-      dependencies,
-      this.steps,
-      enclosing as Execution,
-      outputsRead.get(origin),
-    );
+    if (run.journal && !valuesRead.has(origin)) valuesRead.set(origin, new Set());
+    const read = valuesRead.get(origin);
+    const ancestors = new Ancestors(this.id, dependencies, this.steps, enclosing as Execution, read);
     const outputs = ancestors.outputs();
+    const sources = read
+      ? {
+          outputs,
+          get input() {
+            read.add(enclosing?.input);
+            return enclosing?.input;
+          },
+        }
+      : { outputs, input: enclosing?.input };
     const call = (made: unknown): unknown => {
       ancestors.isHandedOn = true;
-      return this.call(made === outputs ? { ...outputs } : made, ctx);
+      return this.call(made === outputs || made === sources ? { ...made } : made, ctx);
     };
-    const input = makeInput({ outputs, input: enclosing?.input });
+    const input = makeInput(sources);
     if (input === outputs || !isThenable(input)) return call(input);
     return input.then((settled) => (executionOf(ctx).throwIfStopped(), call(settled)));
   }
@@ -144,11 +149,19 @@ export class StepNode extends DefaultHooks {
   ): Promise<unknown> {
     const output = await this.attempt(dependencies, ctx);
     executionOf(ctx).throwIfStopped();
-    if (await isValid(output)) return output;
-    const error = new FlowError(`The output of step "${this.id}" is invalid: isValid refused it.`);
-    rejections.add(error);
-    // Not its `cause`, which logs and reports show.
-    throw Object.assign(error, { output });
+    let error: unknown;
+    try {
+      if (await isValid(output)) return output;
+    } catch (thrown) {
+      error = thrown;
+    }
+    // Only an object can be marked. The output is not the `cause`, which logs and reports show.
+    if (Object(error) !== error) {
+      const why = error === undefined ? "isValid refused it." : messageOf(error);
+      error = Object.assign(new FlowError(`The output of step "${this.id}" is invalid: ${why}`), { output });
+    }
+    rejections.add(error as object);
+    throw error;
   }
 
   private record(
@@ -208,11 +221,15 @@ function failureIn(result: unknown): unknown {
   return status === "failed" ? (value ?? new FlowError(`Step "${id}" failed.`)) : undefined;
 }
 
-/** Records are stored once and not compared again, so the outputs in them that a step may change are listed here. */
+/**
+ * Records are stored once and not compared again, so the outputs in them that a step may change are listed here.
+ * The DAG's input is read only for a step that is given it: in a batch flow's pass it may be the whole list.
+ */
 function reach(ctx: Context<unknown>): unknown[] {
-  const { origin, enclosing, inputs, definition } = executionOf(ctx);
-  const direct = definition.adapter === ROOT ? [] : Object.values(inputs);
-  return [enclosing?.input, ...direct, ...(outputsRead.get(origin) ?? [])];
+  const { origin, enclosing, definition } = executionOf(ctx);
+  const direct = definition.adapter === ROOT ? [] : Object.values(ctx.inputs);
+  const isGivenInput = (definition.node as Hooks & Pick<StepNode, "input">).input === undefined;
+  return [isGivenInput && enclosing?.input, ...direct, ...(valuesRead.get(origin) ?? [])];
 }
 
 function guardInputs(inputs: object, ctx: Context<unknown>): Record<string, unknown> {
