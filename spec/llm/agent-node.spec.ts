@@ -159,6 +159,15 @@ describe("an approval", () => {
     },
   );
 
+  it.each([undefined, null, 0, "no"])("is not skipped when needsApproval gives %j", async (given) => {
+    const { refund, paid } = till();
+    const tools = [{ ...refund, needsApproval: async () => given as never }];
+    await expect(scripted(refunds(200)).model.run({ prompt, tools, onAsk: () => true })).rejects.toThrow(
+      /needsApproval of "refund" must return true or false/,
+    );
+    expect(paid).toEqual([]);
+  });
+
   it("fails the run when nobody can be asked, also from inside a tool", async () => {
     const { refund, paid } = till();
     const { model } = scripted(refunds(200));
@@ -172,7 +181,7 @@ describe("an approval", () => {
       tools: [clerk],
       maxAttempts: 2,
     });
-    await expect(run(chief)).rejects.toThrow(/nobody can answer/);
+    await expect(run(chief)).rejects.toThrow(/"refund" needs approval: nobody can answer/);
     expect(paid).toEqual([]);
     await run(chief, { onAsk: () => true });
     expect(paid).toHaveLength(1);

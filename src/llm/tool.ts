@@ -87,7 +87,11 @@ export class DefinedTool<Input = unknown, Output = unknown> implements Tool<Outp
     if (needsApproval !== false) {
       this.needsApproval = async (input) => {
         const checked = await check(input);
-        return needsApproval === true || needsApproval(checked);
+        const isNeeded: unknown = needsApproval === true || (await needsApproval(checked));
+        if (typeof isNeeded === "boolean") return isNeeded;
+        throw new UsageError(
+          `The needsApproval of "${name}" must return true or false, not ${describe(isNeeded)}.`,
+        );
       };
     }
     this.execute = async (input = {}, ctx = {}) => {

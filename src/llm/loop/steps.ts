@@ -1,7 +1,7 @@
 // The tool loop as a flow: reply, then each of its calls side by side, then reply again.
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { AskNode, AsyncFlow, AsyncNode, AsyncParallelBatchFlow } from "../../internal.js";
-import { executionOf, isRecord, type Context, type Usage } from "../../internal.js";
+import { executionOf, isRecord, UsageError, type Context, type Usage } from "../../internal.js";
 import { addUsage } from "../../support/usage.js";
 import { Conversation } from "../conversation.js";
 import { InvalidOutputError, MaxStepsError } from "../errors.js";
@@ -146,6 +146,15 @@ class Approve extends AskNode<LoopState> {
   override prep(state: LoopState, ctx: CallContext): ApprovalQuestion {
     const { call } = pendingIn(state, ctx);
     return { tool: call.name, input: inputOrText(call) };
+  }
+
+  override async exec(question: ApprovalQuestion, ctx: CallContext): Promise<unknown> {
+    try {
+      return await super.exec(question, ctx);
+    } catch (cause) {
+      if (!(cause instanceof UsageError)) throw cause;
+      throw new UsageError(`The tool "${question.tool}" needs approval: ${cause.message}`, { cause });
+    }
   }
 
   override post(state: LoopState, _question: unknown, answer: ApprovalAnswer, ctx: CallContext): void {
