@@ -16,7 +16,7 @@ describe("object", () => {
     [`${FENCE}json\n{"name":"${FENCE}js${FENCE}"}\n${FENCE}`, `${FENCE}js${FENCE}`],
     [`{"name":"${FENCE}1${FENCE}"}`, `${FENCE}1${FENCE}`],
     ['<think>Maybe {"name":"Bob"}?</think>\n{"name":"Ada"}', "Ada"],
-    ['Sure: {"name":"Ada"}.', "Ada"],
+    [`Like ${FENCE}{"name":"Bob"}${FENCE}\n${FENCE}json\n{"name":"Ada"}`, "Ada"],
     [`${FENCE}json\n{"name":"Ada"}\n${FENCE}\nTo save it:\n${FENCE}sh\ncat > a.json\n${FENCE}`, "Ada"],
   ])("reads %j", async (text, name) => {
     expect(await fromModel(() => text).object({ prompt, schema, maxAttempts: 1 })).toEqual({ name });
@@ -31,6 +31,19 @@ describe("object", () => {
       );
     },
   );
+
+  it.each(["As in [1], the answer is: none", "[1] has it: none", "I cannot fill {} for you"])(
+    "takes no JSON from amid the prose %j",
+    async (text) => {
+      const { model } = await serve(says(text), says("[2]"));
+      expect(await model.object({ prompt, schema: z.unknown() })).toEqual([2]);
+    },
+  );
+
+  it("takes a number in the last fence over an example before it", async () => {
+    const text = `${FENCE}json\n{"example":1}\n${FENCE}\n${FENCE}json\n42\n${FENCE}`;
+    expect(await fromModel(() => text).object({ prompt, schema: z.unknown() })).toBe(42);
+  });
 
   it("asks again with the bad reply and the exact error", async () => {
     const bad = '{"name":"Ada","age":-1}';

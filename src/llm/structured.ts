@@ -59,23 +59,15 @@ export async function readOutput<Output>(
   return "value" in checked ? checked : { problem: `does not fit the schema: ${checked.problem}` };
 }
 
-/** Where models put their JSON: alone, after their reasoning, in a code fence, or amid a sentence. */
+/** A fence closes only at the end of a line, where no JSON string can be open, or with the reply. */
+const FENCED = /```(?:json\w?)?([^]*?)(?:```[ \t]*$|(?![^]))/gim;
+const LIKE_JSON = /^(?:[[{"]|(?:-?\d[\d.eE+-]*|true|false|null)$)/;
+
+/** The reply after its reasoning, or its last fenced block of JSON. Brackets amid prose may be a citation or a draft. */
 function jsonIn(reply: string): string {
   const text = reply.slice(endOfReasoning(reply, true)).trim();
   if (/^[[{"]/.test(text) && /[\]}"]$/.test(text)) return text;
-  const fenced = fencedIn(text);
-  // The last block of JSON is the answer. One before it may be a draft or an example, however well it fits.
-  const block = fenced.findLast((code) => /^\s*[[{"]/.test(code)) ?? fenced.at(-1);
-  if (block !== undefined) return block;
-  const start = text.search(/[[{]/);
-  const end = text.lastIndexOf(text[start] === "{" ? "}" : "]");
-  return start >= 0 && end > start ? text.slice(start, end + 1) : text;
-}
-
-/** The contents of the code fences. A fence closes only at the end of a line, where no JSON string can be open. */
-function fencedIn(text: string): string[] {
-  // Text after the last closing fence is left out, since searching it would take quadratic time.
-  const last = [...text.matchAll(/```[ \t]*$/gm)].at(-1);
-  const closed = text.slice(0, last === undefined ? 0 : last.index + last[0].length);
-  return Array.from(closed.matchAll(/```(?:json\w?)?([^]*?)```[ \t]*$/gim), ([, code = ""]) => code);
+  const blocks = Array.from(text.matchAll(FENCED), ([, code = ""]) => code.trim());
+  // One before the last may be an example, however well it fits.
+  return blocks.findLast((code) => LIKE_JSON.test(code)) ?? text;
 }
