@@ -73,6 +73,13 @@ describe("binary content", () => {
     });
   });
 
+  it("is named in a text that repeats it among many others", async () => {
+    const shots = Array.from({ length: 300 }, (_, index) => btoa(`The bytes of shot ${index}`));
+    const content = [said(shots.join(" ")), ...shots.map((data) => ({ ...image, data }))];
+    const names = shots.map(() => "[image image/png]");
+    expect(await outputOf({ content })).toMatchObject({ content: [names.join(" "), ...names].join("\n") });
+  });
+
   it.each([
     ["a field", { content: [image], structuredContent: { width: 5, shot: `data:image/png;base64,${data}` } }],
     ["a text", { content: [said(JSON.stringify({ width: 5, data })), image] }],

@@ -43,11 +43,12 @@ export function readResult(result: CallResult): { content: string; files: Messag
     });
     if (!repeats(structuredContent, content)) lines.push(json);
   }
-  let text = lines.join("\n");
-  for (const [base64, block] of binaries) {
-    if (base64.length >= SHORTEST_COPY) text = text.replaceAll(base64, () => nameOf(block));
-  }
-  return { content: text, files };
+  const named = (run: string): string => {
+    const block = run.length >= SHORTEST_COPY && binaries.get(run);
+    return block ? nameOf(block) : run;
+  };
+  const shown = files.length > 0 ? lines.map((line) => named(line).replace(/[a-z\d+/]+=*/gi, named)) : lines;
+  return { content: shown.join("\n"), files };
 }
 
 function base64Of(block: Block | null | undefined): string | undefined {
