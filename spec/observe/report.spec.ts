@@ -111,6 +111,25 @@ describe("a report", () => {
     expect(html.length).toBeLessThan(60_000);
   });
 
+  it("shows the fields that follow long strings", async () => {
+    const exec = () => ({ page: "x".repeat(50_000), lines: "a\n".repeat(50_000), verdict: "the last field" });
+    const html = await reportOf(makeFlow(AsyncFlow, asyncNode("Work", { exec })), {}, { payloads: true });
+    expect(html).toContain("the last field");
+    expect(html).toContain("x".repeat(1000));
+  });
+
+  it("lists the keys of a large object once, and shows its values as they are", async () => {
+    let listings = 0;
+    const table = new Proxy(Object.fromEntries(range(2000).map((key) => [`k${key}`, "old"])), {
+      ownKeys: (target) => (listings++, Reflect.ownKeys(target)),
+    });
+    const exec = (item: number) => Object.assign(table, { k0: `item ${item}` });
+    const each = make(AsyncParallelBatchNode, "Each", { prep: () => range(20), exec });
+    const html = await reportOf(makeFlow(AsyncFlow, each), {}, { payloads: true });
+    expect(listings).toBe(1);
+    for (const part of ["item 7", "… more"]) expect(html).toContain(part);
+  });
+
   it("does not start a lazy result twice to see its value", async () => {
     let starts = 0;
     const query = { then: (resolve: (rows: string) => void) => resolve(`rows ${++starts}`) };

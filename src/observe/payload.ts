@@ -9,13 +9,33 @@ export type Payloads = Partial<Record<string, string>>;
 export const LONGEST_PAYLOAD = 20_000;
 const MOST_ENTRIES = 100;
 const DEEPEST = 12;
+/** Strings are cut to leave room for what follows them, but to no less than this. */
+const SHORTEST_CUT = 100;
+const MOST_COUNTED_KEYS = 1000;
+
+/** The first keys of large objects. Even one key cannot be had without listing them all. */
+const firstKeys = new WeakMap<object, string[]>();
+
+interface Room {
+  left: number;
+  /** The length of each string so far. */
+  lengths: number[];
+}
 
 /** A value as text of bounded length, made in bounded time. */
 export function formatPayload(value: unknown): string {
   try {
     if (typeof value === "string" && value !== "") return clip(value, LONGEST_PAYLOAD);
-    const options = { depth: DEEPEST + 1, maxArrayLength: null, maxStringLength: LONGEST_PAYLOAD };
-    return clip(inspect(abridged(value, [], { left: LONGEST_PAYLOAD }), options), LONGEST_PAYLOAD);
+    const room: Room = { left: LONGEST_PAYLOAD, lengths: [] };
+    const shown = abridged(value, [], room);
+    for (let longest = LONGEST_PAYLOAD; ; longest = Math.floor(longest * 0.8)) {
+      const isLast = longest * 0.8 < SHORTEST_CUT;
+      const total = room.lengths.reduce((sum, length) => sum + Math.min(length, longest), 0);
+      if (total > LONGEST_PAYLOAD && !isLast) continue;
+      const text = inspect(shown, { depth: DEEPEST + 1, maxArrayLength: null, maxStringLength: longest });
+      if (text.length <= LONGEST_PAYLOAD || isLast || !room.lengths.some((length) => length > SHORTEST_CUT))
+        return clip(text, LONGEST_PAYLOAD);
+    }
   } catch (error) {
     return `(It cannot be read: ${messageOf(error)})`;
   }
@@ -31,8 +51,9 @@ export function formatState(state: unknown): string {
 const verbatim = (text: string): object => ({ [inspect.custom]: () => text });
 
 /** Copies as much as can be shown. An instance of a class goes by its name: it may be a client that holds a key. */
-function abridged(value: unknown, around: readonly unknown[], room: { left: number }): unknown {
-  room.left -= typeof value === "string" ? value.length + 4 : 4;
+function abridged(value: unknown, around: readonly unknown[], room: Room): unknown {
+  room.left -= typeof value === "string" ? Math.min(value.length, SHORTEST_CUT) + 4 : 4;
+  if (typeof value === "string") room.lengths.push(value.length);
   if (typeof value === "function") return verbatim("[Function]");
   if (typeof value !== "object" || value === null) return value;
   if (around.includes(value)) return verbatim("[Circular]");
@@ -47,7 +68,7 @@ function abridged(value: unknown, around: readonly unknown[], room: { left: numb
 
   const isList = Array.isArray(value) || kind === "Set" || kind === "Map";
   if (!isList && !isPlainObject(value)) return verbatim(`[${value.constructor.name}]`);
-  const source = (isList ? value : Object.keys(value)) as Iterable<unknown> & {
+  const source = (isList ? value : keysOf(value)) as Iterable<unknown> & {
     length?: number;
     size: number;
   };
@@ -58,8 +79,17 @@ function abridged(value: unknown, around: readonly unknown[], room: { left: numb
     entries.push([key, abridged(isList ? entry : (value as Record<string, unknown>)[key], inside, room)]);
   }
   const rest = (source.length ?? source.size) - entries.length;
-  if (rest > 0) entries.push(["…", verbatim(`… ${rest} more`)]);
+  if (rest > 0) entries.push(["…", verbatim(firstKeys.has(value) ? "… more" : `… ${rest} more`)]);
   return isList ? entries.map(([, shown]) => shown) : Object.fromEntries(entries);
+}
+
+function keysOf(object: object): string[] {
+  const known = firstKeys.get(object);
+  if (known?.every((key) => Object.hasOwn(object, key))) return known;
+  const keys = Object.keys(object);
+  if (keys.length > MOST_COUNTED_KEYS) firstKeys.set(object, keys.slice(0, MOST_ENTRIES + 1));
+  else firstKeys.delete(object);
+  return keys;
 }
 
 /** Makes a hook's call, and writes down what it is given and gives. That is done at once, as both may change. */
