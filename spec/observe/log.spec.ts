@@ -1,5 +1,6 @@
 import { describe, expect, it, jest } from "@jest/globals";
 import { AsyncBatchFlow, AsyncBatchNode, AsyncFlow, ListenerError, type Listener } from "flow-nodes";
+import { dag } from "flow-nodes/dag";
 import { defineTool } from "flow-nodes/llm";
 import { combine, log, type LogOptions } from "flow-nodes/observe";
 import { failureOf, forever, gate, raise, range } from "../support/async.js";
@@ -13,6 +14,17 @@ function capture(options?: LogOptions): { lines: string[]; onEvent: Listener } {
 }
 
 describe("log", () => {
+  it("says that a node falls back, and that a DAG's step fails", async () => {
+    const { lines, onEvent } = capture();
+    const run = () => raise(new Error("no"));
+    await asyncNode("Work", { exec: run, execFallback: () => 1 }).run({}, { onEvent });
+    await dag([{ id: "a", run }]).run(undefined, { onEvent });
+    expect(lines.filter((line) => line.includes("Error: no")).map((line) => line.trim())).toEqual([
+      "↯ Work failed after 1 attempt, falls back: Error: no",
+      "✖ a failed after T: Error: no",
+    ]);
+  });
+
   it.each([
     [
       new TypeError("fetch failed", { cause: new Error("refused") }),

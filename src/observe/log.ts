@@ -59,8 +59,15 @@ export function log(options?: LogOptions): Listener {
 
   // Lines are printed once the event has been taken in, so that a logger that throws loses only a line.
   const due: Parameters<typeof print>[] = [];
+  // A DAG's step reports its failure as a fallback, which only its next event tells from a real one.
+  const held = new WeakMap<Span<Logged>, Line>();
+  const release = (span: Span<Logged>): void => {
+    const line = held.get(span);
+    if (line && held.delete(span)) due.push([span.data, span.depth + 1, line]);
+  };
   const follow = followSpans<Logged>({
     open(span, event) {
+      if (span.parent) release(span.parent);
       const run = span.parent?.data ?? {
         id: event.runId,
         path: span.path,
@@ -75,11 +82,14 @@ export function log(options?: LogOptions): Listener {
       return run;
     },
     note(span, event) {
+      release(span);
       if (event.type === "emit") return;
-      const depth = span.depth + (span.kind === "item" ? 0 : 1);
-      due.push([span.data, depth, noteLine(labelOf(event, span.data), event)]);
+      const line = noteLine(labelOf(event, span.data), event);
+      if (event.type === "node:fallback" && span.kind === "node") held.set(span, line);
+      else due.push([span.data, span.depth + (span.kind === "item" ? 0 : 1), line]);
     },
     close(span, event) {
+      if (event?.type !== "node:end" || span.status !== "failed") release(span);
       if (span.isRootCause) span.data.failures++;
       if (span.kind === "run" && openRuns-- > 1) span.data.hasOverlapped = true;
       if (span.kind !== "item" || items || span.status === "failed")
