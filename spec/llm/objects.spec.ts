@@ -76,6 +76,16 @@ describe("object", () => {
     await expect(model.object({ prompt, schema: z.number() })).rejects.toThrow(/ran out of tokens/);
   });
 
+  it.each(["length", "content_filter"])(
+    "takes no output from a reply cut by %s under allowPartial",
+    async (reason) => {
+      const { model } = await serve(says("12", reason), says("1234"));
+      expect(await model.run({ prompt, output: z.number(), allowPartial: true })).toMatchObject({
+        output: 1234,
+      });
+    },
+  );
+
   it.each([
     [
       "openai:///m?api=chat",

@@ -2,7 +2,7 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { messageOf, UsageError } from "../internal.js";
 import type { Conversation } from "./conversation.js";
 import { InvalidOutputError } from "./errors.js";
-import type { Message } from "./messages.js";
+import type { FinishReason, Message } from "./messages.js";
 import type { ObjectOptions } from "./options.js";
 import { isSchema, jsonSchemaOf, validate, type JsonSchema } from "./schema.js";
 import { endOfReasoning } from "./think-tags.js";
@@ -23,7 +23,7 @@ export async function askForObject<Output>(
     const { message, finishReason } = reply;
     // A shorter reply may fit a token limit, but asking again helps with no other cut.
     if (finishReason !== "length" || reply.isContextFull) conversation.requireWhole(reply);
-    const checked = await readOutput(message.content, schema, finishReason === "length");
+    const checked = await readOutput(message.content, schema, finishReason);
     if ("value" in checked) return checked.value;
     if (attempt >= maxAttempts) {
       throw new InvalidOutputError(attempt, checked.problem, message.content, conversation.usage);
@@ -46,9 +46,10 @@ export function correction(problem: string): Message {
 export async function readOutput<Output>(
   text: string,
   schema: StandardSchemaV1<unknown, Output>,
-  isCut: boolean,
+  finishReason: FinishReason,
 ) {
-  if (isCut) return { problem: "ran out of tokens before its end." };
+  if (finishReason === "length") return { problem: "ran out of tokens before its end." };
+  if (finishReason === "content-filter") return { problem: "was stopped by a content filter." };
   let parsed: unknown;
   try {
     parsed = JSON.parse(jsonIn(text));

@@ -60,7 +60,7 @@ class Reply extends AsyncNode<LoopState> {
     const { usage } = conversation;
     const turn = { added, usage, pending, text, finishReason, isInvalid: false };
     if (output === undefined || pending.length > 0) return turn;
-    const checked = await readOutput(text, output, finishReason === "length");
+    const checked = await readOutput(text, output, finishReason);
     if ("value" in checked) return { ...turn, output: checked.value };
     if (invalidReplies + 1 >= OUTPUT_ATTEMPTS || steps + 1 >= maxSteps)
       throw new InvalidOutputError(invalidReplies + 1, checked.problem, text, usage);
