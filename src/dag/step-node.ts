@@ -20,7 +20,7 @@ import { leftOut, recordsIn, StepRecord } from "./record.js";
 import { AGENT, type DagStep, type InputSources, type StepResult } from "./types.js";
 
 type Work = (input: unknown, ctx: Context<unknown>) => unknown;
-
+type Status = StepResult["status"];
 type MakeInput = (sources: InputSources) => unknown;
 type Records = readonly StepRecord[];
 
@@ -70,17 +70,10 @@ export class StepNode extends DefaultHooks {
     const startedAt = origin.madeExtras?.startedAt || timestamp();
     // A duration spans all attempts. Most steps need only one, and are spared the extras.
     if (origin !== ctx) origin.extras.startedAt = startedAt;
-    const dependencies = this.dependencies(ctx);
     const succeed = (output: unknown): StepRecord => {
       // `ctx.inputs` is a proxy, which structuredClone would refuse in the result.
       const isInputs = output !== undefined && output === executionOf(ctx).madeExtras?.inputs;
-      return this.record(
-        "succeeded",
-        isInputs ? { ...output } : output,
-        ctx.attempt,
-        startedAt,
-        dependencies,
-      );
+      return this.record("succeeded", isInputs ? { ...output } : output, startedAt, ctx);
     };
     const fail = (error: unknown): StepRecord => {
       origin.extras.startedAt = startedAt;
@@ -90,9 +83,7 @@ export class StepNode extends DefaultHooks {
       return this.execFallback(params, error, ctx);
     };
     try {
-      const output = this.isValid
-        ? this.checked(dependencies, ctx, this.isValid)
-        : this.attempt(dependencies, ctx);
+      const output = this.isValid ? this.checked(ctx, this.isValid) : this.attempt(ctx);
       return isThenable(output) ? Promise.resolve(output).then(succeed, fail) : succeed(output);
     } catch (error) {
       return fail(error);
@@ -102,20 +93,26 @@ export class StepNode extends DefaultHooks {
   override execFallback(_params: unknown, error: unknown, ctx: Context<unknown>): StepRecord {
     // A limiter that throws ends a step before it has started.
     const startedAt = executionOf(ctx).origin.extras.startedAt || timestamp();
-    return this.record("failed", error, ctx.attempt, startedAt, this.dependencies(ctx));
+    return this.record("failed", error, startedAt, ctx);
   }
 
-  private attempt(dependencies: Records, ctx: Context<unknown>): unknown {
+  private attempt(ctx: Context<unknown>): unknown {
     const { input: given } = this;
-    if (typeof given === "function") return this.callWithMadeInput(given as MakeInput, dependencies, ctx);
+    if (typeof given === "function") return this.callWithMadeInput(given as MakeInput, ctx);
     return this.call(given === undefined ? executionOf(ctx).enclosing?.input : given, ctx);
   }
 
-  private callWithMadeInput(makeInput: MakeInput, dependencies: Records, ctx: Context<unknown>): unknown {
+  private callWithMadeInput(makeInput: MakeInput, ctx: Context<unknown>): unknown {
     const { origin, run, enclosing } = executionOf(ctx);
     if (run.journal && !valuesRead.has(origin)) valuesRead.set(origin, new Set());
     const read = valuesRead.get(origin);
-    const ancestors = new Ancestors(this.id, dependencies, this.steps, enclosing as Execution, read);
+    const ancestors = new Ancestors(
+      this.id,
+      this.dependencies(ctx),
+      this.steps,
+      enclosing as Execution,
+      read,
+    );
     const outputs = ancestors.outputs();
     const sources = read
       ? {
@@ -142,12 +139,8 @@ export class StepNode extends DefaultHooks {
       : (Reflect.get(work, AGENT) as Work).call(work, input, ctx);
   }
 
-  private async checked(
-    dependencies: Records,
-    ctx: Context<unknown>,
-    isValid: (output: unknown) => unknown,
-  ): Promise<unknown> {
-    const output = await this.attempt(dependencies, ctx);
+  private async checked(ctx: Context<unknown>, isValid: (output: unknown) => unknown): Promise<unknown> {
+    const output = await this.attempt(ctx);
     executionOf(ctx).throwIfStopped();
     let error: unknown;
     try {
@@ -164,22 +157,9 @@ export class StepNode extends DefaultHooks {
     throw error;
   }
 
-  private record(
-    status: StepResult["status"],
-    value: unknown,
-    attempts: number,
-    startedAt: number,
-    dependencies: Records,
-  ): StepRecord {
-    return new StepRecord(
-      this.id,
-      this.position,
-      status,
-      value,
-      attempts,
-      timestamp() - startedAt,
-      dependencies,
-    );
+  private record(status: Status, value: unknown, startedAt: number, ctx: Context<unknown>): StepRecord {
+    const ms = timestamp() - startedAt;
+    return new StepRecord(this.id, this.position, status, value, ctx.attempt, ms, this.dependencies(ctx));
   }
 
   private dependencies(ctx: Context<unknown>): Records {
@@ -187,6 +167,7 @@ export class StepNode extends DefaultHooks {
   }
 }
 
+const stepOf = (ctx: Context<unknown>) => executionOf(ctx).definition.node as unknown as StepNode;
 const isUnmet = ({ data }: { data: unknown }): boolean => (data as StepRecord).status !== "succeeded";
 
 /** Arrivals come in the order of their edges, so there is a search only if the steps have changed. */
@@ -205,15 +186,8 @@ function skipIfUnmet(ctx: Context<unknown>): StepRecord | undefined {
   if (!(Array.isArray(arrivals) ? arrivals.some(isUnmet) : isUnmet(arrivals))) return undefined;
   const dependencies = recordsIn(arrivals);
   const { id, status, value } = dependencies.find((record) => record.status !== "succeeded") as StepRecord;
-  return new StepRecord(
-    definition.name,
-    (definition.node as Hooks & Pick<StepNode, "position">).position,
-    "skipped",
-    status === "failed" ? id : value,
-    0,
-    0,
-    dependencies,
-  );
+  const failed = status === "failed" ? id : value;
+  return new StepRecord(definition.name, stepOf(ctx).position, "skipped", failed, 0, 0, dependencies);
 }
 
 function failureIn(result: unknown): unknown {
@@ -228,14 +202,12 @@ function failureIn(result: unknown): unknown {
 function reach(ctx: Context<unknown>): unknown[] {
   const { origin, enclosing, definition } = executionOf(ctx);
   const direct = definition.adapter === ROOT ? [] : Object.values(ctx.inputs);
-  const isGivenInput = (definition.node as Hooks & Pick<StepNode, "input">).input === undefined;
+  const isGivenInput = stepOf(ctx).input === undefined;
   return [isGivenInput && enclosing?.input, ...direct, ...(valuesRead.get(origin) ?? [])];
 }
 
-function guardInputs(inputs: object, ctx: Context<unknown>): Record<string, unknown> {
-  const step = executionOf(ctx);
-  return guardedInputs(inputs, step, (step.definition.node as Hooks & Pick<StepNode, "steps">).steps);
-}
+const guardInputs = (inputs: object, ctx: Context<unknown>): Record<string, unknown> =>
+  guardedInputs(inputs, executionOf(ctx), stepOf(ctx).steps);
 
 const wouldRepeat = (ctx: Context<unknown>): boolean =>
   !takesFailedEdge(executionOf(ctx).enclosing as Execution);
