@@ -8,6 +8,7 @@ import pg from "pg";
 import { failureOf, gate, raise, range } from "../support/async.js";
 import { asyncNode, make } from "../support/nodes.js";
 import { startProgram, type Program } from "../support/process.js";
+import { startRelay } from "../stores/relay.js";
 import { describeOn, describeOnBoth, until, type Site } from "./harness.js";
 import { freePort, type RedisServer } from "../support/redis-server.js";
 
@@ -37,6 +38,13 @@ async function spawnWorker(
 async function end({ child, exit }: Program, signal: NodeJS.Signals = "SIGKILL"): Promise<string[]> {
   child.kill(signal);
   return (await exit).stdout.match(/(?<=^began ).*/gm) ?? [];
+}
+
+async function relayTo({ server }: Site) {
+  const url = new URL(server.url);
+  const relay = await startRelay(Number(url.port));
+  url.port = String(relay.port);
+  return { ...relay, connection: url.href };
 }
 
 afterEach(async () => void (await Promise.all(programs.splice(0).map((program) => end(program)))));
@@ -188,24 +196,6 @@ describeOn("PostgreSQL", "when connections are cut", (site) => {
 });
 
 describeOnBoth("a client that is cut off from the server", (site) => {
-  /** A way to the server that can be closed and opened again. */
-  async function startRelay() {
-    const sockets = new Set<Socket>();
-    const url = new URL(site.server.url);
-    const port = Number(url.port);
-    let isCut = false;
-    const relay = createServer((near) => {
-      if (isCut) return void near.destroy();
-      const far = createConnection(port, "127.0.0.1");
-      for (const socket of [near, far]) sockets.add(socket.on("error", () => undefined));
-      near.pipe(far).pipe(near);
-    }).listen(0, "127.0.0.1");
-    await once(relay.unref(), "listening");
-    url.port = String((relay.address() as AddressInfo).port);
-    const cut = () => ((isCut = true), sockets.forEach((socket) => socket.destroy()));
-    return { connection: url.href, cut, mend: () => (isCut = false) };
-  }
-
   it.each([
     ["in the middle of a run", "start", false],
     ["in the middle of a run that stores its emits", "wait", true],
@@ -225,7 +215,7 @@ describeOnBoth("a client that is cut off from the server", (site) => {
     const options = { keepEmits, leaseMs: 2000 };
     const flow = new AsyncFlow(first);
     const worker = await site.worker({ flow }, { onEvent: (event) => atWorker.push(event) }, options);
-    const { connection, cut, mend } = await startRelay();
+    const { connection, cut, mend } = await relayTo(site);
     const client = site.client(undefined, { ...options, connection });
     const onEvent = (event: FlowEvent) => atClient.push(event);
     const ended = (
@@ -313,6 +303,19 @@ describeOnBoth("when the server fails", (site) => {
 });
 
 describeOn("Redis", "when the server hangs", (site) => {
+  it("a client whose connections have gone silent hears from workers again", async () => {
+    let heard = 0;
+    const flow = asyncNode("Talk", { exec: (_, ctx) => until(() => (ctx.emit("hello"), heard > 0)) });
+    await site.worker({ flow });
+    const { connection, silence } = await relayTo(site);
+    const client = site.client(undefined, { connection, outageMs: 400, leaseMs: 400 });
+    await client.enqueue("flow", "job");
+    await failureOf(client.wait("job", { timeoutMs: 1 }));
+    silence();
+    const onEvent = ({ type }: FlowEvent) => type === "emit" && heard++;
+    await until(() => client.wait("job", { onEvent }).catch(() => false));
+  }, 10_000);
+
   it("a server that answers nothing is an error", async () => {
     const client = site.client(undefined, { outageMs: 500 });
     await client.list();

@@ -52,6 +52,11 @@ describeIf(hasPostgres)("PostgreSQL", () => {
     open: (port, schema, options) =>
       postgresStore(`postgres://postgres@127.0.0.1:${port}/postgres`, { schema, ...options }),
     expire: (schema) => pool.query(`UPDATE "${schema}".flow_runs SET held_until = now()`),
+    async replica() {
+      const client = await pool.connect();
+      await client.query("ALTER ROLE postgres SET default_transaction_read_only = on");
+      return { leave: () => client.query("ALTER ROLE postgres RESET ALL").finally(() => client.release()) };
+    },
   });
 
   it("makes its tables once when many start at a time, in a schema of any name", async () => {

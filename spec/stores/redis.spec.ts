@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, it } from "@jest/globals";
 import { redisStore } from "flow-nodes/bullmq";
 import { Redis } from "ioredis";
@@ -9,6 +10,7 @@ import { describeServerFaults } from "./server-faults.js";
 
 (hasRedis || process.env.CI ? describe : describe.skip)("Redis", () => {
   let server: RedisServer;
+  let replica: RedisServer | undefined;
   let client: Redis;
 
   beforeAll(async () => {
@@ -17,6 +19,7 @@ import { describeServerFaults } from "./server-faults.js";
   });
   afterAll(async () => {
     client.disconnect();
+    await replica?.remove();
     await server.remove();
   });
 
@@ -30,6 +33,15 @@ import { describeServerFaults } from "./server-faults.js";
     open: (port, prefix, options) => redisStore({ host: "127.0.0.1", port }, { prefix, ...options }),
     expire: async (prefix) =>
       client.hset(`${prefix}:run:job`, "until", Number((await client.time())[0]) * 1000),
+    async replica(relay) {
+      await client.config("SET", "repl-diskless-sync-delay", 0);
+      replica = await startRedis("--replicaof", "127.0.0.1", String(server.port));
+      const probe = new Redis(replica.url);
+      while (!(await probe.info()).includes("master_link_status:up")) await sleep(10);
+      probe.disconnect();
+      relay.target = replica.port;
+      return { leave: () => (relay.target = server.port) };
+    },
   });
 
   it("works on a client that it is given, and leaves nothing of a deleted run", async () => {

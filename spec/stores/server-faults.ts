@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, beforeEach, describe, expect, it } from "@jest/globals";
 import { RunBusyError, StoreError, type Store } from "flow-nodes/durable";
 import { put, stateOf } from "../durable/store-contract.js";
+import { startRelay } from "./relay.js";
 
 export interface Site {
   server(): { port: number; kill(): Promise<void>; boot(): Promise<void> };
@@ -12,6 +13,8 @@ export interface Site {
   open(port: number, space: string, options: { leaseMs?: number; outageMs?: number }): Store;
   /** Makes the lease of the run "job" run out. */
   expire(space: string): Promise<unknown>;
+  /** Has new connections through the relay be read-only, until `leave`. */
+  replica(relay: { target: number }): Promise<{ leave(): unknown }>;
 }
 
 /** What a store on a server must bear. */
@@ -119,6 +122,26 @@ export function describeServerFaults(site: Site): void {
       );
       await restart;
       for (const id of ["a", "b", "c"]) expect((await store.read(id))?.entries).toEqual(entries);
+    });
+
+    it("replaces a connection that has gone silent", async () => {
+      const relay = await startRelay(site.server().port);
+      const store = open({ outageMs: 400 }, relay.port);
+      await put(store, "job");
+      relay.silence();
+      const list = () => store.list();
+      expect(await list().catch(list).catch(list).catch(list)).toHaveLength(1);
+    });
+
+    it("repeats a write that reaches a replica during a failover", async () => {
+      const relay = await startRelay(site.server().port);
+      await put(open(), "job");
+      const replica = await site.replica(relay);
+      const store = open({}, relay.port);
+      await store.list();
+      await replica.leave();
+      expect(await store.send("job", "hello")).toBe("running");
+      expect(await open().inbox("job", 0)).toEqual(["hello"]);
     });
 
     it("says that the server is away, and works again when it is back", async () => {

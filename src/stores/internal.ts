@@ -11,6 +11,7 @@ export {
   connect as connectToRedis,
   isClient,
   isRefusal as isRedisRefusal,
+  keepAlive,
   serverOf,
 } from "./redis/connection.js";
 export { redisStore } from "./redis/redis-store.js";

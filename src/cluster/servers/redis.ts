@@ -1,7 +1,14 @@
 import { randomUUID } from "node:crypto";
 import type { Redis } from "ioredis";
 import { UsageError } from "../../internal.js";
-import { connectToRedis, isClient, isRedisRefusal, redisStore, serverOf } from "../../stores/internal.js";
+import {
+  connectToRedis,
+  isClient,
+  isRedisRefusal,
+  keepAlive,
+  redisStore,
+  serverOf,
+} from "../../stores/internal.js";
 import { loadPeer } from "../../support/peer.js";
 import { takeOverRequests } from "./format-1.js";
 import type { Connection, Server, Settings } from "./server.js";
@@ -42,18 +49,26 @@ export function redisServer(given: string | object, settings: Settings): Server 
   const address = isClient(given) ? given.options : given;
   if (typeof address === "object" && Reflect.get(address, "keyPrefix"))
     throw new UsageError("connect(): BullMQ cannot work with keyPrefix. Use the option prefix.");
-  const open = (): Promise<Connection> => connect(address, settings.prefix ?? "flow-nodes");
-  return { name, store: redisStore(given, settings), isRefusal: isRedisRefusal, open };
+  return {
+    name,
+    store: redisStore(given, settings),
+    isRefusal: isRedisRefusal,
+    open: () => connect(address, settings),
+  };
 }
 
-async function connect(address: string | object, prefix: string): Promise<Connection> {
+async function connect(
+  address: string | object,
+  { prefix = "flow-nodes", outageMs }: Settings,
+): Promise<Connection> {
   const [bullmq] = await loadPeer(() => Promise.all([import("bullmq"), import("ioredis")]), "bullmq ioredis");
   // BullMQ insists that its commands wait for a connection, and closes its own in the middle of a blocking one.
-  const { ready, close } = await connectToRedis(address, {
+  const { ready, close } = await connectToRedis(address, outageMs, {
     maxRetriesPerRequest: null,
     disconnectTimeout: 10,
   });
   let subscriber: Redis | undefined;
+  let closeSubscriber: (() => void) | undefined;
   let delivered: Promise<unknown> = Promise.resolve();
   const listeners = new Map<string, (text: string) => void>();
   // Channels are the same in all of a server's databases.
@@ -78,6 +93,7 @@ async function connect(address: string | object, prefix: string): Promise<Connec
         .duplicate()
         .on("message", deliver)
         .on("error", () => undefined);
+      closeSubscriber ??= keepAlive(subscriber, outageMs);
       listeners.set(channelOf(channel), listener);
       await subscriber.subscribe(channelOf(channel));
     },
@@ -88,7 +104,7 @@ async function connect(address: string | object, prefix: string): Promise<Connec
     },
     upgrade: (access, repeat) => takeOverRequests((call) => repeat(() => call(ready())), prefix, access),
     close() {
-      subscriber?.disconnect();
+      closeSubscriber?.();
       close();
     },
   };

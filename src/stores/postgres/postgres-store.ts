@@ -29,8 +29,8 @@ const RULES: Rules = {
   ],
 };
 
-/** The SQLSTATEs of a lost connection, a server that is stopping, starting or full, and a lost race. */
-const PASSING = /^(08...|57P0[1235]|53300|40001|40P01)$/;
+/** The SQLSTATEs of a lost connection, a server that is stopping, starting, full or failing over, and a lost race. */
+const PASSING = /^(08...|57P0[1235]|53300|25006|40001|40P01)$/;
 
 export function isRefusal(error: unknown): boolean {
   const { severity, code = "" } = error as { severity?: string; code?: string };

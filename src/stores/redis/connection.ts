@@ -1,3 +1,4 @@
+import { clearInterval, setInterval } from "node:timers";
 import type { Redis, RedisOptions } from "ioredis";
 import { describe, UsageError } from "../../internal.js";
 import { loadPeer } from "../../support/peer.js";
@@ -11,10 +12,11 @@ export interface Connected {
 
 const ADDRESS_KEYS = ["host", "port", "path", "sentinels"];
 const LONGEST_RECONNECT_MS = 500;
+const PINGS_AN_OUTAGE = 4;
 
 export const isClient = (connection: unknown): connection is Redis => "defineCommand" in Object(connection);
 export const isRefusal = (error: unknown): boolean =>
-  (error as Error).name === "ReplyError" && !/^(LOADING|BUSY) /.test((error as Error).message);
+  (error as Error).name === "ReplyError" && !/^(LOADING|BUSY|READONLY) /.test((error as Error).message);
 
 /** Names the server for messages, without its password. Throws if `connection` is none. */
 export function serverOf(owner: string, connection: unknown): string {
@@ -34,7 +36,11 @@ export function serverOf(owner: string, connection: unknown): string {
 }
 
 /** `changes` are laid over the options of a client that this makes. One of the user's stays open. */
-export async function connect(connection: Connection, changes?: RedisOptions): Promise<Connected> {
+export async function connect(
+  connection: Connection,
+  outageMs: number,
+  changes?: RedisOptions,
+): Promise<Connected> {
   const client = isClient(connection) ? connection : await makeClient(connection, changes);
   let lastError: Error | undefined;
   const onError = (error: Error): void => void (lastError = error);
@@ -46,19 +52,39 @@ export async function connect(connection: Connection, changes?: RedisOptions): P
       if (client.status === "ready") return client;
       throw lastError ?? new Error(`the client's status is "${client.status}"`);
     },
-    close() {
-      if (client === connection) client.off("error", onError).off("ready", onReady);
-      else client.disconnect();
-    },
+    close:
+      client === connection
+        ? () => void client.off("error", onError).off("ready", onReady)
+        : keepAlive(client, outageMs),
+  };
+}
+
+/** Replaces a connection that has gone silent, which TCP takes many minutes to notice. Gives the way to close the client. */
+export function keepAlive(client: Redis, outageMs: number): () => void {
+  // Counts ticks and not time, so that a blocked event loop is not taken for silence.
+  let ticks = 0;
+  const reset = (): void => void (ticks = 0);
+  const timer = setInterval(() => {
+    if (ticks++ === 0) client.ping().then(reset, reset);
+    else if (ticks % PINGS_AN_OUTAGE === 1 && /^(connect|ready)$/.test(client.status))
+      client.stream.destroy();
+  }, outageMs / PINGS_AN_OUTAGE).unref();
+  return () => {
+    clearInterval(timer);
+    client.disconnect();
   };
 }
 
 async function makeClient(connection: Connection, changes?: RedisOptions): Promise<Redis> {
   const { Redis } = await loadPeer(() => import("ioredis"), "ioredis");
-  const retryStrategy = (times: number): number => Math.min(times * 50, LONGEST_RECONNECT_MS);
+  const defaults: RedisOptions = {
+    retryStrategy: (times) => Math.min(times * 50, LONGEST_RECONNECT_MS),
+    // After a failover, the address leads to the new primary and the connection to a replica.
+    reconnectOnError: ({ message }) => message.startsWith("READONLY "),
+  };
   // A command that a lost connection cuts off fails at once, and the store repeats it while it is still wanted.
   const fixed = { maxRetriesPerRequest: 0, disconnectTimeout: 100, ...changes };
   return typeof connection === "string"
-    ? new Redis(connection, { retryStrategy, ...fixed })
-    : new Redis({ retryStrategy, ...connection, ...fixed });
+    ? new Redis(connection, { ...defaults, ...fixed })
+    : new Redis({ ...defaults, ...connection, ...fixed });
 }

@@ -53,7 +53,7 @@ export function redisStore(connection: Connection, options?: RedisOptions): Stor
   const { prefix = "flow-nodes", leaseMs, outageMs = DEFAULT_OUTAGE_MS } = options ?? {};
   const place = serverOf("redisStore()", connection);
   const connected = new Lazy(async () => {
-    const { ready, close } = await connect(connection);
+    const { ready, close } = await connect(connection, outageMs);
     const run: Run = (script, args) =>
       persistently(place, outageMs, isRefusal, () => {
         const [client, name] = [ready(), `flowNodesStore${script}` as const];
