@@ -86,7 +86,16 @@ export class JobQueue<Data> {
     await this.queue.get();
     this.worker = await link.call(async ({ bullmq, queueOptions }) => {
       const [options, backend] = await queueOptions();
-      const worker: Worker = new bullmq.Worker(this.name, process, { ...options, ...own }, backend as never);
+      // BullMQ rests only after a lost connection, and would ask a server that refuses it again at once.
+      class Resting extends bullmq.Worker {
+        protected override moveToActive(token: string, name?: string): Promise<Job> {
+          return super.moveToActive(token, name).catch(async (error: unknown) => {
+            await this.delay(RETRY_MS);
+            throw error;
+          });
+        }
+      }
+      const worker: Worker = new Resting(this.name, process, { ...options, ...own }, backend as never);
       return whenReady(worker.on("error", onError));
     });
   }

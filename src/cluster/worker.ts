@@ -68,10 +68,11 @@ export class Worker {
   }
 
   private async start(dispatcher: Dispatcher, concurrency: number): Promise<void> {
-    const { link, notices, catalog, items, tickets, itemSlots, onError } = this.site;
+    const { link, store, notices, catalog, items, tickets, itemSlots, onError } = this.site;
     const { guests, runs } = this;
     await link.opened.get();
-    await Promise.all([notices.open(), notices.listen(ALL_WORKERS)]);
+    // Reading opens the store, so that a worker which cannot use it says so now.
+    await Promise.all([store.list({ limit: 1 }), notices.open(), notices.listen(ALL_WORKERS)]);
     if (catalog.hasDistributed) await items.consume(itemSlots, guests.handle, onError);
     await tickets.consume(Math.ceil(concurrency / SLOTS_A_JOB), runs.handle, onError);
     // While the server is away, one beat waits for it and the next ones are left out.

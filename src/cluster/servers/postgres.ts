@@ -14,6 +14,8 @@ const POOL_SIZE = 8;
 /** The table and function behind `takeSlots`. A pause is a row that fills the window. The lock ends with the statement. */
 const tables = (schema: string): string => `
   SELECT pg_advisory_xact_lock(hashtext('${schema}'));
+  -- BullMQ makes a queue's sequence with its first job, which may come from a role that cannot.
+  SELECT next_job_id('runs'), next_job_id('items');
   CREATE TABLE IF NOT EXISTS ${schema}.flow_slots (name text NOT NULL, marks text[] NOT NULL, until timestamptz NOT NULL, slots bigint NOT NULL);
   CREATE OR REPLACE FUNCTION ${schema}.flow_take_slots(key text, own text[], others text[], most bigint, ms float8, wanted bigint, pause float8)
   RETURNS text LANGUAGE plpgsql SET search_path = ${schema} AS $$
@@ -40,7 +42,7 @@ export function postgresServer(url: string, { prefix: schema = "flow_nodes", ...
   };
 }
 
-async function connect(connectionString: string, schema: string, outageMs: number): Promise<Connection> {
+async function connect(url: string, schema: string, outageMs: number): Promise<Connection> {
   const [bullmq, { default: pg }] = await loadPeer(
     () => Promise.all([import("bullmq"), import("pg")]),
     "bullmq pg",
@@ -52,8 +54,15 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
       this.on("error", () => undefined);
     }
   }
-  const config = { connectionString, connectionTimeoutMillis: outageMs, query_timeout: outageMs };
-  const pool = new pg.Pool({ ...config, Client, max: POOL_SIZE, options: `-c search_path="${schema}"` });
+  // BullMQ needs the search path, which options in the URL would replace.
+  const given = new URLSearchParams(url.split("?")[1]).get("options") ?? process.env.PGOPTIONS ?? "";
+  const config = {
+    connectionString: url.replace(/(?<=[?&])options=[^&]*/g, ""),
+    options: `${given} -c search_path="${schema}"`,
+    connectionTimeoutMillis: outageMs,
+    query_timeout: outageMs,
+  };
+  const pool = new pg.Pool({ ...config, Client, max: POOL_SIZE });
   // BullMQ uses that class of client only through a pool of ours, and then takes no option for the schema.
   class JobsConnection extends bullmq.PostgresConnection {
     override readonly schema = schema;
@@ -72,11 +81,17 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
   let parts: string[] = [];
   let isClosed = false;
 
+  // Even with nothing to do, BullMQ's migration needs an owner's rights, and waits for a backup to end.
   const migrated = new Lazy(async () => {
+    const { rowCount } = await pool.query(
+      `SELECT WHERE to_regproc('"${schema}".flow_take_slots') IS NOT NULL`,
+    );
+    if (rowCount && (await bullmq.assertSchemaCompatibility(pool, schema)) >= bullmq.LATEST_SCHEMA_VERSION)
+      return;
     const client = await pool.connect();
     await bullmq.runMigrations(client, schema).finally(() => client.release());
+    await pool.query(tables(`"${schema}"`));
   });
-  const slots = new Lazy(() => migrated.get().then(() => pool.query(tables(`"${schema}"`))));
 
   /** Each part begins with the number of those that follow it. */
   function hear({ channel, payload = "" }: Notification): void {
@@ -116,7 +131,7 @@ async function connect(connectionString: string, schema: string, outageMs: numbe
       return listen();
     },
     async takeSlots({ key, marks, foreign, limit, intervalMs }, wanted, pauseMs) {
-      await slots.get();
+      await migrated.get();
       const sql = `SELECT "${schema}".flow_take_slots($1, $2, $3, $4, $5, $6, $7) AS value`;
       const values = [key, marks, foreign, limit, intervalMs, wanted, pauseMs];
       const { rows } = await pool.query<{ value: string }>(sql, values);
