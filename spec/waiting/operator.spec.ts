@@ -104,6 +104,17 @@ describeOnStores("the operator's calls", (fresh) => {
     expect((await runs.get("job"))?.shared.log).toEqual([1]);
   });
 
+  it("prune beside other prunes, of the same flow and of another", async () => {
+    const place = fresh();
+    const first = step("First", { post: ({ log }: Log) => log[0] });
+    first.route({ done: step("Done"), fail: failing() } as never);
+    const all = ["a", "b", "a"].map((name) => runsOf(chain(first), { store: place.open(), name }));
+    const start = (n: number) => all[n % 2].start(`run ${n}`, { log: [n % 8 ? "done" : "fail"] });
+    await Promise.allSettled(range(420).map(start));
+    const counts = await Promise.all(all.map((runs) => runs.prune({ before: soon() })));
+    expect([counts[0] + counts[2], counts[1], await all[0].list()]).toEqual([210, 210, []]);
+  });
+
   it("prune the flow's ended runs, with their messages", async () => {
     const store = fresh().open();
     const first = step("First", { post: ({ log }: Log) => log[0] });

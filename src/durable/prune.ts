@@ -1,7 +1,9 @@
+import { UsageError } from "../internal.js";
 import { isOwner, type Access } from "./access.js";
 import { encodeEntry } from "./format.js";
 import { loadRun } from "./load.js";
 import { RunBusyError, type RunQuery, type RunRow } from "./store.js";
+import { looksAt } from "./watcher.js";
 
 const PRUNED_AT_ONCE = 200;
 
@@ -9,7 +11,15 @@ const PRUNED_AT_ONCE = 200;
 export async function pruneRuns(access: Access, query: RunQuery): Promise<number> {
   let count = 0;
   for (let after: string | undefined; ;) {
-    const rows = await access.store.list({ ...query, after, limit: PRUNED_AT_ONCE });
+    let rows: RunRow[];
+    try {
+      rows = await access.store.list({ ...query, after, limit: PRUNED_AT_ONCE });
+    } catch (error) {
+      if (after === undefined || !(error instanceof UsageError)) throw error;
+      // Another prune has deleted the run at which this one stood.
+      after = undefined;
+      continue;
+    }
     const deleted = await Promise.all(rows.map((row) => pruneRun(access, row)));
     for (const [index, { id }] of rows.entries()) {
       if (deleted[index] === true) count++;
@@ -27,22 +37,28 @@ async function pruneRun(access: Access, row: RunRow): Promise<boolean | undefine
   // A run of release 0.1 has no flow's name, so its stored graph says whose it is.
   const tail = row.flow === undefined && flow ? await store.read(id) : undefined;
   if (tail && !(await loadRun(id, access.classes, tail, flow).catch(() => undefined))) return false;
-  try {
-    // A failed run can be started again at any moment, so it is first ended for good, under a claim.
-    if (status === "failed") {
-      const claim = await store.claim(id);
-      try {
-        if (claim.run?.entries !== entries) return claim.run && false;
-        const state = { ...claim.run, status: "cancelled" as const };
-        if (claim.run.status === "failed")
-          await claim.append(encodeEntry([], entries, id), { state, release: true });
-      } finally {
-        await claim.release();
-      }
+  // A failed run can be started again at any moment, so it is first ended for good, under a claim.
+  let hasCancelled = false;
+  if (status === "failed") {
+    const claim = await store.claim(id).catch(unlessBusy);
+    if (claim === false) return false;
+    try {
+      if (claim.run?.entries !== entries) return claim.run && false;
+      const state = { ...claim.run, status: "cancelled" as const };
+      hasCancelled = claim.run.status === "failed";
+      if (hasCancelled) await claim.append(encodeEntry([], entries, id), { state, release: true });
+    } finally {
+      await claim.release();
     }
-    return (await store.delete(id)) || undefined;
-  } catch (error) {
-    if (error instanceof RunBusyError) return false;
-    throw error;
   }
+  // Another prune may hold the run for a moment, and would then leave it to this one.
+  for (; ; await looksAt(store, id)()) {
+    const outcome = await store.delete(id).then((wasThere) => wasThere || undefined, unlessBusy);
+    if (outcome !== false || !hasCancelled) return outcome;
+  }
+}
+
+function unlessBusy(error: unknown): false {
+  if (error instanceof RunBusyError) return false;
+  throw error;
 }
