@@ -16,6 +16,7 @@ describe("object", () => {
     [`${FENCE}json\n{"name":"${FENCE}js${FENCE}"}\n${FENCE}`, `${FENCE}js${FENCE}`],
     [`{"name":"${FENCE}1${FENCE}"}`, `${FENCE}1${FENCE}`],
     ['<think>Maybe {"name":"Bob"}?</think>\n{"name":"Ada"}', "Ada"],
+    ['Sure: {"name":"Ada"}.', "Ada"],
     [`Like ${FENCE}{"name":"Bob"}${FENCE}\n${FENCE}json\n{"name":"Ada"}`, "Ada"],
     [`${FENCE}json\n{"name":"Ada"}\n${FENCE}\nTo save it:\n${FENCE}sh\ncat > a.json\n${FENCE}`, "Ada"],
   ])("reads %j", async (text, name) => {

@@ -64,11 +64,15 @@ export async function readOutput<Output>(
 const FENCED = /```(?:json\w?)?([^]*?)(?:```[ \t]*$|(?![^]))/gim;
 const LIKE_JSON = /^(?:[[{"]|(?:-?\d[\d.eE+-]*|true|false|null)$)/;
 
-/** The reply after its reasoning, or its last fenced block of JSON. Brackets amid prose may be a citation or a draft. */
+/**
+ * The reply after its reasoning, its last fenced block of JSON, or the object with which it ends. Other brackets amid
+ * prose may be a citation or a draft.
+ */
 function jsonIn(reply: string): string {
   const text = reply.slice(endOfReasoning(reply, true)).trim();
   if (/^[[{"]/.test(text) && /[\]}"]$/.test(text)) return text;
   const blocks = Array.from(text.matchAll(FENCED), ([, code = ""]) => code.trim());
   // One before the last may be an example, however well it fits.
-  return blocks.findLast((code) => LIKE_JSON.test(code)) ?? text;
+  const block = blocks.findLast((code) => LIKE_JSON.test(code));
+  return block ?? /^[^{]*(\{\s*"[^]*\})\.?$/.exec(text)?.[1] ?? text;
 }
