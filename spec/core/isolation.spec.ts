@@ -243,6 +243,19 @@ describe("a node's fields", () => {
     expect(error.attempts).toBe(1);
   });
 
+  it("are not params with isolate: false, whose error says so", async () => {
+    const node = syncNode(
+      "Own",
+      {
+        exec() {
+          return this.params;
+        },
+      },
+      { isolate: false },
+    );
+    expect((await failureOf(() => node.run({}, { params: { a: 1 } }))).message).toContain("isolate: false");
+  });
+
   it("may be #private with isolate: false, which runs hooks on the node itself", () => {
     const node = new Secret({ isolate: false });
     expect(node.run({}, { params: { a: 1 } })).toEqual([1, { a: 1 }]);

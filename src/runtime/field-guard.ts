@@ -95,7 +95,7 @@ export class FieldGuard implements ProxyHandler<Fields> {
     return true;
   }
 
-  private refusal(key: string | symbol): UsageError {
+  refusal(key: string | symbol): UsageError {
     return new UsageError(
       `this.${String(key)} of "${this.name}" was used on the node itself during a run, as an arrow ` +
         "or bound function does, so it is not the run's own. Use a plain method, read ctx.params, or keep what " +

@@ -132,6 +132,12 @@ class OwnInstance extends NodeInstances {
     return listFields(this.target);
   }
 
+  override refusal(): UsageError {
+    return new UsageError(
+      `"${this.name}" has isolate: false, so this.params are not the run's. Read ctx.params.`,
+    );
+  }
+
   override make({ target }: Definition, params: object, locals: Locals): Hooks {
     locals.watch(this, { params });
     return target;
