@@ -399,3 +399,24 @@ it("an inner run's result that a locked call has saved names the next run on res
     });
   await expectAsPlain(build, () => ({ drafts: [] }));
 });
+
+it("a row that is equal to a finished one gets an inner run of its own", async () => {
+  type Payments = { rows: object[]; paid: number };
+  const pay = asyncNode("Pay", {
+    prep: (state) => state,
+    async exec(state: Payments, ctx) {
+      for (let at = state.paid; at < state.rows.length; at++) {
+        await new AskNode().run({}, { parent: ctx, input: state.rows[at] });
+        await ctx.lock(() => state.paid++, { key: `${at}` });
+      }
+    },
+  });
+  let questions = 0;
+  const runs = durable<Payments>(pay, { store: memoryStore() });
+  const { shared } = await finish(
+    runs,
+    { rows: [5, 6, 5].map((sum) => ({ sum })), paid: 0 },
+    () => ++questions,
+  );
+  expect([shared.paid, questions]).toEqual([3, 3]);
+});

@@ -346,19 +346,20 @@ describe("a workflow's state", () => {
   });
 
   it("leaves the rest of such a field as it is, from lap to lap", async () => {
-    class Laps extends Workflow<{ log: number[] }> {
+    class Laps extends Workflow<{ log: number[]; rows: { id: number }[] }> {
       stats = { laps: 0 };
-      env = { log: this.state.log, stats: this.stats };
+      env = { log: this.state.log, stats: this.stats, first: this.state.rows[0] };
       @node({ start: true }) lap() {
         this.env.stats.laps++;
-        this.env.log.push(this.stats.laps);
-        return this.stats.laps < 3 ? "again" : "done";
+        this.env.log.push(this.stats.laps, this.state.rows.indexOf(this.env.first));
+        this.state.rows.reverse();
+        return this.stats.laps < 2 ? "again" : "done";
       }
     }
-    const laps = new Laps({ state: { log: [] } });
+    const laps = new Laps({ state: { log: [], rows: [{ id: 1 }, { id: 2 }] } });
     laps.on("again").to(laps);
     laps.on("done").end();
-    expect(await new AsyncFlow(laps).run()).toEqual({ log: [3] });
+    expect(await new AsyncFlow(laps).run()).toMatchObject({ log: [2, 0] });
   });
 
   it("keeps its mutex for inner runs when a method has replaced it", async () => {

@@ -15,7 +15,7 @@ export class RunNames {
   private readonly restored: Restored;
   /** The ids in the names of recorded runs. */
   private readonly recordedIds: Set<number>;
-  private byContent: Map<string, number> | undefined;
+  private byContent: Map<string, number | undefined> | undefined;
 
   constructor(
     private readonly run: Loaded,
@@ -41,9 +41,9 @@ export class RunNames {
     const ids = new Set<number>();
     const name = nameBy((object) => {
       const id = heap.idOf(object) as number;
-      return (heap.isState(object) || id < this.firstId) && this.restored.has(object) && ids.add(id)
-        ? id
-        : undefined;
+      if (!(heap.isState(object) || id < this.firstId) || !this.restored.has(object)) return undefined;
+      ids.add(id);
+      return id;
     });
     if (this.calls.length === 0 || isRecorded(name)) return [name, [...ids]];
     const earlier = nameBy((object) => this.recordedIdOf(object, ids));
@@ -52,16 +52,25 @@ export class RunNames {
 
   /**
    * What counted by an id may have none now, as a module's constant that is also stored, or a row that has left the
-   * state. It is then equal to the stored object. Those that are `present` themselves have nothing stand for them.
+   * state. It is then equal to that one stored object. `present` are the ids that count in this name as they are.
    */
   private recordedIdOf(object: object, present: ReadonlySet<number>): number | undefined {
-    const { heap, image } = this.run;
-    const id = heap.idOf(object);
+    const { heap } = this.run;
+    const id = heap.idOf(object) as number;
+    if (this.recordedIds.has(id) || present.has(id)) return id;
     if (this.recordedIds.size === 0) return undefined;
-    if (this.recordedIds.has(id as number)) return id;
-    const stored = [...(this.byContent ? [] : this.recordedIds)].filter((each) => image.objects.has(each));
-    this.byContent ??= new Map(stored.map((each) => [heap.fingerprint(heap.revive([each])), each]));
-    const equal = this.byContent.get(heap.fingerprint(object));
+    const equal = (this.byContent ??= this.listByContent()).get(heap.fingerprint(object));
     return present.has(equal as number) ? undefined : equal;
+  }
+
+  /** A content that several of them have stands for none. */
+  private listByContent(): Map<string, number | undefined> {
+    const { heap, image } = this.run;
+    const ids = new Map<string, number | undefined>();
+    for (const id of this.recordedIds) {
+      const content = image.objects.has(id) && heap.fingerprint(heap.revive([id]));
+      if (content) ids.set(content, ids.has(content) ? undefined : id);
+    }
+    return ids;
   }
 }

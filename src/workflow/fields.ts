@@ -47,6 +47,8 @@ export class Fields extends FieldGuard implements InstanceMaker {
   private hasFixedField = false;
   /** Those of them that a run has made, which are no other run's. */
   private readonly leftOver = new Set<string | symbol>();
+  /** For each copy of a part of the initial state, that part. */
+  private originals: WeakMap<object, object> | undefined = undefined;
   private sorted: Layout | undefined = undefined;
 
   constructor(
@@ -100,16 +102,19 @@ export class Fields extends FieldGuard implements InstanceMaker {
   /** Starts a lap on `state`. What fields hold of the state, as `log = this.state.log` does, becomes part of that. */
   tieToState(slots: Slots, state: object): void {
     const { inState } = this.layout();
-    const earlier = slots.state;
+    const isFirstLap = slots.state === undefined;
     slots.state = state;
     if (inState.length === 0) return;
+    const originals = (this.originals ??= new WeakMap());
     const parts = pairUp(this.initial(), state);
-    const replacements: Map<unknown, unknown> = pairUp(earlier, state);
-    for (const { key, value } of earlier === undefined ? inState : [])
-      for (const [part, copy] of pairUp(value, slots[key]))
-        if (parts.has(part)) replacements.set(copy, parts.get(part));
-    for (const { key, value } of inState)
-      slots[key] = parts.get(value as object) ?? replaceIn(slots[key], replacements);
+    for (const { key, value } of inState) {
+      for (const [part, copy] of isFirstLap ? pairUp(value, slots[key]) : [])
+        if (parts.has(part) && Object(copy) === copy) originals.set(copy as object, part);
+      slots[key] =
+        parts.get(value as object) ??
+        replaceIn(slots[key], (copy) => parts.get(originals.get(copy) as object));
+    }
+    for (const [part, copy] of parts) if (Object(copy) === copy) originals.set(copy as object, part);
   }
 
   /** An object of the workflow's class, with its own getters and setters but none of its other fields. */

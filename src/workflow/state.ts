@@ -55,9 +55,9 @@ export function pairUp(original: unknown, copy: unknown = original): Map<object,
 }
 
 /** Replaces objects in some data in place, at any depth. */
-export function replaceIn(root: unknown, replacements: ReadonlyMap<unknown, unknown>): unknown {
+export function replaceIn(root: unknown, replacementOf: (part: object) => unknown): unknown {
   const holders = new Set<unknown>();
-  const swap = (member: unknown): unknown => replacements.get(member) ?? (holders.add(member), member);
+  const swap = (member: unknown): unknown => replacementOf(member as object) ?? (holders.add(member), member);
   const replaced = swap(root);
   for (const holder of holders as Set<object>) {
     if (Object(holder) !== holder || isShared(holder)) continue;

@@ -57,7 +57,7 @@ export async function runLoop(
   const state = (slot.value ??= firstState(messages));
   listener?.onStart?.(state);
   // As the input, they name a loop that has no key, and a resumed one leaves the caller's objects as they are.
-  const input = messages;
+  const input = key === undefined ? messages : state.messages;
   const run = (signal?: AbortSignal): Promise<unknown> =>
     (flow ??= makeLoop())
       .run(state, { parent, signal, key, input, onAsk, [SETUP]: setup } as RunOptions)
