@@ -345,6 +345,21 @@ describe("a workflow's state", () => {
     expect(ends).toEqual(ends.map(() => ({ tasks: [{ laps: 2 }] })));
   });
 
+  it("is looked for in fields without a call of their getters", async () => {
+    class Lazy extends Workflow<{ log: string[] }> {
+      env = {
+        log: this.state.log,
+        get token(): string {
+          throw new Error("It is not set.");
+        },
+      };
+      @node({ start: true }) work() {
+        this.env.log.push("done");
+      }
+    }
+    expect(await new Lazy({ state: { log: [] } }).run()).toEqual({ log: ["done"] });
+  });
+
   it("leaves the rest of such a field as it is, from lap to lap", async () => {
     class Laps extends Workflow<{ log: number[]; rows: { id: number }[] }> {
       stats = { laps: 0 };

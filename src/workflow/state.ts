@@ -49,7 +49,7 @@ export function pairUp(original: unknown, copy: unknown = original): Map<object,
   for (const [part, counterpart] of pairs) {
     if (ArrayBuffer.isView(part) || builtInName(part) === undefined) continue;
     const copies = membersOf(Object(counterpart) as object);
-    for (const [key, member] of Object.entries(membersOf(part))) add(member, copies[key]);
+    for (const [key, member] of dataIn(membersOf(part))) if (member) add(member, copies[key]);
   }
   return pairs;
 }
@@ -68,10 +68,15 @@ export function replaceIn(root: unknown, replacementOf: (part: object) => unknow
         if (holder instanceof Set) holder.add(swap(key));
         else holder.set(swap(key), swap(value));
     } else if (isPlainObject(holder) || Array.isArray(holder))
-      for (const [key, member] of Object.entries<unknown>(holder))
+      for (const [key, member] of dataIn(holder))
         if (swap(member) !== member) setOwn(holder, key, swap(member));
   }
   return replaced;
+}
+
+/** Calls no getter, which may be lazy or need a run. */
+function dataIn(holder: object): [key: string, member: unknown][] {
+  return Object.keys(holder).map((key) => [key, Object.getOwnPropertyDescriptor(holder, key)?.value]);
 }
 
 function membersOf(holder: object): Record<string, unknown> {

@@ -38,7 +38,8 @@ export class Reader {
       if (fixed.every((member, position) => member === shape.membersOf(object)[position]))
         fitting.set(id, [object, shape, source]);
     }
-    for (let size = -1; size !== (size = fitting.size);) {
+    for (let sizeBefore = Infinity; fitting.size < sizeBefore;) {
+      sizeBefore = fitting.size;
       for (const [id, [object, shape, { members }]] of fitting) {
         const isFrozen = closureOf(object, shape) === "freeze";
         if (!isFrozen && (!ids.get(object)?.[1] || objects.isEdited(id))) continue;
