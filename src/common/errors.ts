@@ -100,6 +100,11 @@ export function copyOf(error: NodeError, more = ""): NodeError {
   return copy;
 }
 
+/** A failure as one of a batch's `failed`. A copy, since the error of an inner run that several runs await reaches them all. */
+export function failureAt(error: NodeError, index: number | undefined): NodeError {
+  return Object.assign(copyOf(error), { index: error.index ?? index });
+}
+
 /** The original behind a failure that may have come out of an inner run. */
 export function originalOf(error: unknown): unknown {
   return error instanceof NodeError ? error.cause : error;

@@ -1,6 +1,6 @@
 import {
-  copyOf,
   DEFAULT_HOOKS,
+  failureAt,
   isThenable,
   NodeError,
   UsageError,
@@ -84,7 +84,7 @@ export class Batches {
       error.cause instanceof UsageError
     )
       return;
-    const failure = Object.assign(copyOf(error), { index: error.index ?? place.execution.index });
+    const failure = failureAt(error, place.execution.index);
     transaction.record(place, () => {
       place.frame ??= log.open(place.outer?.frame, segment);
       log.put(place.frame, "failure", transaction.store(place, failure, "error"));

@@ -21,6 +21,7 @@ import { findUnclaimed } from "./unclaimed.js";
 
 /** The frames of a hook's early records have keys that begin with this. */
 const CALL = "call ";
+const nameOfCall = ({ phase }: Execution, what: string): string => `${CALL}${phase} ${what}`;
 
 /** What an unfinished hook records early: its locked calls and inner runs, each known by a name. */
 export class Calls {
@@ -112,7 +113,7 @@ export class Calls {
     if (heap.isState(inner.shared) || losesWrites) this.refuseIfPrepRepeats();
     run.names.supplies = this.place.supplies;
     const isRecorded = (identity: string): boolean => {
-      const name = `${CALL}${caller.phase} run ${identity}`;
+      const name = nameOfCall(caller, `run ${identity}`);
       return this.recorded(name) !== undefined && !this.claimed.has(name);
     };
     const [identity, ids] = key === undefined ? this.names.nameOf(root, isRecorded) : [key, []];
@@ -294,8 +295,8 @@ export class Calls {
     );
   }
 
-  private claim({ phase }: Execution, what: string, problem: () => string): string {
-    const name = `${CALL}${phase} ${what}`;
+  private claim(caller: Execution, what: string, problem: () => string): string {
+    const name = nameOfCall(caller, what);
     if (this.claimed.has(name)) throw new UsageError(problem());
     this.claimed.add(name);
     return name;

@@ -19,6 +19,8 @@ export class Detacher {
 
   /** Call as a run starts. Its own objects have the ids from `from` on. */
   borrow(run: Run, from: number): void {
+    // The hook's first call has no earlier one to borrow from.
+    if (from <= this.firstId) return;
     const { heap, borrowers } = this;
     const [seen, borrowed] = [new Set<object>(), [] as object[]];
     heap.walk(givenTo(run), (object) => {

@@ -143,6 +143,13 @@ export function isAloneIn(execution: Execution, limit: Place | undefined): boole
   }
 }
 
+/** Whether the other branches of this flow's pass finish after one has failed, since a later start takes the pass up again. */
+export function outlastsFailure(flow: Execution): boolean {
+  const { vertex, options, owner } = flow;
+  if (vertex.definition.batch) return options.failFast === false && !fallsBack(flow);
+  return vertex.onError === undefined && owner instanceof Pass && owner.outlastsFailure === true;
+}
+
 function isRecoverablePass(execution: Execution): boolean {
   const isPass = execution instanceof Item && execution.definition.start !== undefined;
   return isPass && (execution.options.failFast === false || fallsBack(execution));

@@ -2,13 +2,13 @@ import {
   DEFAULT_HOOKS,
   isMistake,
   Item,
-  Pass,
   Pool,
   Step,
   UsageError,
   type Call,
   type Execution,
   type Journal,
+  type Pass,
   type Wait,
 } from "../internal.js";
 import { after } from "./after.js";
@@ -21,7 +21,7 @@ import { Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { Instances } from "./instances.js";
 import type { Supplies } from "./names.js";
-import { isAloneIn, Place, placeOf } from "./place.js";
+import { isAloneIn, outlastsFailure, Place, placeOf } from "./place.js";
 import { Position } from "./position.js";
 import type { Waits } from "./waits.js";
 
@@ -291,12 +291,6 @@ export class Recorder implements Journal {
     for (const child of frame.list) if (child.key !== "objects") log.close(child);
     for (const key of [...frame.values.keys()]) if (!KEPT_AT_THE_END.has(key)) log.remove(frame, key);
   }
-}
-
-function outlastsFailure({ vertex, options, instance, owner }: Execution): boolean {
-  if (vertex.definition.batch)
-    return options.failFast === false && instance.execFallback === DEFAULT_HOOKS.execFallback;
-  return vertex.onError === undefined && owner instanceof Pass && owner.outlastsFailure === true;
 }
 
 function needsNode(what: string): UsageError {

@@ -154,9 +154,10 @@ export abstract class Execution implements Context<unknown> {
       arrivals.every(({ data }) => data instanceof NodeError) &&
       join.vertex.incoming.some((edge) => edge.source.onError?.includes(edge));
     if (!isHandler) return this.inputs;
+    if (this.extras.input !== undefined) return this.extras.input;
     const [first, ...others] = arrivals.map(({ data }) => data as NodeError);
     const more = others.map(({ message }) => `\n${message}`).join("");
-    return (this.extras.input ??= copyOf(first as NodeError, more));
+    return (this.extras.input = copyOf(first as NodeError, more));
   }
 
   get inputs(): Record<string, unknown> {

@@ -1,5 +1,13 @@
 import { builtInName } from "../common/clone.js";
-import { copyOf, describe, isMistake, messageOf, NodeError, UsageError } from "../common/errors.js";
+import {
+  copyOf,
+  describe,
+  failureAt,
+  isMistake,
+  messageOf,
+  NodeError,
+  UsageError,
+} from "../common/errors.js";
 import type { Options } from "../common/options.js";
 import { isThenable, timestamp } from "../common/time.js";
 import type { Step } from "./execution.js";
@@ -153,9 +161,8 @@ export class Pool extends Group {
       this.run.emitter?.itemEnded(item, this.counts, this.list?.length, { error });
     }
     if (this.scope.isStopped || !(error instanceof NodeError)) throw error;
-    // A copy, since the error of an inner run that several runs await reaches them all.
     if (this.parent.options.failFast === false && !isMistake(error))
-      return void this.failed.set(index, Object.assign(copyOf(error), { index: error.index ?? index }));
+      return void this.failed.set(index, failureAt(error, index));
     // A failure that came through an inner batch has that one's progress.
     throw error.completed === undefined ? this.withProgress(copyOf(error), index) : error;
   }

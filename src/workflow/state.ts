@@ -68,8 +68,10 @@ export function replaceIn(root: unknown, replacementOf: (part: object) => unknow
         if (holder instanceof Set) holder.add(swap(key));
         else holder.set(swap(key), swap(value));
     } else if (isPlainObject(holder) || Array.isArray(holder))
-      for (const [key, member] of dataIn(holder))
-        if (swap(member) !== member) setOwn(holder, key, swap(member));
+      for (const [key, member] of dataIn(holder)) {
+        const swapped = swap(member);
+        if (swapped !== member) setOwn(holder, key, swapped);
+      }
   }
   return replaced;
 }
