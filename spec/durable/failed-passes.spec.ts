@@ -1,17 +1,20 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, it } from "@jest/globals";
+import { describe, expect, it } from "@jest/globals";
 import {
   AskNode,
+  AsyncBatchFlow,
   AsyncBatchNode,
   AsyncFlow,
   AsyncNode,
   AsyncParallelBatchFlow,
   defineNode,
   NodeError,
+  type Context,
 } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
-import { raise } from "../support/async.js";
+import { raise, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
+import { expectAsPlain } from "./interrupt.js";
 
 class Each extends AsyncParallelBatchFlow {
   prep() {
@@ -97,4 +100,72 @@ it("a pass whose fallback has used ctx.lock goes on in the fallback, with its ct
   isUp = true;
   const { shared, output } = await durable(build(), { store }).start("job");
   expect([shared, output]).toEqual([{ failed: ["tmp"], done: [] }, [["tmp", "down"]]]);
+});
+
+describe("a hook that writes and then throws", () => {
+  type Log = { rejected: number[] };
+  const HOOKS = ["prep", "exec", "post"] as const;
+  /** Fails for the id 0, while `isBroken` says so. Its `exec` may write the state only if it runs alone. */
+  function check(hook: string, isAlone: boolean, isBroken = () => true) {
+    const act = (at: string, log: Log, { params, local }: Context): Log => {
+      if (at !== hook || params.id !== 0) return log;
+      if (at !== "exec" || isAlone) log.rejected.push(params.id);
+      local.stage = at;
+      return isBroken() ? raise("invalid") : log;
+    };
+    return asyncNode("Check", {
+      prep: (log: Log, ctx) => act("prep", log, ctx),
+      exec: (log: Log, ctx) => void act("exec", log, ctx),
+      post: (log: Log, _p, _r, ctx) => void act("post", log, ctx),
+    });
+  }
+  const prep = () => [{ id: 0 }, { id: 1 }];
+  const cases = HOOKS.flatMap((hook) => [[hook, true] as const, [hook, false] as const]);
+  const classOf = (isAlone: boolean) => (isAlone ? AsyncBatchFlow : AsyncParallelBatchFlow);
+
+  it.each(cases)("in %s leaves its writes to the pass's fallback (alone: %s)", async (hook, isAlone) => {
+    const execFallback = (_params: unknown, _error: unknown, ctx: Context) =>
+      settle(2).then(() => ctx.lock(() => ctx.local.stage));
+    await expectAsPlain(
+      () => makeFlow(classOf(isAlone), check(hook, isAlone), { prep, execFallback }),
+      () => ({ rejected: [] }),
+    );
+  });
+
+  it.each(cases)("in %s leaves its writes to the batch's error edge (alone: %s)", async (hook, isAlone) => {
+    const build = () => {
+      const batch = makeFlow<AsyncFlow>(
+        classOf(isAlone),
+        check(hook, isAlone),
+        { prep },
+        { failFast: false },
+      );
+      batch.onError().to(asyncNode("Report", { prep: (log: Log) => [...log.rejected], exec: (ids) => ids }));
+      return new AsyncFlow(batch);
+    };
+    await expectAsPlain(build, () => ({ rejected: [] }));
+  });
+
+  it.each(HOOKS)("in %s does not write the state twice if the fallback throws too", async (hook) => {
+    let isBroken = true;
+    const execFallback = (_params: unknown, error: unknown) => settle(2).then(() => raise(error));
+    const node = check(hook, true, () => isBroken);
+    const runs = durable<Log>(makeFlow(AsyncBatchFlow, node, { prep, execFallback }), {
+      store: memoryStore(),
+    });
+    await expect(runs.start("job", { rejected: [] })).rejects.toThrow("invalid");
+    isBroken = false;
+    expect((await runs.start("job")).shared).toEqual({ rejected: [0] });
+  });
+
+  it("stops a batch with failFast: false if the fallback throws too, and says why", async () => {
+    let isBroken = true;
+    const hooks = { prep, execFallback: (_params: unknown, error: unknown) => raise(error) };
+    const node = check("post", false, () => isBroken);
+    const flow = makeFlow(AsyncParallelBatchFlow, node, hooks, { failFast: false });
+    const runs = durable<Log>(flow, { store: memoryStore() });
+    await expect(runs.start("job", { rejected: [] })).rejects.toThrow(/then thrown.*Throw before writing/);
+    isBroken = false;
+    expect((await runs.start("job")).shared).toEqual({ rejected: [0] });
+  });
 });

@@ -15,7 +15,7 @@ import {
   type NodeError,
 } from "flow-nodes";
 import { DYNAMIC, node, Workflow } from "flow-nodes/workflow";
-import { raise, range, settle } from "../support/async.js";
+import { range, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
 
 const flag = fc.boolean();
@@ -77,7 +77,16 @@ export type Block =
   | { kind: "loop" | "flow"; body: Block; count: number }
   | { kind: "caught" | "race"; body: Block; hook: Of<typeof hook> }
   | { kind: "inner"; body: Block; count: number; hook: Of<typeof hook>; isOwn: boolean; isAtOnce: boolean }
-  | { kind: "passes"; body: Block; count: number; width: number; isLazy: boolean; failure: Failure };
+  | Passes;
+interface Passes {
+  kind: "passes";
+  body: Block;
+  count: number;
+  width: number;
+  isLazy: boolean;
+  failure: Failure;
+  hook?: Of<typeof hook>;
+}
 type Failure = "none" | "stops no other" | "falls back" | "is caught at the end";
 
 function blocksUpTo(depth: number): fc.Arbitrary<Block> {
@@ -102,7 +111,7 @@ function blocksUpTo(depth: number): fc.Arbitrary<Block> {
     fc.record({ kind: oneOf("loop", "loop", "flow"), body, count: few }),
     fc.record({ kind: oneOf("caught", "race"), body, hook }),
     fc.record({ kind: oneOf("inner"), body, count: few, hook, isOwn: flag, isAtOnce: flag }),
-    fc.record({ kind: oneOf("passes"), body, count, width: count, isLazy: flag, failure }),
+    fc.record({ kind: oneOf("passes"), body, count, width: count, isLazy: flag, failure, hook }),
   );
 }
 
@@ -259,18 +268,20 @@ export function build(root: Block, world: World): AsyncFlow {
           mix(ctx.input)
         ),
       });
+    const fail = ({ local, path }: Context): never => {
+      if (block.kind === "passes") local.failedAt = `${local.failedAt} ${path}`;
+      throw new RangeError("no");
+    };
     const failing = (at: Of<typeof hook>, isDue: (ctx: Context) => boolean = () => true) =>
       asyncNode(name("Failing"), {
         prep(state: State, ctx) {
           if (at !== "prep" || !isDue(ctx)) return undefined;
-          const fail = () => raise(new RangeError("no"));
           bump(state, ctx.path);
-          return mix(ctx.path) % 2 ? fail() : world.dawdle().then(fail);
+          return mix(ctx.path) % 2 ? fail(ctx) : world.dawdle().then(() => fail(ctx));
         },
-        exec: (_, ctx) =>
-          world.dawdle().then(() => at === "exec" && isDue(ctx) && raise(new RangeError("no"))),
+        exec: (_, ctx) => world.dawdle().then(() => at === "exec" && isDue(ctx) && fail(ctx)),
         post: (state: State, _, __, ctx) =>
-          slowly(state, () => at === "post" && isDue(ctx) && (note(state, ctx), raise(new RangeError("no")))),
+          slowly(state, () => at === "post" && isDue(ctx) && (note(state, ctx), fail(ctx))),
       });
     const handler = () =>
       asyncNode(name("Handler"), {
@@ -547,7 +558,7 @@ export function build(root: Block, world: World): AsyncFlow {
         );
       }
       case "passes": {
-        const { count, width, isLazy, failure } = block;
+        const { count, width, isLazy, failure, hook = "exec" } = block;
         const fails = failure === "falls back" || failure === "is caught at the end";
         const [first, last] = within(block.body, {
           isAlone: setting.isAlone && width === 1,
@@ -558,9 +569,12 @@ export function build(root: Block, world: World): AsyncFlow {
         const entry = name("Entry");
         const start = asyncNode(entry, { exec: (_, ctx) => work(ctx, ctx.params[entry]) });
         start.next(first);
-        last.next(failing("exec", ({ index }) => fails && index === 0)).next(tally());
-        const execFallback = (params: Record<string, unknown>, error: unknown) =>
-          mix(params[entry], (error as NodeError).path);
+        last.next(failing(hook, ({ index = 0 }) => fails && index % 2 === 0)).next(tally());
+        async function execFallback(params: Record<string, unknown>, error: unknown, ctx: Context) {
+          const { path } = error as NodeError;
+          await world.dawdle();
+          return mix(params[entry], path, ctx.local.failedAt, count > 1 && (await ctx.lock(() => mix(path))));
+        }
         const passes = makeFlow<AsyncFlow>(
           width > 1 ? AsyncParallelBatchFlow : AsyncBatchFlow,
           start,

@@ -46,7 +46,8 @@ export class Batches {
       const position = Number(String(item.key).slice(1, -1));
       if (position >= pool.begunBefore) pool.begunBefore = position + 1;
       if (!item.has("failure")) continue;
-      if (this.repeatsFailed) log.remove(item, "failure");
+      // What an error edge will take has failed for good, and its writes are kept.
+      if (this.repeatsFailed && !place.isCaught) log.remove(item, "failure");
       else pool.failed.set(position, run.heap.revive(item.stored("failure")) as NodeError);
     }
     counts.failed = pool.failed.size;
@@ -74,20 +75,16 @@ export class Batches {
     });
   }
 
+  /** Records the failure of an item that stops no other. */
   fail(place: Place, error: unknown): void {
     const { log, transaction } = this.parts;
-    const { options, scope, segment } = place.execution;
-    if (
-      options.failFast !== false ||
-      scope.isStopped ||
-      !(error instanceof NodeError) ||
-      error.cause instanceof UsageError
-    )
-      return;
-    const failure = failureAt(error, place.execution.index);
+    const { index, segment } = place.execution;
+    if (!(error instanceof NodeError) || error.cause instanceof UsageError) return;
+    const failure = failureAt(error, index);
     transaction.record(place, () => {
       place.frame ??= log.open(place.outer?.frame, segment);
       log.put(place.frame, "failure", transaction.store(place, failure, "error"));
+      if (place.isCaught) transaction.holds.release(place);
     });
   }
 

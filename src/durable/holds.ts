@@ -1,17 +1,24 @@
 import { lockTimeoutOf, LONGEST_TIMER_MS, UsageError } from "../internal.js";
 import type { Log } from "./log.js";
-import type { Hook, Place } from "./place.js";
+import type { Place } from "./place.js";
+
+/** What the writer has done, and the fix. */
+const CAUSES = {
+  awaits: ["written before its first await", "Make the write in ctx.lock, or move the awaited work to exec"],
+  throws: ["changed the shared state and then thrown to its pass's fallback", "Throw before writing"],
+};
 
 interface Hold {
   /** Whose record it waits for. */
   place: Place;
-  hook: Hook;
+  writer: Place;
+  cause: keyof typeof CAUSES;
   timer: ReturnType<typeof setTimeout>;
 }
 
 /**
- * Holds up the log while it has writes of an unfinished `prep` that cannot be kept apart from others'. That lasts
- * until the hook is sure not to run again: it is recorded, or something round it has dealt with its failure.
+ * Holds up the log while it has writes that cannot be kept apart from others', of a hook that may run again. That
+ * lasts until the hook is recorded, or something round it has dealt with its failure.
  */
 export class Holds {
   private readonly all = new Set<Hold>();
@@ -21,22 +28,23 @@ export class Holds {
     private readonly refuse: (place: Place, error: UsageError) => void,
   ) {}
 
-  add(hook: Hook): void {
-    const { place } = hook;
-    if (this.has(hook) || (place.frame ?? place.outer?.frame)?.isClosed) return;
+  add(place: Place, cause: Hold["cause"]): void {
+    if (this.has(place) || (place.frame ?? place.outer?.frame)?.isClosed) return;
     const timeoutMs = lockTimeoutOf(place.execution);
     const giveUp = (): void =>
       this.refuseFor(
-        hook,
+        hold,
         `the rest of the run has waited for it for longer than lockTimeoutMs (${timeoutMs})`,
       );
+    const timer = setTimeout(giveUp, Math.min(timeoutMs, LONGEST_TIMER_MS));
+    const hold = { place, writer: place, cause, timer };
     this.log.hold();
-    this.all.add({ place, hook, timer: setTimeout(giveUp, Math.min(timeoutMs, LONGEST_TIMER_MS)) });
+    this.all.add(hold);
     this.log.excuse();
   }
 
-  has(hook: Hook): boolean {
-    return [...this.all].some((hold) => hold.hook === hook);
+  has(writer: Place): boolean {
+    return [...this.all].some((hold) => hold.writer === writer);
   }
 
   /** Whether a hold waits for `place`, which therefore cannot wait for the log. */
@@ -58,7 +66,7 @@ export class Holds {
   fail(place: Place, isKept: boolean): void {
     for (const hold of this.within(place)) {
       hold.place = place.outer ?? place;
-      if (isKept) this.refuseFor(hold.hook, "its failure cannot be taken back while other items go on");
+      if (isKept) this.refuseFor(hold, "its failure cannot be taken back while other items go on");
       else this.log.excuse();
     }
   }
@@ -71,8 +79,8 @@ export class Holds {
     return this.all.size === 0 ? [] : [...this.all].filter((hold) => hold.place.isWithin(place));
   }
 
-  private refuseFor({ place }: Hook, outcome: string): void {
-    const message = `it has written before its first await, and so ${outcome}. Make the write in ctx.lock, or move the awaited work to exec.`;
-    this.refuse(place, new UsageError(message));
+  private refuseFor({ writer, cause }: Hold, outcome: string): void {
+    const [deed, fix] = CAUSES[cause];
+    this.refuse(writer, new UsageError(`it has ${deed}, and so ${outcome}. ${fix}.`));
   }
 }

@@ -1,5 +1,5 @@
 import { setImmediate } from "node:timers";
-import { isMistake, isThenable, Item, messageOf, UsageError, type Execution } from "../internal.js";
+import { isThenable, Item, messageOf, UsageError, type Execution } from "../internal.js";
 import { rejections } from "../support/rejections.js";
 import { after } from "./after.js";
 import { runAs } from "./async-context.js";
@@ -104,7 +104,7 @@ export class Hooks {
     try {
       execution.result = await transaction.asHook(
         hook,
-        frame?.has("error") ? () => this.fallBackAgain(place) : call,
+        frame?.has("error") && !execution.definition.start ? () => this.fallBackAgain(place) : call,
       );
     } catch (error) {
       return this.rethrow(place, error);
@@ -143,21 +143,22 @@ export class Hooks {
     place.hook = undefined;
   }
 
-  /** Keeps what a hook that has thrown has written, if an error edge takes the failure. Else it will run again. */
-  fail(place: Place, error: unknown, mayBeCaught: boolean): void {
+  /**
+   * For a hook that has thrown. Its writes are kept if an error edge or a fallback takes the failure, which
+   * `mayBeHandled` allows, and taken back otherwise. Tells whether any are kept.
+   */
+  fail(place: Place, error: unknown, mayBeHandled: boolean): boolean {
     const { transaction } = this.parts;
-    const { hook, execution } = place;
-    const isKept = mayBeCaught && !isMistake(error) && !execution.scope.isStopped && place.isCaught;
-    if (!isKept && place.isInSection && hook?.isPrep) this.handingOn.keep(place);
-    if (!isKept && place.isInSection && !transaction.undo(place)) transaction.refuse(undefined, error);
-    place.hook = undefined;
-    if (place.isInSection) transaction.leave(isKept);
-    else if (hook !== undefined && isKept) transaction.keep(hook);
-    else if (hook !== undefined) {
-      place.hook = hook;
-      transaction.whenClosed(() => transaction.attempt(place, () => this.takeBack(hook, error)));
-    }
+    const { hook, isInSection, isCaught, fallback } = place;
+    const isKept = mayBeHandled && (isCaught || fallback !== undefined);
+    if (isInSection && hook?.isPrep && !(isKept && isCaught)) this.handingOn.keep(place);
+    if (isInSection && !isKept && !transaction.undo(place)) transaction.refuse(undefined, error);
+    const hasKept = isKept && (isInSection || hook !== undefined) && transaction.keep(place);
+    if (isInSection) transaction.leave(isKept);
+    if (isInSection || isKept) place.hook = undefined;
+    else if (hook) transaction.whenClosed(() => transaction.attempt(place, () => this.takeBack(hook, error)));
     place.isInSection = false;
+    return hasKept;
   }
 
   /** Records the hooks that have returned. */
@@ -180,9 +181,8 @@ export class Hooks {
 
   private fallBackAgain({ execution, frame }: Place): unknown {
     execution.phase = "fallback";
-    const { instance, prepared, params, definition } = execution;
     const error = this.parts.run.heap.revive((frame as Frame).stored("error"));
-    return instance.execFallback(definition.start ? params : prepared, error, execution);
+    return execution.instance.execFallback(execution.prepared, error, execution);
   }
 
   private rethrow(place: Place, error: unknown): unknown {

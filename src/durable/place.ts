@@ -41,6 +41,8 @@ export class Place {
   readonly survivesFailure: boolean;
   /** An error edge of this run takes a failure here. */
   readonly isCaught: boolean;
+  /** The pass whose fallback takes a failure here. */
+  readonly fallback: Place | undefined;
   /** A failure here ends an item of a batch with `failFast: false`, which keeps it for a later start. */
   readonly keepsFailure: boolean;
 
@@ -53,16 +55,15 @@ export class Place {
     this.home = this.isTop || outer === undefined ? this : outer.home;
     const isInner = this.isTop && outer !== undefined;
     this.survivesFailure = isInner || outer?.survivesFailure === true || isRecoverablePass(execution);
-    const isCaughtOutside = !this.isTop && outer?.isCaught === true;
-    this.isCaught =
-      execution instanceof Item
-        ? isCaughtOutside && execution.options.failFast !== false && !isRecoverablePass(execution)
-        : isCaughtOutside || execution.vertex.onError !== undefined;
-    const isKeptOutside = !this.isTop && outer?.keepsFailure === true;
-    this.keepsFailure =
-      execution instanceof Item
-        ? execution.options.failFast === false || isKeptOutside
-        : isKeptOutside && execution.vertex.onError === undefined && !fallsBack(execution.enclosing);
+    // A failure goes to the nearest of these: the step's error edge, its pass's fallback, and what takes the outer one's.
+    const hasEdge = !(execution instanceof Item) && execution.vertex.onError !== undefined;
+    const next = this.isTop || hasEdge ? undefined : outer;
+    const hasFallback = fallsBack(next?.execution);
+    const further = hasFallback ? undefined : next;
+    this.isCaught = hasEdge || further?.isCaught === true;
+    const isKept = stopsNoOther(execution) && !this.isCaught;
+    this.keepsFailure = isKept || further?.keepsFailure === true;
+    this.fallback = hasFallback ? next : isKept ? undefined : further?.fallback;
     execution.extras.record = this;
   }
 
@@ -145,14 +146,19 @@ export function isAloneIn(execution: Execution, limit: Place | undefined): boole
 
 /** Whether the other branches of this flow's pass finish after one has failed, since a later start takes the pass up again. */
 export function outlastsFailure(flow: Execution): boolean {
-  const { vertex, options, owner } = flow;
-  if (vertex.definition.batch) return options.failFast === false && !fallsBack(flow);
+  const { vertex, owner } = flow;
+  if (vertex.definition.batch) return stopsNoOther(flow) && !fallsBack(flow) && !placeOf(flow).isCaught;
   return vertex.onError === undefined && owner instanceof Pass && owner.outlastsFailure === true;
 }
 
 function isRecoverablePass(execution: Execution): boolean {
   const isPass = execution instanceof Item && execution.definition.start !== undefined;
-  return isPass && (execution.options.failFast === false || fallsBack(execution));
+  return isPass && (stopsNoOther(execution) || fallsBack(execution));
+}
+
+/** Whether it is an item of a batch with `failFast: false`. */
+export function stopsNoOther(execution: Execution): boolean {
+  return execution instanceof Item && execution.options.failFast === false;
 }
 
 function fallsBack(execution: Execution | undefined): boolean {

@@ -21,7 +21,7 @@ import { Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { Instances } from "./instances.js";
 import type { Supplies } from "./names.js";
-import { isAloneIn, outlastsFailure, Place, placeOf } from "./place.js";
+import { isAloneIn, outlastsFailure, Place, placeOf, stopsNoOther } from "./place.js";
 import { Position } from "./position.js";
 import type { Waits } from "./waits.js";
 
@@ -105,7 +105,7 @@ export class Recorder implements Journal {
         transaction.record(place, () => (place.frame = log.open(place.outer?.frame, parent.segment)));
       this.instances.openHome(place, group.locals);
       this.instances.begin(place);
-      // Its fallback has had an effect, so the pass must not have another go.
+      // It has failed, and what it or its fallback has written is stored. So it must not have another go.
       if (place.frame?.has("error")) group.giveUp(run.heap.revive(place.frame.stored("error")));
     }
     return this.position.resume(group, place.frame);
@@ -200,13 +200,15 @@ export class Recorder implements Journal {
 
   private fail(place: Place, error: unknown): boolean {
     const { transaction, log } = this.parts;
-    const { execution, offer, calls } = place;
+    const { execution, offer, calls, fallback } = place;
     const isReopened = offer?.refuse !== undefined && !execution.scope.isStopped;
-    const isCaught = !isReopened && !isMistake(error) && !execution.scope.isStopped && place.isCaught;
-    this.hooks.fail(place, error, !isReopened);
+    const mayBeHandled = !isReopened && !isMistake(error) && !execution.scope.isStopped;
+    const hasKept = this.hooks.fail(place, error, mayBeHandled);
     place.offer = undefined;
+    // A message is used up unless the next start may give it to this `post` again.
+    const isUsed = mayBeHandled && (place.isCaught || fallback?.isCaught || transaction.holds.has(place));
     if (isReopened) offer.refuse?.(error);
-    else if (isCaught) transaction.record(place, () => offer?.accept());
+    else if (isUsed) transaction.record(place, () => offer?.accept());
     else offer?.putBack?.();
     if (execution.scope.isStopped || isReopened) return isReopened;
 
@@ -214,14 +216,17 @@ export class Recorder implements Journal {
     // Also at once, since records that wait for a section are lost if this failure ends the run.
     calls?.forgetFailures();
     transaction.record(place, () => {
+      // Once a hook's writes are kept, a resumed pass has to go straight to its fallback.
+      if (fallback && mayBeHandled && (hasKept || place.frame?.has("error") || fallback.frame?.has("error")))
+        log.put(fallback.frame, "error", transaction.store(place, error, "error"));
       calls?.forgetFailures();
       log.remove(place.frame, "attempt", "error");
       if (mayPrepAgain && !place.frame?.has("result") && !place.frame?.child("wait"))
         log.remove(place.frame, "prepared");
-      if (execution.vertex.onError === undefined || execution instanceof Item)
-        transaction.holds.fail(place, place.keepsFailure);
     });
-    if (execution instanceof Item) this.batches.fail(place, error);
+    if (stopsNoOther(execution)) this.batches.fail(place, error);
+    if (execution.vertex.onError === undefined || execution instanceof Item)
+      transaction.record(place, () => transaction.holds.fail(place, place.keepsFailure));
     return false;
   }
 

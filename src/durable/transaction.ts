@@ -211,16 +211,27 @@ export class Transaction implements Watcher {
     return (changed.length === 0 || !this.isMixed) && this.writes.takeBack(changed, place);
   }
 
-  /** Has the next commit store what a hook that has failed has changed. */
-  keep(hook: Hook): void {
-    const { place } = hook;
-    this.switchTo(undefined);
-    this.attempt(place, () => this.writes.check({ places: [place], states: [place] }, hook));
-    this.reenter();
-    this.writes.release(hook);
-    this.touched.add(place);
-    this.log.isMidway = true;
-    afterMicrotasks(() => this.commit());
+  /** Has the next commit store what a hook or section that has thrown has changed. Tells whether there is any. */
+  keep(place: Place): boolean {
+    const { writes } = this;
+    const { hook, isInSection, fallback } = place;
+    const inState = { places: [], states: [place] };
+    if (hook && !isInSection) {
+      this.switchTo(undefined);
+      this.attempt(place, () => writes.check({ places: [place] }, hook));
+      const hasWritten = hook.held.size > 0;
+      if (hasWritten) this.attempt(place, () => writes.check(inState, hook));
+      this.reenter();
+      writes.release(hook);
+      if (!hasWritten) return false;
+      this.touched.add(place);
+      this.log.isMidway = true;
+      afterMicrotasks(() => this.commit());
+    } else this.reenter();
+    if (fallback === undefined) return true;
+    // If the fallback throws too, the next start repeats the hook, which must not find its writes in the state.
+    if (!fallback.isCaught && writes.changes(inState).length > 0) this.holds.add(place, "throws");
+    return !isInSection || writes.changes({ places: [place], states: [place] }).length > 0;
   }
 
   /** A `prep` has reached its first `await`. If it has written, nothing is stored until it has returned. */
@@ -302,7 +313,7 @@ export class Transaction implements Watcher {
       const hasWritten = log.changes - changesInRecords > changesBefore;
       for (const place of places) place.mayPrepAgain &&= !hasWritten;
       if (this.unfinished.size === 0) return;
-      if (hasWritten) for (const hook of this.unfinished) this.holds.add(hook);
+      if (hasWritten) for (const hook of this.unfinished) this.holds.add(hook.place, "awaits");
       this.unfinished.clear();
     });
     for (const callback of waiting) callback();

@@ -23,7 +23,7 @@ export function canRecord({ transaction, writes, run }: Parts, hook: Hook): bool
   if (obstacle !== undefined && !isPlainNode && !isSource) throw obstacle;
   // Changes that are stored already, or mixed with others', cannot be left out.
   const hasWritten = (): boolean => {
-    if (transaction.holds.has(hook) || (place.isInSection && transaction.isMixed)) return true;
+    if (transaction.holds.has(place) || (place.isInSection && transaction.isMixed)) return true;
     if (isPlainNode)
       return place.calls?.hasWritten === true || writes.changes({ places: [], states: [place] }).length > 0;
     return (
