@@ -319,6 +319,17 @@ describe("a post that passes on what the inherited one gives", () => {
     expect([await new AsyncFlow(wired).run(), await review().run()]).toEqual(["rejected", 1]);
   });
 
+  it("hands a flow's action on without ctx too", async () => {
+    class Review extends AsyncFlow {
+      override async post(shared: unknown, prepared: unknown, result: unknown) {
+        return super.post(shared, prepared, result, undefined as never);
+      }
+    }
+    const review = new Review(syncNode("judge", { exec: () => 1, post: () => "reject" }));
+    review.route({ reject: named("rejected"), default: named("published") });
+    expect(await new AsyncFlow(review).run()).toBe("rejected");
+  });
+
   it("does not make a node's text an action", () => {
     const draft = spied(syncNode("draft", { exec: () => "some text" }));
     draft.next(named("saved"));

@@ -274,7 +274,7 @@ export class Session {
       const problem = transaction.isOver ? this.early?.reason : undefined;
       const isHeld = this.log.isHeld;
       transaction.end();
-      reason = problem ?? (isHeld ? pausedInPrep() : reason);
+      reason = problem ?? (isHeld ? pausedUnstored() : reason);
     }
     if (!(reason instanceof Paused)) {
       const isDrained = options.drain?.aborted === true && reason === options.drain.reason;
@@ -346,8 +346,9 @@ function pausedInLoop(): UsageError {
   );
 }
 
-function pausedInPrep(): UsageError {
+function pausedUnstored(): UsageError {
   return new UsageError(
-    "A prep has written before its first await, and then waits for a question, a message or a time. Make the write in ctx.lock, or wait in exec.",
+    "The run waits for a question, a message or a time after a write that cannot be stored yet: by a prep before its first await, " +
+      "or by a hook that then threw to its pass's fallback. Make the write in ctx.lock, or wait in exec.",
   );
 }

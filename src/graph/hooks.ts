@@ -4,6 +4,9 @@ import type { Context, Hooks } from "./context.js";
 // eslint-disable-next-line @typescript-eslint/no-empty-object-type, @typescript-eslint/no-invalid-void-type -- all values
 export type Inherited = {} | null | undefined | void | { isInherited: true };
 
+/** Nodes whose `post` has called the default one without `ctx`, as JavaScript that is ported from PocketFlow does. */
+export const usedDefaultPost = new WeakSet<object>();
+
 /** The hooks that a node has until it overrides them. */
 export class DefaultHooks<Shared = unknown> implements Hooks {
   /** Reads shared state, and returns what `exec` needs. Default: the params. */
@@ -25,6 +28,7 @@ export class DefaultHooks<Shared = unknown> implements Hooks {
   post(_shared: Shared, _prepared: unknown, result: unknown, ctx: Context<unknown>): Inherited {
     // A wrapper that passes this on has chosen no action either. A test may give any ctx.
     if ("isChoosing" in Object(ctx)) Reflect.set(ctx, "isChoosing", false);
+    else usedDefaultPost.add(Object(this) as object);
     return result;
   }
 }

@@ -3,7 +3,7 @@
 import { FlowError, isMistake } from "../common/errors.js";
 import { isThenable } from "../common/time.js";
 import { isGoto } from "../graph/goto.js";
-import { DEFAULT_HOOKS } from "../graph/hooks.js";
+import { DEFAULT_HOOKS, usedDefaultPost } from "../graph/hooks.js";
 import type { Vertex } from "../graph/plan.js";
 import { edgesTaken } from "../graph/route.js";
 import { callHook, retry, startWork } from "./attempt.js";
@@ -231,6 +231,8 @@ function timeOut(step: Step): string {
 function route(step: Step, returned: unknown): void {
   const { vertex } = step;
   const { start, batch, isWait } = vertex.definition;
+  if (start !== undefined && step.isChoosing && usedDefaultPost.delete(step.instance))
+    step.isChoosing = false;
   const isChoosing = (step.isChoosing ||= !Object.is(returned, step.result));
   // By default, a flow hands on its last node's action.
   if (!isChoosing && start !== undefined && !batch) returned = step.returned;
