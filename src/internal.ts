@@ -19,7 +19,7 @@ export * from "./common/options.js";
 export { Queue } from "./common/queue.js";
 export { checkSchema } from "./common/schema.js";
 export { isThenable, LONGEST_TIMER_MS, nextTurn, sleep, timestamp } from "./common/time.js";
-export { Existing, unwrap, viewed } from "./runtime/lock.js";
+export { Existing, unwrap, viewed } from "./runtime/lock-of.js";
 export { mergeParams } from "./runtime/params.js";
 export { retry } from "./runtime/retry.js";
 export { follow } from "./runtime/scope.js";
@@ -65,7 +65,7 @@ export { RUN_RULES, runAsync, type Run, type RunOptions } from "./runtime/run.js
 export { fallBack, startWork, waitAfterFailure } from "./runtime/attempt.js";
 export { guestOf, type Guest, type Setting } from "./runtime/guest.js";
 export { TIMED_OUT, type Call, type Journal, type Remote, type Wait } from "./runtime/journal.js";
-export { timeoutOf as lockTimeoutOf } from "./runtime/lock.js";
+export { timeoutOf as lockTimeoutOf } from "./runtime/wait-queue.js";
 export { Item } from "./runtime/item.js";
 export { DEFAULT_MAX_LOOP, Pass } from "./runtime/pass.js";
 export { isCollection, Pool } from "./runtime/pool.js";

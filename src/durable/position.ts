@@ -82,7 +82,7 @@ export class Position {
     const ends = frame?.list.filter((child) => child.has("end")) ?? [];
     if (frame === undefined || frames.length + ends.length === 0) return false;
     // Every restored step starts before any is given a turn, so that a `prep` that is due comes before each `post`.
-    pass.run.pace.restart();
+    pass.run.timeSlice.restart();
     const vertices = new Map(pass.plan.vertices.map((vertex) => [vertex.name, vertex]));
     const vertexOf = (child: Frame): Vertex => vertices.get(child.text("node") as string) as Vertex;
     const arrivalOf = (child: Frame): Arrival => {

@@ -177,7 +177,7 @@ export class Transaction implements Watcher {
       this.isShared = isShared;
       if (isShared) afterMicrotasks(() => this.commit());
       // A long comparison would use up the run's turn, and so part the steps that are to share the next one.
-      if (isShared && this.isNewTurn) place.execution.run.pace.restart();
+      if (isShared && this.isNewTurn) place.execution.run.timeSlice.restart();
       this.isNewTurn = false;
     }
     this.isShared &&= isShared;

@@ -3,7 +3,7 @@ import { block, isThenable, sleep } from "../common/time.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import { Execution } from "./execution.js";
 import { explainPrivateAccess } from "./private-members.js";
-import { whenFree } from "./lock.js";
+import { whenFree } from "./locked-call.js";
 import { retryAfterOf, retryAsync, retrySync, waitAfter } from "./retry.js";
 import { Scope } from "./scope.js";
 
@@ -50,7 +50,10 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
     wait(waitMs: number, error: unknown, attempt: number): Promise<unknown> | undefined {
       execution.announce("node:retry", { attempt, waitMs, error, index: execution.index });
       if (!run.isSync)
-        return run.unlessDrained(execution, waitMs > 0 ? sleep(waitMs, execution.signal) : run.pace.due());
+        return run.unlessDrained(
+          execution,
+          waitMs > 0 ? sleep(waitMs, execution.signal) : run.timeSlice.due(),
+        );
       if (run.isDraining) run.rest();
       execution.throwIfStopped();
       if (waitMs > 0) block(Math.min(waitMs, run.remainingMs));

@@ -1,12 +1,12 @@
 import type { Options } from "../common/options.js";
 import type { Definition } from "../graph/definition.js";
 import type { Vertex } from "../graph/plan.js";
+import { overlay } from "./defaults.js";
 import type { Listener } from "./events.js";
 import { Step } from "./execution.js";
 import { instanceFor } from "./instances.js";
 import { Item } from "./item.js";
 import type { Remote } from "./journal.js";
-import { overlay } from "./pass.js";
 import { Pool } from "./pool.js";
 import { Run } from "./run.js";
 

@@ -71,7 +71,7 @@ export class Item extends Execution {
       case Stage.Start: {
         if (run.journal?.begin(this)) return pool;
         this.stage = Stage.Work;
-        const turn = run.isSync ? undefined : run.pace.due();
+        const turn = run.isSync ? undefined : run.timeSlice.due();
         if (turn !== undefined) return task.waitFor(turn);
       }
 

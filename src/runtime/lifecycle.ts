@@ -67,7 +67,7 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
       }
       if (step.madeExtras?.isDrained) return task.waitFor(run.drain(step.owner));
       step.phase = "exec";
-      const turn = run.isSync ? undefined : run.pace.due();
+      const turn = run.isSync ? undefined : run.timeSlice.due();
       if (turn !== undefined) return waitAt(Stage.Work, step, task, turn);
     }
 

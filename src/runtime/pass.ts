@@ -8,6 +8,7 @@ import { overrides } from "../graph/hooks.js";
 import { Joins, type Arrival, type Branch } from "../graph/joins.js";
 import { planOf, type Edge, type Plan, type Vertex } from "../graph/plan.js";
 import { actionOf, choiceIn, dataOf, NO_EDGES, resultOf } from "../graph/route.js";
+import { optionsOf, overlay } from "./defaults.js";
 import { Step, type Execution, type StepOwner } from "./execution.js";
 import { Group, scopeWithin } from "./group.js";
 import { instanceFor } from "./instances.js";
@@ -242,25 +243,6 @@ export function park(step: Step): Pass | undefined {
     if (owner.liveBranches > 1 || choices.every((edges) => edges.length > 0)) return undefined;
   }
   return undefined;
-}
-
-/** An option that is `undefined` is not set. */
-export function overlay(lower: Options, higher: Options): Options {
-  return {
-    ...lower,
-    ...Object.fromEntries(Object.entries<unknown>(higher).filter(([, value]) => value !== undefined)),
-  };
-}
-
-function optionsOf(vertex: Vertex, defaults: Options): Options {
-  const { options, isWait } = vertex.definition;
-  // A timeout that suits an attempt would cut a wait for a person short.
-  if (vertex.merged?.defaults !== defaults)
-    vertex.merged = {
-      defaults,
-      options: overlay(isWait ? { maxLoop: defaults.maxLoop } : defaults, options),
-    };
-  return vertex.merged.options;
 }
 
 function reverseFrom(steps: Step[], first: number): void {

@@ -12,11 +12,12 @@ import { instanceFor } from "./instances.js";
 import { Locals } from "./locals.js";
 import type { Journal, Remote } from "./journal.js";
 import type { Group } from "./group.js";
-import { lockOf, unwrap, type SharedLock } from "./lock.js";
-import { Pace } from "./pace.js";
+import { lockOf, unwrap } from "./lock-of.js";
+import type { SharedLock } from "./lock.js";
 import { mergeParams } from "./params.js";
 import { follow, Scope } from "./scope.js";
 import { Task, tasks } from "./task.js";
+import { TimeSlice } from "./time-slice.js";
 
 /** Options of `run` and `stream`. */
 export interface RunOptions<Params = object> {
@@ -102,7 +103,7 @@ export class Run extends Scope implements StepOwner {
   readonly parent: Execution | undefined;
   readonly journal: Journal | undefined;
   readonly remote: Remote | undefined;
-  readonly pace: Pace;
+  readonly timeSlice: TimeSlice;
   readonly emitter: Emitter | undefined;
   /** Whether a journal or a listener stands round its hooks. */
   readonly isWrapped: boolean;
@@ -143,7 +144,7 @@ export class Run extends Scope implements StepOwner {
     }
     this.shared = shared === undefined ? {} : unwrap(shared);
     this.remote = services.remote ?? outer?.remote;
-    this.pace = outer?.pace ?? new Pace((signal ?? drain ?? timeoutMs) !== undefined);
+    this.timeSlice = outer?.timeSlice ?? new TimeSlice((signal ?? drain ?? timeoutMs) !== undefined);
     this.emitter = (onEvent ?? outer?.emitter) && new Emitter(onEvent, outer?.emitter);
     this.lock = this.findLock();
     this.lock.nesting?.runs.add(this);

@@ -1,6 +1,7 @@
 import { UsageError } from "../../internal.js";
 import { addNew } from "../add-new.js";
 import { ABSENT, WHOLE, type Assignment } from "./assignments.js";
+import { findChanges } from "./changes.js";
 import { cannotStore, Classes, type HeapOptions } from "./classes.js";
 import { closureOf, copy } from "./copy.js";
 import { firstDifference, isSameList, type Members } from "./edits.js";
@@ -10,12 +11,10 @@ import { isReference, type Change, type Objects, type Stored } from "./objects.j
 import { entriesOf } from "./pairing.js";
 import { Pristine } from "./pristine.js";
 import { Reader } from "./reader.js";
-import { hasIdentity, keysOf, pathOf, search, stepAt } from "./search.js";
-import { clearFields, FIELDS, isKeyed, isObject, keyAt, type Shape } from "./shapes.js";
+import { hasIdentity, keysOf, pathOf, pathsIn, search, stepAt, type Path } from "./search.js";
+import { clearFields, FIELDS, isKeyed, isObject, type Shape } from "./shapes.js";
 import { Snapshot } from "./snapshot.js";
 import { Writer } from "./writer.js";
-
-type Path = (string | number)[];
 
 const anyConflict = (): Error =>
   new UsageError("Two hooks that run at the same time have changed one object.");
@@ -96,41 +95,7 @@ export class Heap {
 
   /** The known objects in `value`, now or before, that differ from how they were stored or last held. */
   changes(value: unknown): object[] {
-    const changed: object[] = [];
-    if (!isObject(value)) return changed;
-    const { scan } = this.writer;
-    const { byObject } = this.links;
-    const pending: Link[] = [];
-    const unknown = new Set<object>();
-    const meet = (members: Members): void => {
-      for (const member of members) {
-        if (!isObject(member)) continue;
-        const link = byObject.get(member);
-        if (link === undefined) unknown.add(member);
-        else pending.push(link);
-      }
-    };
-    const drain = (): void => {
-      for (let link = pending.pop(); link !== undefined; link = pending.pop()) {
-        const { object, shape, held, children } = link;
-        if (link.isCut) meet([object]);
-        if (link.isCut || shape.isImmutable || link.storedIn === scan || Math.abs(link.comparedIn) === scan)
-          continue;
-        const isSame = shape.holds(object, held ?? (link.members as Members));
-        link.comparedIn = isSame && held === undefined ? scan : -scan;
-        if (!isSame) changed.push(object);
-        if (link.comparedIn < 0) meet(shape.membersOf(object));
-        if (!isSame && held !== undefined) meet(held);
-        if (children !== undefined) for (const child of children) pending.push(child);
-      }
-    };
-    meet([value]);
-    drain();
-    for (const object of unknown) {
-      meet(this.classes.shapeOf(object)?.membersOf(object) ?? []);
-      drain();
-    }
-    return changed;
+    return isObject(value) ? findChanges(value, this.writer.scan, this.links, this.classes) : [];
   }
 
   /** For messages: the path from `label` to the first changed member of `object`, if `value` leads to it. */
@@ -319,21 +284,10 @@ export class Heap {
     pairs: readonly [path: Path, stored: Stored][],
     mayBeForeign: (path: Path) => boolean = () => false,
   ): () => boolean {
-    const opened = new Map<unknown, Map<unknown, unknown>>();
-    const memberAt = (within: unknown, key: string | number): unknown => {
-      const shape = opened.has(within) ? undefined : this.classes.shapeOf(within);
-      if (shape !== undefined) {
-        const members = shape.membersOf(within as object);
-        opened.set(
-          within,
-          new Map(members.map((member, position) => [keyAt(shape, members, position), member])),
-        );
-      }
-      return opened.get(within)?.get(key);
-    };
+    const valueAt = pathsIn(value, this.classes);
     const ids = new Map<object, [id: number, mayBeForeign: boolean]>();
     for (const [path, stored] of pairs) {
-      const object = path.reduce(memberAt, value);
+      const object = valueAt(path);
       if (isObject(object) && isReference(stored) && !ids.has(object))
         ids.set(object, [stored[0], mayBeForeign(path)]);
     }

@@ -1,5 +1,8 @@
+import type { Classes } from "./classes.js";
 import type { Members } from "./edits.js";
 import { FIELDS, isKeyed, isObject, keyAt, OWN_CLASS, type Shape } from "./shapes.js";
+
+export type Path = (string | number)[];
 
 /** Where a value lies: at `position` among the members of the value `within`. */
 export interface Place {
@@ -39,11 +42,28 @@ export function search(root: unknown, visit: (place: Place) => Shape | undefined
   }
 }
 
-export function keysOf(place: Place): (string | number)[] {
+export function keysOf(place: Place): Path {
   const keys = [];
   for (; place.within !== undefined; place = place.within.place)
     keys.push(keyAt(place.within.shape, place.within.members, place.position));
   return keys.reverse();
+}
+
+/** Gives a function that finds the value at a path which `keysOf` has made. It lists each object's members only once. */
+export function pathsIn(root: unknown, classes: Classes): (path: Path) => unknown {
+  const opened = new Map<unknown, Map<unknown, unknown>>();
+  const memberAt = (within: unknown, key: string | number): unknown => {
+    const shape = opened.has(within) ? undefined : classes.shapeOf(within);
+    if (shape !== undefined) {
+      const members = shape.membersOf(within as object);
+      opened.set(
+        within,
+        new Map(members.map((member, position) => [keyAt(shape, members, position), member])),
+      );
+    }
+    return opened.get(within)?.get(key);
+  };
+  return (path) => path.reduce(memberAt, root);
 }
 
 export function pathOf(place: Place, label: string): string {

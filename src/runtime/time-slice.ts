@@ -4,7 +4,7 @@ const SLICE_MS = 8;
 const LONGEST_STRIDE = 64;
 
 /** Keeps a long run of instant hooks from starving timers and I/O, and seldom reads the clock to do so. */
-export class Pace {
+export class TimeSlice {
   private stride: number;
   private untilCheck: number;
   private checkedAt = 0;
