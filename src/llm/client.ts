@@ -22,9 +22,12 @@ export interface Reader {
 export interface Delivery {
   reader?: Reader;
   rewind?: () => void;
-  /** How many characters the reader has got that cannot be taken back. */
+  /** How many characters the latest attempt has given the reader. */
   given: number;
 }
+
+/** Whether a request can be sent again without its reader getting text twice. */
+export const canRepeat = ({ given, rewind }: Delivery): boolean => given === 0 || rewind !== undefined;
 
 /** Few enough that usual passages stay within a provider's limit of tokens for one request. */
 const TEXTS_PER_REQUEST = 100;
@@ -73,6 +76,7 @@ export class Client {
       };
       try {
         delivery.rewind?.();
+        delivery.given = 0;
         result = await watchdog.watch(request);
         if ("message" in result) checkReply(result, backend, delivery);
       } catch (thrown) {
@@ -94,7 +98,7 @@ export class Client {
         controller.abort(new TimeoutError(message));
       });
       const retryIf = (error: unknown): boolean =>
-        !delivery.given && !signal.aborted && (options.retryIf?.(error) ?? error instanceof ModelError);
+        canRepeat(delivery) && !signal.aborted && (options.retryIf?.(error) ?? error instanceof ModelError);
       return retry(() => attempt(watchdog), { ...options, retryIf }, signal);
     });
   }
@@ -105,7 +109,7 @@ function checkReply(reply: Reply, backend: Backend, { given }: Delivery): void {
   // Reasoning with no opening tag looks like the answer until its closing tag comes.
   if (given > 0 && given !== message.content.length)
     throw new PermanentModelError(
-      `${labelOf(backend)} streamed its reasoning as if it were the answer, with no opening <think>. Turn on the server's reasoning parser, or use chat() or run() without onChunk.`,
+      `${labelOf(backend)} streamed its reasoning as if it were the answer, with no opening <think>. Add start_with_reasoning=1 to its URL, or turn on the server's reasoning parser.`,
     );
   // A reply with nothing in it is an answer only if the model ended it normally.
   if (message.content !== "" || message.toolCalls !== undefined || finishReason === "stop") return;
@@ -146,10 +150,10 @@ class Watchdog implements RequestContext {
 
   received(text?: string): Promise<void> | undefined {
     this.signal.throwIfAborted();
-    const { reader, rewind } = this.delivery;
+    const { reader } = this.delivery;
     if (text && reader !== undefined) {
       this.isDelivering = true;
-      if (rewind === undefined) this.delivery.given += text.length;
+      this.delivery.given += text.length;
       const reading = reader.onChunk(text);
       if (isThenable(reading)) {
         this.waitingSince = Infinity;

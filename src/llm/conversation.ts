@@ -2,7 +2,7 @@ import { isMistake, type Usage } from "../internal.js";
 import { addUsage } from "../support/usage.js";
 import { cutOf, labelOf, type ModelRequest, type Reply } from "./backend.js";
 import type { Caller } from "./caller.js";
-import type { Client, Delivery, Reader } from "./client.js";
+import { canRepeat, type Client, type Delivery, type Reader } from "./client.js";
 import { CutReplyError, PermanentModelError } from "./errors.js";
 import { charge } from "./loop/usage.js";
 import type { ChatResult, Message } from "./messages.js";
@@ -60,7 +60,8 @@ export class Conversation {
         return await client.ask(request, caller, delivery);
       } catch (error) {
         const isCancelled = caller.signals.some(({ aborted }) => aborted);
-        if (index === clients.length - 1 || delivery.given || isCancelled || isMistake(error)) throw error;
+        if (index === clients.length - 1 || !canRepeat(delivery) || isCancelled || isMistake(error))
+          throw error;
       }
     }
   }

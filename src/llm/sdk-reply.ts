@@ -62,7 +62,7 @@ export async function readStream(
   const reader = stream.getReader();
   const content: Content[] = [];
   const open: OpenBlocks = { text: new Map(), reasoning: new Map() };
-  const filter = dialect.hasThinkTags ? new ReasoningFilter() : undefined;
+  const filter = dialect.hasThinkTags ? new ReasoningFilter(dialect.startsWithReasoning) : undefined;
   let finish: Finish | undefined;
   let refusal = "";
   try {
@@ -82,7 +82,7 @@ export async function readStream(
     throw error;
   }
   const reply = toReply(content, finish, refusal, target, true);
-  await context.received(filter?.rest());
+  await context.received(filter?.rest(reply.message.content));
   return reply;
 }
 
@@ -115,7 +115,8 @@ function toReply(
 
   let parts = content.flatMap(toPart);
   if (raw) parts = [...parts.filter(({ type }) => type === "text"), ...raw.calls];
-  if (dialect.hasThinkTags) parts = withReasoningApart(parts);
+  const isCut = ["length", "context-full", "content-filter"].includes(kind);
+  if (dialect.hasThinkTags) parts = withReasoningApart(parts, target, isCut);
   // What a filtered reply had begun to call must never run.
   if (kind === "content-filter") parts = parts.filter(({ type }) => type !== "tool-call");
   giveUniqueIds(parts);
@@ -137,9 +138,9 @@ function isPlain(part: Part): boolean {
   return part.type === "text" || (part.type === "tool-call" && USUAL_CALL_ID.test(part.call.id));
 }
 
-function withReasoningApart(parts: Part[]): Part[] {
+function withReasoningApart(parts: Part[], { dialect }: Target, isCut: boolean): Part[] {
   const text = textOf(parts);
-  const end = endOfReasoning(text);
+  const end = endOfReasoning(text, { startsWithReasoning: dialect.startsWithReasoning, isCut });
   if (end === 0) return parts;
   const others = parts.filter(({ type }) => type !== "text");
   return [{ type: "thought", text: text.slice(0, end) }, { type: "text", text: text.slice(end) }, ...others];

@@ -69,7 +69,7 @@ const LIKE_JSON = /^(?:[[{"]|(?:-?\d[\d.eE+-]*|true|false|null)$)/;
  * prose may be a citation or a draft.
  */
 function jsonIn(reply: string): string {
-  const text = reply.slice(endOfReasoning(reply, true)).trim();
+  const text = reply.slice(endOfReasoning(reply, { isJson: true })).trim();
   if (/^[[{"]/.test(text) && /[\]}"]$/.test(text)) return text;
   const blocks = Array.from(text.matchAll(FENCED), ([, code = ""]) => code.trim());
   // One before the last may be an example, however well it fits.

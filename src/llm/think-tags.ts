@@ -4,12 +4,13 @@ const OPEN = "<think>";
 const CLOSE = "</think>";
 
 /**
- * Where the answer starts, or 0 if there is no reasoning. An answer may mention the closing tag, so one with no
- * opening tag counts only at the end of a line or, if the answer is JSON, outside quotes.
+ * Where the answer starts, or 0 if there is no reasoning. An answer may mention the closing tag. So without an opening
+ * tag or `startsWithReasoning`, it counts only at the end of a line or, in JSON, outside quotes.
  */
-export function endOfReasoning(text: string, isJson = false): number {
-  const isOpened = text.trimStart().startsWith(OPEN);
+export function endOfReasoning(text: string, { isJson = false, startsWithReasoning = false, isCut = false }) {
   const at = text.indexOf(CLOSE);
+  // A whole reply with neither tag is an answer: in JSON mode, for one, a server lets the model write nothing else.
+  const isOpened = text.trimStart().startsWith(OPEN) || (startsWithReasoning && (at >= 0 || isCut));
   if (at < 0) return isOpened ? text.length : 0;
   const [before, after] = [text.slice(0, at), text.slice(at + CLOSE.length)];
   const quotes = before.slice(before.lastIndexOf("\n") + 1).replace(/\\.|[^"]/g, "");
@@ -20,10 +21,14 @@ export function endOfReasoning(text: string, isJson = false): number {
 
 /** Holds back the reasoning at the start of a stream. */
 export class ReasoningFilter {
-  private state: "start" | "thinking" | "gap" | "answer" = "start";
+  private state: "start" | "thinking" | "gap" | "answer";
   private held = "";
 
-  /** What can be shown, now that `chunk` has come. */
+  constructor(startsWithReasoning = false) {
+    this.state = startsWithReasoning ? "thinking" : "start";
+  }
+
+  /** Takes the next chunk, and returns the text that can now be shown. */
   pass(chunk: string): string {
     if (this.state === "answer") return chunk;
     this.held += chunk;
@@ -41,8 +46,8 @@ export class ReasoningFilter {
     return this.state === "answer" ? this.held : "";
   }
 
-  /** At the stream's end, text that only looked like the start of a tag. */
-  rest(): string {
-    return this.state === "start" ? this.held : "";
+  /** At the end of the stream: the whole answer if it was held back for a tag that never came. */
+  rest(answer: string): string {
+    return this.state === "answer" ? "" : answer;
   }
 }

@@ -3,7 +3,7 @@ import { parsedIfJson } from "./messages.js";
 
 const CLIENT_PARAMETERS = [
   ...["api", "api_key", "api_key_env", "base_url", "base_path", "timeout"],
-  ...["verify", "insecure", "ca_file", "ca_path"],
+  ...["verify", "insecure", "ca_file", "ca_path", "start_with_reasoning"],
 ];
 const OWN_FIELDS = ["model", "messages", "stream"];
 const SHAPE = "llm+<provider>://[host[:port]]/<model>?...";

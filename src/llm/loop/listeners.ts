@@ -16,8 +16,6 @@ export interface LoopListener extends Reader {
   onStart?(state: LoopState): void;
   /** Before each request, and at the end. The state may have come from a store or an earlier attempt. */
   catchUp(state: LoopState, hasEnded: boolean): unknown;
-  /** A request has ended with this text. It differs from the chunks if those turn out to have held reasoning. */
-  onText?(text: string): void;
   /** The reply is now part of the state. If it is invalid as `output`, the next reply replaces it. */
   onReply(state: LoopState, isInvalid: boolean): void;
   emit?(event: AgentEvent): void;
@@ -71,11 +69,6 @@ export class EmittingListener implements LoopListener {
   }
 
   onChunk(text: string): void {
-    this.shown.add(text);
-  }
-
-  onText(text: string): void {
-    this.shown.position = 0;
     this.shown.add(text);
   }
 

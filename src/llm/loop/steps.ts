@@ -45,7 +45,6 @@ class Reply extends AsyncNode<LoopState> {
     const conversation = new Conversation(clients, caller, [...messages], system, state.usage);
     const reply = await conversation.ask(setup.request, listener);
     const added = conversation.messages.slice(messages.length);
-    listener?.onText?.(added.map(({ content }) => content).join(""));
     if (!setup.allowPartial)
       conversation.requireWhole(reply, "To take such a reply, pass allowPartial: true.");
 

@@ -3,7 +3,7 @@ import type { Backend } from "../backend.js";
 import type { FromUrlOptions } from "../from-url.js";
 import type { ModelSettings } from "../options.js";
 import { sdkBackend } from "../sdk-backend.js";
-import { environment, type ModelUrl } from "../url.js";
+import { environment, flagOf, type ModelUrl } from "../url.js";
 import { dispatcherFor, trustOf } from "./dispatcher.js";
 import { LOOPBACK, type Models, type Params, type Protocol, type Provider, type Send } from "./provider.js";
 
@@ -49,7 +49,9 @@ export function hostedBackend(
     return protocol.open(model, { baseURL, apiKey, fetch: withUrlParams as typeof fetch });
   };
   const { maxWaitMs } = options;
-  return sdkBackend({ provider: url.provider, model, dialect: protocol, params, load, maxWaitMs, key });
+  const startsWithReasoning = flagOf(url, "start_with_reasoning");
+  const dialect = startsWithReasoning ? { ...protocol, hasThinkTags: true, startsWithReasoning } : protocol;
+  return sdkBackend({ provider: url.provider, model, dialect, params, load, maxWaitMs, key });
 }
 
 /** Where a model's key comes from. A variable that is not set yet is read again at the first call. */

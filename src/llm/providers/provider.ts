@@ -41,6 +41,8 @@ export interface Dialect {
   lacksEmbeddings?: boolean;
   /** Its text may start with reasoning in `<think>` tags. */
   hasThinkTags?: boolean;
+  /** The opening `<think>` is in the chat template, so a reply starts with reasoning and has only the closing tag. */
+  startsWithReasoning?: boolean;
   /** Finds the reply as it was sent in the metadata of the package's result. */
   rawReply?: (metadata: Metadata | undefined) => RawReply;
   /** The words of a refusal in a body or an event, where the package would give them as the answer. */
