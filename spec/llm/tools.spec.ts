@@ -1,6 +1,6 @@
 import { describe, expect, it } from "@jest/globals";
 import { UsageError } from "flow-nodes";
-import { defineTool, fromModel, MaxStepsError, type Message } from "flow-nodes/llm";
+import { defineTool, fromModel, MaxStepsError, type Message, type Tool } from "flow-nodes/llm";
 import { z } from "zod";
 import { add, call, calls, collect, completion, delta, failureOf, FINISH, says, sends } from "./support.js";
 import { serve, streams, streamsText, type Wire } from "./support.js";
@@ -268,5 +268,41 @@ describe("defineTool", () => {
     const { messages } = await model.run({ prompt, tools: [add, { ...add, name: "sum" }] });
     expect(resultsIn(messages)[0]?.content).toBe("3");
     await expect(model.run({ prompt, tools: [add, add] })).rejects.toThrow(UsageError);
+  });
+});
+
+describe("a copy of a tool with a needsApproval of its own", () => {
+  const parameters = z.object({
+    cents: z
+      .number()
+      .default(50_000)
+      .transform((cents) => cents / 100),
+  });
+  const isLarge = (input: unknown) => (input as { cents: number }).cents > 100;
+  const pay = defineTool({ name: "pay", parameters, needsApproval: isLarge, execute: () => "Paid." });
+  const asksOriginal = pay.needsApproval as (input: unknown) => Promise<boolean>;
+
+  async function outcomeOf(tool: Tool, input: string) {
+    const { model } = await serve(calls(call(tool.name, input)), says("Done."));
+    let asked = 0;
+    const { messages } = await model.run({ prompt, tools: [tool], onAsk: () => (asked++, false) });
+    return [asked, resultsIn(messages)[0]?.content];
+  }
+
+  it.each([
+    ["a new function", { ...pay, needsApproval: isLarge }],
+    ["the original's", { ...pay, name: "send" }],
+    [
+      "a function that calls the original's",
+      { ...pay, needsApproval: (input: unknown) => asksOriginal(input) },
+    ],
+  ])("decides on the input that execute would get, by %s", async (_kind, copy) => {
+    expect(await outcomeOf(copy, "{}")).toEqual([1, expect.stringContaining("not approved")]);
+    expect(await outcomeOf(copy, '{"cents":500}')).toEqual([0, "Paid."]);
+  });
+
+  it("asks nobody about arguments that fail the schema", async () => {
+    const outcome = await outcomeOf({ ...pay, needsApproval: true }, '{"cents":"all"}');
+    expect(outcome).toEqual([0, expect.stringContaining("Invalid arguments")]);
   });
 });

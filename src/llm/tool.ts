@@ -40,7 +40,7 @@ export interface Tool<Output = unknown, Name extends string = string> {
   readonly description: string;
   /** The JSON Schema that the model is shown. */
   readonly parameters: JsonSchema;
-  /** Whether the model's call with this input must be approved. */
+  /** Whether a call must be approved. A function that you put on a copy gets the checked input. */
   readonly needsApproval?: boolean | ((input: unknown) => boolean | PromiseLike<boolean>);
   /** Checks `input` against the schema, and runs the tool. It asks for no approval. */
   readonly execute: (input?: unknown, ctx?: Partial<ToolContext>) => Promise<Output>;
@@ -59,6 +59,21 @@ const RULES: Rules = {
   needsApproval: [(value) => ["boolean", "function"].includes(typeof value), "true, false or a function"],
   execute: is.function,
 };
+
+type Check<Input = unknown> = (input: unknown) => Promise<Input>;
+
+/** A copy, `{ ...tool }`, has only the JSON Schema. Its `execute` or `needsApproval` leads back to the real check. */
+const approvalChecks = new WeakMap<object, Check>();
+
+/** A copy's `needsApproval` may hand its checked input to the original's, and no transform must apply twice. */
+function skippingOwnResults<Input>(check: Check<Input>): Check<Input> {
+  const results = new WeakSet<object>();
+  return async (input) => {
+    const checked = results.has(input as object) ? (input as Input) : await check(input);
+    if (typeof checked === "object" && checked !== null) results.add(checked);
+    return checked;
+  };
+}
 
 export class DefinedTool<Input = unknown, Output = unknown> implements Tool<Output> {
   static {
@@ -84,9 +99,12 @@ export class DefinedTool<Input = unknown, Output = unknown> implements Tool<Outp
       if ("value" in checked) return checked.value;
       throw new PermanentError(`Invalid arguments for "${name}": ${checked.problem}`);
     };
+    const inherited = schema ? undefined : (approvalChecks.get(execute) as Check<Input> | undefined);
+    const checkForApproval = inherited ?? skippingOwnResults(check);
     if (needsApproval !== false) {
+      const checksItself = approvalChecks.has(needsApproval as object);
       this.needsApproval = async (input) => {
-        const checked = await check(input);
+        const checked = await (checksItself ? check : checkForApproval)(input);
         const isNeeded: unknown = needsApproval === true || (await needsApproval(checked));
         if (typeof isNeeded === "boolean") return isNeeded;
         throw new UsageError(
@@ -104,6 +122,7 @@ export class DefinedTool<Input = unknown, Output = unknown> implements Tool<Outp
       signal.throwIfAborted();
       return execute(checked, { ...ctx, signal, idempotencyKey });
     };
+    for (const own of [this.execute, this.needsApproval]) if (own) approvalChecks.set(own, checkForApproval);
     share(this);
   }
 }
