@@ -1,12 +1,6 @@
 import { isThenable, pauseLimiter, retry, TimeoutError, timestamp, type Usage } from "../internal.js";
-import {
-  cutOf,
-  labelOf,
-  type Backend,
-  type ModelRequest,
-  type Reply,
-  type RequestContext,
-} from "./backend.js";
+import { cutOf, labelOf } from "./backend.js";
+import type { Backend, ModelRequest, Reply, RequestContext } from "./backend.js";
 import type { Caller } from "./caller.js";
 import { ModelError, PermanentModelError } from "./errors.js";
 import type { ModelSettings } from "./options.js";

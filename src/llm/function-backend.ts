@@ -1,7 +1,7 @@
 import { describe, isRecord, UsageError } from "../internal.js";
 import { labelOf, type Backend } from "./backend.js";
 import type { ModelFunction } from "./from-model.js";
-import { newCallId, type ToolCall } from "./messages.js";
+import { isAsyncIterable, newCallId, type ToolCall } from "./messages.js";
 
 const REPLIES =
   "A model function must give a string or yield strings, or give { text, toolCalls: [{ name, input }] }";
@@ -36,8 +36,4 @@ function toCall(call: unknown): ToolCall {
     throw new UsageError(`${REPLIES}. A call has a name, and may have an input and an id, but nothing else.`);
   }
   return { id, name, arguments: JSON.stringify(input) };
-}
-
-function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
-  return Symbol.asyncIterator in Object(value);
 }

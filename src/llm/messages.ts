@@ -144,14 +144,13 @@ export function callsOf(parts: readonly Part[]): ToolCall[] {
   return parts.filter((part) => part.type === "tool-call").map(({ call }) => ({ ...call }));
 }
 
-/** Empty arguments mean `{}`. Throws when they are not JSON. */
-export function argumentsOf(call: ToolCall): unknown {
-  return JSON.parse(call.arguments.trim() || "null") ?? {};
-}
-
-/** The arguments, or their text if it is not JSON. */
+/** The parsed arguments, or their text if it is not JSON. Empty arguments mean `{}`. */
 export function inputOrText(call: ToolCall): unknown {
   return call.arguments.trim() === "" ? {} : (parsedIfJson(call.arguments) ?? {});
+}
+
+export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
+  return Symbol.asyncIterator in Object(value);
 }
 
 export function parsedIfJson(text: string): unknown {
@@ -175,7 +174,7 @@ export function asJson(value: unknown, replace = (each: unknown): unknown => eac
 export function jsonForModel(subject: string, root: unknown): string {
   return asJson(root, (value) => {
     const isBody = value instanceof Response || value instanceof Blob || value instanceof ArrayBuffer;
-    const isUnread = isBody || isThenable(value) || Symbol.asyncIterator in Object(value);
+    const isUnread = isBody || isThenable(value) || isAsyncIterable(value);
     if (isUnread || typeof root === "function")
       throw new UsageError(
         `${subject} is a function, or holds a promise, a Response, a Blob, an ArrayBuffer or a stream. Await or read it, and return data.`,

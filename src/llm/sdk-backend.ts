@@ -10,7 +10,7 @@ import { toSdkPrompt, wellFormed, type Target } from "./sdk-prompt.js";
 import { readStream, readWhole, type Generated, type StreamPart } from "./sdk-reply.js";
 
 /** Models of the AI SDK, and how to talk to them. */
-export interface SdkSetup extends Omit<FailureContext, "label"> {
+interface SdkSetup extends Omit<FailureContext, "label"> {
   provider: string;
   model: string;
   dialect: Dialect;

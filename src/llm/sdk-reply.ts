@@ -103,13 +103,9 @@ function toReply(
   // Some packages send a finish part after a cut stream all the same, but with no reason.
   if (isStreamed && !word && !USUAL_REASONS.includes(kind))
     throw new ModelError(`${label} failed: its stream ended before the reply did.`);
+  const code = word ?? kind;
   if (kind === "error")
-    throw new ModelError(
-      `${label} failed while it replied: ${word ?? kind}.`,
-      undefined,
-      undefined,
-      word ?? kind,
-    );
+    throw new ModelError(`${label} failed while it replied: ${code}.`, undefined, undefined, code);
   const { metadata, refusal = refused } = raw ?? {};
   if (refusal) throw new PermanentModelError(`${label} refused: ${refusal}`, undefined, "refusal", "refusal");
 

@@ -60,7 +60,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   const isHttp = "url" in options && (options.url as unknown) !== undefined;
   const sdk = await loadPeer(() => import("@modelcontextprotocol/client"), CLIENT_PACKAGE);
   const ajv = await loadPeer(() => import("@modelcontextprotocol/client/validators/ajv"), CLIENT_PACKAGE);
-  const link = await (isHttp ? httpLink(options, timeout) : stdioLink(options as never));
+  const link = await (isHttp ? httpLink(sdk, options, timeout) : stdioLink(options as never));
   const makeClient = (): Client =>
     new sdk.Client(
       { name: "flow-nodes", version: "1" },

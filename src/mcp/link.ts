@@ -62,10 +62,13 @@ export async function stdioLink(options: StdioServerOptions): Promise<Link> {
   return { label: `"${command}"`, secrets: () => [], open };
 }
 
-export async function httpLink(options: HttpServerOptions, timeoutMs: number): Promise<Link> {
+export async function httpLink(
+  sdk: typeof Sdk,
+  options: HttpServerOptions,
+  timeoutMs: number,
+): Promise<Link> {
   const { url, headers = {} } = options;
   const authProvider = options.authProvider as Sdk.AuthProvider | undefined;
-  const sdk = await loadPeer(() => import("@modelcontextprotocol/client"), CLIENT_PACKAGE);
 
   class SessionTransport extends sdk.StreamableHTTPClientTransport {
     private closing: Promise<void> | undefined = undefined;

@@ -2,7 +2,7 @@ import { isRecord } from "../internal.js";
 import { parsedIfJson, type MessageFile } from "../llm/messages.js";
 
 /** What is read of a tool's result. */
-export interface CallResult {
+interface CallResult {
   content?: readonly Block[];
   structuredContent?: unknown;
 }

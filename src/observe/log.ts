@@ -68,12 +68,8 @@ export function log(options?: LogOptions): Listener {
   const follow = followSpans<Logged>({
     open(span, event) {
       if (span.parent) release(span.parent);
-      const run = span.parent?.data ?? {
-        id: event.runId,
-        path: span.path,
-        hasOverlapped: false,
-        failures: 0,
-      };
+      const { path } = span;
+      const run = span.parent?.data ?? { id: event.runId, path, hasOverlapped: false, failures: 0 };
       if (span.kind === "run") {
         openRuns++;
         due.push([run, 0, ["info", "▶", `${span.name} (run ${run.id})`]]);

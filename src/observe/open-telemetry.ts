@@ -3,14 +3,8 @@ import { checkOptions, is, objectWith, type Listener, type Rules } from "../inte
 import type { CarryingListener } from "../support/carrier.js";
 import { loadPeer } from "../support/peer.js";
 import { nameAndMessage, stackOf } from "./errors.js";
-import {
-  followSpans,
-  type EndEvent,
-  type EventOf,
-  type SpanEvent,
-  type Observer,
-  type Span,
-} from "./spans.js";
+import { followSpans } from "./spans.js";
+import type { EndEvent, EventOf, Observer, Span, SpanEvent } from "./spans.js";
 
 /** Options of {@link openTelemetry}. */
 export interface OpenTelemetryOptions {

@@ -48,12 +48,16 @@ function expand(definition: Definition, name: string, around: readonly Definitio
   return { ...outline, nodes, links: vertices.flatMap(linksFrom) };
 }
 
+export function labelOfAction(action: string | typeof ON_ERROR): string | undefined {
+  return action === ON_ERROR ? "error" : action === DEFAULT_ACTION ? undefined : action;
+}
+
 function linksFrom({ index: from, rank, definition: { routes }, next, labelled, onError }: Vertex): Link[] {
   const links = routes.flatMap(({ action, isGuess }): Link[] => {
     if (isGuess) return [];
     const isError = action === ON_ERROR;
     const edges = isError ? onError : action === DEFAULT_ACTION ? next : labelled?.get(action);
-    const label = isError ? "error" : action === DEFAULT_ACTION ? undefined : action;
+    const label = labelOfAction(action);
     if (!edges?.length) return [{ from, to: "end", label, kind: isError ? "error" : "plain" }];
     return edges.map(({ target }) => ({
       from,

@@ -33,8 +33,8 @@ export class SpanEvents {
   }
 
   private addEmit({ time, data }: EventOf<"emit">): void {
-    const { type, text } = Object(data) as { type?: unknown; text?: unknown };
-    const piece = type === "text" ? text : data;
+    const fields = Object(data) as { type?: unknown; text?: unknown };
+    const piece = fields.type === "text" ? fields.text : data;
     const last = this.emits.at(-1);
     const isText = typeof piece === "string";
     // A new attempt starts a new text.
@@ -42,13 +42,10 @@ export class SpanEvents {
       if (last.text.length <= LONGEST_PAYLOAD) last.text += clip(piece, LONGEST_PAYLOAD);
       last.time = time;
       last.pieces++;
-    } else if (this.hasRoom("emits"))
-      this.emits.push({
-        start: time,
-        time,
-        text: formatPayload(isText ? piece : data),
-        pieces: Number(isText),
-      });
+    } else if (this.hasRoom("emits")) {
+      const text = formatPayload(isText ? piece : data);
+      this.emits.push({ start: time, time, text, pieces: Number(isText) });
+    }
   }
 
   private hasRoom(list: keyof SpanEvents["leftOut"]): boolean {

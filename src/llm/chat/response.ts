@@ -1,6 +1,7 @@
 import { checkOptions, describe, FlowError, is, UsageError, type FlowEvent } from "../../internal.js";
 import type { AgentEvent } from "../loop/listeners.js";
 import { ShownText } from "../loop/shown-text.js";
+import { isAsyncIterable } from "../messages.js";
 
 /** Options of `toChatResponse`. */
 export interface ChatResponseOptions {
@@ -30,7 +31,7 @@ export function toChatResponse(
   options: ChatResponseOptions = {},
 ): Response {
   checkOptions("toChatResponse()", options, { onError: is.function, resetStep: is.boolean });
-  if (!(Symbol.asyncIterator in Object(events)))
+  if (!isAsyncIterable(events))
     throw new UsageError(`toChatResponse() takes what stream() or follow() gives, not ${describe(events)}.`);
   const source = events[Symbol.asyncIterator]();
   const writer = new ChatWriter(options);

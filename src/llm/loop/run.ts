@@ -16,7 +16,7 @@ import { makeLoop } from "./steps.js";
 
 export type LoopSettings = ToolLoopOptions &
   Pick<LoopSetup, "handoffs" | "listener"> & {
-    /** The `key` is not the user's, so a retry knows the loop by its messages. */
+    /** The library chose `key`, not the user, so a retry still finds the loop by its messages. */
     isOwnKey?: true;
   };
 
@@ -29,25 +29,14 @@ export async function runLoop(
   messages: Message[],
   settings: LoopSettings,
 ): Promise<AgentResult> {
-  const { maxSteps = 8, allowPartial, handoffs, output, listener, onAsk, key } = settings;
+  const { maxSteps = 8, output, listener, onAsk, key } = settings;
   const { parent } = caller;
   const tools = toolsByName(settings.tools);
   const json = output && (settings.jsonSchema ?? jsonSchemaOf(output));
   const system = output ? askingForJson(settings.system, json, tools.size > 0) : settings.system;
   // Some providers refuse their JSON mode beside tools, and others then call none.
   const request = { tools: [...tools.values()], json: tools.size > 0 ? undefined : json };
-  const setup: LoopSetup = {
-    clients,
-    caller,
-    system,
-    tools,
-    handoffs,
-    request,
-    maxSteps,
-    allowPartial,
-    output,
-    listener,
-  };
+  const setup: LoopSetup = { ...settings, clients, caller, system, tools, request, maxSteps };
 
   // A message may be an instance of a class, such as an ORM's, which a durable run could not store.
   if (parent?.run.journal)

@@ -7,14 +7,8 @@ import { Conversation } from "../conversation.js";
 import { InvalidOutputError, MaxStepsError } from "../errors.js";
 import { inputOrText, type Message, type ToolMessage } from "../messages.js";
 import { correction, OUTPUT_ATTEMPTS, readOutput } from "../structured.js";
-import {
-  loopOf,
-  pendingIn,
-  type CallContext,
-  type LoopSetup,
-  type LoopState,
-  type PendingCall,
-} from "./state.js";
+import { loopOf, pendingIn } from "./state.js";
+import type { CallContext, LoopSetup, LoopState, PendingCall } from "./state.js";
 import { runCall, type CallOutcome } from "./tool-call.js";
 
 /** What a person is asked before a tool with `needsApproval` runs. `input` is as the model wrote it. */
@@ -130,13 +124,8 @@ class Call extends AsyncNode<LoopState> {
     pendingIn(state, ctx).result = result;
     if (usage !== undefined) state.usage = addUsage(state.usage, usage);
     const output: unknown = isJson ? JSON.parse(content) : content;
-    loopOf(ctx).setup.listener?.emit?.({
-      type: "tool-result",
-      id,
-      tool,
-      output,
-      ...(isError && { isError }),
-    });
+    const { listener } = loopOf(ctx).setup;
+    listener?.emit?.({ type: "tool-result", id, tool, output, ...(isError && { isError }) });
     return ctx.params.call === undefined ? closeTurn(state, ctx) : undefined;
   }
 }

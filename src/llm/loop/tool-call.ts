@@ -1,14 +1,7 @@
-import {
-  FlowError,
-  isMistake,
-  messageOf,
-  quoted,
-  timestamp,
-  type Execution,
-  type Usage,
-} from "../../internal.js";
+import { FlowError, isMistake, messageOf, quoted, timestamp } from "../../internal.js";
+import type { Execution, Usage } from "../../internal.js";
 import { StepToolContext, type Caller } from "../caller.js";
-import { argumentsOf, asJson, jsonForModel, type ToolMessage } from "../messages.js";
+import { asJson, jsonForModel, type ToolMessage } from "../messages.js";
 import { ToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
 import type { LoopSetup, PendingCall } from "./state.js";
@@ -124,7 +117,7 @@ function inputOf({ call, isCut }: PendingCall): unknown {
     throw new FlowError(`The reply ran out of tokens before the arguments for "${call.name}".`);
   }
   try {
-    return argumentsOf(call);
+    return JSON.parse(call.arguments.trim() || "null") ?? {};
   } catch (error) {
     throw new FlowError(`The arguments for "${call.name}" are not valid JSON: ${messageOf(error)}`);
   }

@@ -3,7 +3,7 @@
 import { isRecord } from "../../internal.js";
 import type { LanguageModel } from "../from-model.js";
 import { parsedIfJson, type Metadata, type Part } from "../messages.js";
-import { ReportedFailure, type RawReply } from "./provider.js";
+import type { RawReply } from "./provider.js";
 
 interface RawCall {
   index?: number | null;
@@ -27,7 +27,6 @@ interface RawMessage {
 }
 
 interface RawBody {
-  base_resp?: { status_code?: number };
   choices?: { message?: RawMessage; delta?: RawMessage | null; finish_reason?: string | null }[];
 }
 
@@ -39,6 +38,12 @@ interface Call {
   extra: unknown;
 }
 
+/** MiniMax reports a failure with the status 200, in a body or chunk that the package reads as empty. */
+export function throwIfFailure(data: unknown): void {
+  if ((data as { base_resp?: { status_code?: number } } | null)?.base_resp?.status_code)
+    throw Object.assign(new Error(JSON.stringify(data)), { data });
+}
+
 /** The fields of one reply, put together from its deltas. */
 class RawFields {
   readonly reasoning: Omit<RawMessage, "tool_calls" | "refusal"> = {};
@@ -47,8 +52,7 @@ class RawFields {
   refusal = "";
 
   add(body: unknown, isWhole: boolean): void {
-    // MiniMax tells of a failure in a chunk that the package reads as empty.
-    if ((body as RawBody).base_resp?.status_code) throw new ReportedFailure(body);
+    throwIfFailure(body);
     const choice = (body as RawBody).choices?.[0];
     // Some servers write "" for no reason, which the package lets replace a real one.
     if (choice?.finish_reason) this.finishReason = choice.finish_reason;

@@ -26,6 +26,10 @@ export const compatible: Protocol = {
   rawReply,
 };
 
+/** For a server that takes images in either form, and text files as bytes. */
+export const takesImagesAndText = (mediaType: string, isUrl: boolean): boolean =>
+  mediaType.startsWith("image/") || (!isUrl && mediaType.startsWith("text/"));
+
 export const mistral: Protocol = { ...compatible, name: "mistral_ai", callId: /^[a-z\d]{9}$/i };
 
 export const FINISH_REASONS: Provider["finishReasons"] = {

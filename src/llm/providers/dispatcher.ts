@@ -3,7 +3,7 @@ import { messageOf, UsageError } from "../../internal.js";
 import { environment, flagOf, type ModelUrl } from "../url.js";
 
 /** Which certificates a model accepts. */
-export interface Trust {
+interface Trust {
   verifies: boolean;
   /** The parameters `ca_file` and `ca_path`, where given. */
   ownCas: [setting: string, path: string][];

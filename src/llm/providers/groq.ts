@@ -1,4 +1,4 @@
-import { compatible } from "./compatible.js";
+import { compatible, takesImagesAndText } from "./compatible.js";
 import type { Provider } from "./provider.js";
 
 /** Groq checks what a model wrote, and answers 400 when that is bad. The request itself is good. */
@@ -7,11 +7,7 @@ const BAD_GENERATIONS = ["tool_use_failed", "json_validate_failed", "output_pars
 export const groq: Provider = {
   base: "https://api.groq.com/openai/v1",
   keyVariable: "GROQ_API_KEY",
-  protocol: {
-    ...compatible,
-    lacksEmbeddings: true,
-    takesFile: (mediaType, isUrl) => /^image\//.test(mediaType) || (!isUrl && /^text\//.test(mediaType)),
-  },
+  protocol: { ...compatible, lacksEmbeddings: true, takesFile: takesImagesAndText },
   classify({ code = "" }) {
     if (BAD_GENERATIONS.includes(code)) return { kind: "transient" };
     return code === "blocked_api_access" ? { kind: "quota" } : undefined;

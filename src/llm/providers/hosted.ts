@@ -5,10 +5,11 @@ import type { ModelSettings } from "../options.js";
 import { sdkBackend } from "../sdk-backend.js";
 import { environment, flagOf, type ModelUrl } from "../url.js";
 import { dispatcherFor, trustOf } from "./dispatcher.js";
-import { LOOPBACK, type Models, type Params, type Protocol, type Provider, type Send } from "./provider.js";
+import type { Models, Params, Protocol, Provider, Send } from "./provider.js";
 
 /** The lists in a body that a URL's parameter adds to and does not replace, such as a provider's web search to `tools`. */
 const JOINED = ["tools", "include"];
+const LOOPBACK = /^((.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1\])$/i;
 
 /** The backend for a built-in provider's URL. */
 export function hostedBackend(

@@ -1,19 +1,19 @@
 import { parsedIfJson } from "../messages.js";
-import { compatible } from "./compatible.js";
-import { ReportedFailure, type Provider, type Send } from "./provider.js";
+import { compatible, takesImagesAndText } from "./compatible.js";
+import { throwIfFailure } from "./compatible-replies.js";
+import type { Provider, Send } from "./provider.js";
 
 const TRANSIENT = ["1000", "1001", "1002", "1013", "1024", "1033", "1039", "1041", "2045"];
 const QUOTA = ["1008", "2056", "2067"];
+/** These models answer as if an image were not there. */
+const TEXT_ONLY = /^minimax-m[12]\b/i;
 
 /** A failure comes as JSON with the status 200, even in place of a stream, where the package would find nothing. */
 function intercept(send: Send): Send {
   return async (address, init) => {
     const response = await send(address, init);
     if (!response.ok || !response.headers.get("content-type")?.includes("json")) return response;
-    const body = parsedIfJson(await response.clone().text()) as {
-      base_resp?: { status_code?: number };
-    } | null;
-    if (body?.base_resp?.status_code) throw new ReportedFailure(body);
+    throwIfFailure(parsedIfJson(await response.clone().text()));
     return response;
   };
 }
@@ -25,11 +25,8 @@ export const minimax: Provider = {
     ...compatible,
     lacksEmbeddings: true,
     jsonMode: () => "off",
-    // The M1 and M2 models read only text, and answer as if an image were not there.
     takesFile: (mediaType, isUrl, model) =>
-      mediaType.startsWith("image/")
-        ? !/^minimax-m[12]\b/i.test(model)
-        : !isUrl && mediaType.startsWith("text/"),
+      takesImagesAndText(mediaType, isUrl) && !(mediaType.startsWith("image/") && TEXT_ONLY.test(model)),
     intercept,
   },
   classify({ code = "", message, error }) {

@@ -99,15 +99,6 @@ export interface Provider {
   classify?: (error: ServerError) => Classification | undefined;
 }
 
-export const LOOPBACK = /^((.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1\])$/i;
-
-/** A failure that a server told of in a response with a good status. */
-export class ReportedFailure extends Error {
-  constructor(readonly data: unknown) {
-    super(JSON.stringify(data));
-  }
-}
-
 /** Hosted providers check a pattern with engines that have no lookaround, back-reference or Unicode class. */
 export const refusesRarePatterns: Refuses = (keyword, value) =>
   keyword === "pattern" && /\(\?<?[=!]|\\[1-9kpP]/.test(String(value));

@@ -1,6 +1,6 @@
 import { DEFAULT_ACTION, ON_ERROR } from "../../internal.js";
 import type { NodeTotals, Route } from "../node-totals.js";
-import { leaf, type Link, type Outline } from "../outline.js";
+import { labelOfAction, leaf, type Link, type Outline } from "../outline.js";
 
 /** The most nodes and edges that are drawn. Layout time grows much faster than their number. */
 export const MOST_PARTS = 400;
@@ -30,11 +30,7 @@ function linksOf(wired: Link[], nodes: Outline[]): Link[] {
       for (const name of next) {
         const to = nodes.findIndex((node) => node.name === name);
         const isError = action === ON_ERROR;
-        const label = isError
-          ? "error"
-          : action === DEFAULT_ACTION || lists(action, name)
-            ? undefined
-            : action;
+        const label = isError || !lists(action, name) ? labelOfAction(action) : undefined;
         const link: Link = { from, to, label, kind: isError ? "error" : "plain", isTaken: true };
         if (!taken.has([from, to].join())) added.set([from, to, label].join(), link);
       }
