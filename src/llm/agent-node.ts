@@ -17,7 +17,7 @@ export interface AgentNodeOptions extends NodeOptions, LoopOptions {
   model?: Model | ModelSource | string;
   /** Instructions that go first in each request. */
   system?: string;
-  /** Names, each with what it is for. Each is a tool that ends the loop. */
+  /** Hand-off names with their descriptions. Each becomes a tool that ends the loop. */
   handoffs?: Readonly<Record<string, string>>;
 }
 
@@ -34,9 +34,9 @@ const RULES: Rules = {
 
 type Settings = LoopSettings & { model: Model | undefined };
 
-/** Each agent's settings. They are not in its fields, which each run copies and a durable run stores. */
+/** Settings are kept out of a node's fields, since each run copies those and a durable run stores them. */
 const agents = new WeakMap<object, Settings>();
-/** What all attempts of one step share. Another branch may add to the list that `prep` has returned. */
+/** Shared by a step's attempts. `messages` is a copy, since another branch may add to the list from `prep`. */
 const steps = new WeakMap<Execution, { messages: Message[]; listener: EmittingListener | undefined }>();
 
 /**
@@ -92,7 +92,7 @@ export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<S
     return runLoop(clients, new Caller().with({ parent: ctx }), messages, settings);
   }
 
-  /** Default: the hand-off is the action. An agent that is run alone and hands nothing off gives its result. */
+  /** By default, returns the hand-off as the action. Run alone and with no hand-off, it returns its result. */
   override post(_shared: Shared, _sent: unknown, result: AgentResult, ctx: Context<unknown>): unknown {
     const step = executionOf(ctx);
     return result.handoff ?? (step === step.run.root ? result : undefined);

@@ -46,7 +46,7 @@ export type RunAgentResult<Output> = { runId: string; durationMs: number } & (
   | { status: "failed"; output?: undefined; error: unknown }
 );
 
-/** The method by which a DAG step runs an agent. It is a global symbol, so that the DAG need not import this entry. */
+/** The method that a DAG step calls to run an agent. The symbol is global so that the DAG need not import it. */
 const AGENT: unique symbol = Symbol.for("flow-nodes.agent");
 
 const AGENT_RULES: Rules = {
@@ -159,7 +159,7 @@ export async function runAgent<Input, Output>(
   }
 }
 
-/** An agent that was given only a hook's signal is a run of its own, but its calls still show in the hook's. */
+/** An agent with a hook's signal but no `parent` is a separate run. This copies its call events to the hook's run. */
 function forwarding(reporter: Execution, onEvent: Listener | undefined): Listener {
   return (event) => {
     const { type, node, path, parent, runId, time, ...details } = event;

@@ -17,21 +17,21 @@ export interface Reply {
   finishReason: FinishReason;
   /** The reply is cut because the context is full, so a higher token limit would not help. */
   isContextFull?: boolean;
-  /** The provider has paused its own tools, and goes on when it is sent this reply. */
+  /** The provider paused while running its server-side tools. Sending this reply back makes it continue. */
   isPaused?: boolean;
 }
 
 /** What a backend is given for one attempt. */
 export interface RequestContext {
   readonly signal: AbortSignal;
-  /** Call it for each piece that arrives, with its text if it has any, and await it before reading on. */
+  /** Call this for every chunk, with or without text, to reset the timeout. Await it before reading more. */
   received(text?: string): Promise<void> | undefined;
 }
 
-/** All that differs between kinds of model. Retries, timeouts, events and tools are built on it. */
+/** The adapter for one kind of model. Retries, timeouts, events and tools are built on top of it. */
 export interface Backend {
   readonly provider: string;
-  /** The provider's name in events, if OpenTelemetry's GenAI conventions have another than `provider`. */
+  /** The provider's name in events, where OpenTelemetry's GenAI conventions differ from `provider`. */
   readonly reportedAs?: string;
   readonly model: string;
   answer(request: ModelRequest, context: RequestContext): Promise<Reply>;

@@ -4,7 +4,7 @@ import type { Context, Execution, Rules } from "../internal.js";
 /** The run option that holds a tool loop's models and tools. As params they would be copied and stored. */
 export const SETUP = Symbol("setup");
 
-/** Ties a call to the work that makes it. */
+/** Links a call to the run that makes it. */
 export interface CallerOptions {
   /** Cancels the call, which then rejects with the signal's reason. A tool's signal also serves as `parent`. */
   signal?: AbortSignal;
@@ -14,7 +14,7 @@ export interface CallerOptions {
 
 export const CALLER_RULES: Rules = { signal: is.signal, parent: is.context };
 
-/** For the signals that `guard` makes: the execution in whose events a call with that signal shows. */
+/** For each signal that `guard` makes, the execution that reports the calls made with it. */
 const reporters = new WeakMap<AbortSignal, Execution>();
 const toolSteps = new WeakMap<AbortSignal, Execution>();
 
@@ -32,20 +32,20 @@ export class StepToolContext {
   }
 }
 
-/** Gives a tool its signal, and notes that a call which is given that signal has the tool's step as its parent. */
+/** Also remembers the signal's step, so that a call made with only this signal gets that step as its parent. */
 function toolSignal(this: StepToolContext): AbortSignal {
   toolSteps.set(this.parent.signal, this.parent);
   return this.parent.signal;
 }
 
-/** Where a call to a model or tool comes from: what cancels it, whose events show it, and which hook it is part of. */
+/** The origin of a model or tool call: what cancels it, who reports it, and which hook it belongs to. */
 export class Caller {
   constructor(
-    /** The execution in whose events the call shows. A hook's signal is enough for that. */
+    /** The execution that emits the call's events. A hook's signal is enough to find it. */
     readonly reporter?: Execution,
     /** Any one of these cancels the call. */
     readonly signals: readonly AbortSignal[] = [],
-    /** The execution that the call is a part of, and is recorded with. */
+    /** The execution that the call belongs to. A durable run records the call under it. */
     readonly parent?: Execution,
   ) {}
 
@@ -57,8 +57,8 @@ export class Caller {
   }
 
   /**
-   * Runs `work` with a controller of its own that follows the caller's signals, so that parallel work never
-   * crowds one signal. Rejects as soon as the caller aborts, even if `work` ignores that.
+   * Runs `work` with its own controller, linked to the caller's signals, so that parallel calls do not pile listeners
+   * on one signal. Rejects as soon as the caller aborts, even if `work` ignores the abort.
    */
   guard<Result>(work: (controller: AbortController) => Promise<Result>): Promise<Result> {
     return new Promise<Result>((resolve, reject) => {

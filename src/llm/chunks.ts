@@ -2,7 +2,7 @@ import { FlowError } from "../internal.js";
 
 type Producer = (onChunk: (text: string) => Promise<void>, signal: AbortSignal) => Promise<unknown>;
 
-/** Turns text that is pushed into text that is pulled. The producer waits for the reader, so nothing piles up. */
+/** Turns an `onChunk` callback into an async generator. The producer waits for the reader, so nothing is buffered. */
 export async function* chunksOf(produce: Producer): AsyncGenerator<string, void, undefined> {
   const controller = new AbortController();
   const state: { offer?: { text: string; taken: () => void }; wake?: () => void; hasEnded?: true } = {};

@@ -8,7 +8,7 @@ import type { ModelSettings } from "./options.js";
 /** Takes a reply's text as it comes. */
 export interface Reader {
   onChunk(text: string): unknown;
-  /** Gives a function that takes back the text from here on. Without it, a request that has given text is never repeated. */
+  /** Returns a function that rewinds the reader to this point. Without it, a request is not retried once it gave text. */
   mark?(): () => void;
 }
 
@@ -23,10 +23,10 @@ export interface Delivery {
 /** Whether a request can be sent again without its reader getting text twice. */
 export const canRepeat = ({ given, rewind }: Delivery): boolean => given === 0 || rewind !== undefined;
 
-/** Few enough that usual passages stay within a provider's limit of tokens for one request. */
+/** Small enough that a batch of typical passages stays within a provider's token limit. */
 const TEXTS_PER_REQUEST = 100;
 
-/** Makes requests of one backend: retried, timed and reported. */
+/** Sends requests to one backend, with retries, a timeout and events. */
 export class Client {
   constructor(
     readonly backend: Backend,
@@ -76,7 +76,7 @@ export class Client {
       } catch (thrown) {
         const error = watchdog.isCallersError(thrown) ? thrown : backend.explain(thrown);
         report({ error });
-        // The model retries by itself, so the nodes round the call would not hear of a Retry-After.
+        // The retry happens here, so the enclosing nodes' limiters would not otherwise see a Retry-After.
         for (let node = reporter; node; node = node.run.parent) pauseLimiter(node, error);
         throw error;
       }
@@ -100,7 +100,7 @@ export class Client {
 
 function checkReply(reply: Reply, backend: Backend, { given }: Delivery): void {
   const { message, finishReason } = reply;
-  // Reasoning with no opening tag looks like the answer until its closing tag comes.
+  // The final text is shorter than the streamed text only if a late `</think>` showed part of it to be reasoning.
   if (given > 0 && given !== message.content.length)
     throw new PermanentModelError(
       `${labelOf(backend)} streamed its reasoning as if it were the answer, with no opening <think>. Add start_with_reasoning=1 to its URL, or turn on the server's reasoning parser.`,
@@ -112,7 +112,7 @@ function checkReply(reply: Reply, backend: Backend, { given }: Delivery): void {
   throw new PermanentModelError(`${label} gave no answer: ${cut.why}`, undefined, undefined, cut.reason);
 }
 
-/** Passes a backend's text on, and times out when it is silent. The time that the reader takes does not count. */
+/** Forwards a backend's text to the reader, and times out if the backend is silent. The reader's time is not counted. */
 class Watchdog implements RequestContext {
   private isDelivering = false;
   /** When the wait for the next piece began. `Infinity` while the reader is busy. */
@@ -158,7 +158,7 @@ class Watchdog implements RequestContext {
     return undefined;
   }
 
-  /** Whether the reader threw it or the signal gave it. Such an error must reach the caller unchanged. */
+  /** Whether the error came from the reader or the signal. Such an error must reach the caller unchanged. */
   isCallersError(error: unknown): boolean {
     return this.isDelivering || (this.signal.aborted && error === this.signal.reason);
   }
@@ -169,7 +169,7 @@ class Watchdog implements RequestContext {
     this.waitingSince = timestamp();
   }
 
-  /** One timer that looks at the clock, since setting one for each piece is slow. */
+  /** One timer that rechecks the clock, since setting a timer for each chunk is slow. */
   private checkIn(ms: number): void {
     const since = this.waitingSince;
     const check = (): void => {

@@ -14,7 +14,7 @@ export class Conversation {
   /** Names the model that was asked last. */
   private label = "";
 
-  /** Each of `clients` is asked if the one before it has failed. */
+  /** `clients` are fallbacks: each is tried if the one before it fails. */
   constructor(
     private readonly clients: readonly Client[],
     readonly caller: Caller,
@@ -66,7 +66,7 @@ export class Conversation {
     }
   }
 
-  /** The messages with `system` first. It joins a system message of theirs, since many chat templates allow only one. */
+  /** Puts `system` first, merged with any leading system message, since many chat templates allow only one. */
   private withSystem(): Message[] {
     const { system, messages } = this;
     if (!system) return [...messages];

@@ -2,7 +2,7 @@ import { brand, FlowError, PermanentError, type Usage } from "../internal.js";
 import { storable } from "../support/storable.js";
 import type { Message } from "./messages.js";
 
-/** A request failed in a way that may pass: 429, 5xx, a lost connection or a broken reply. */
+/** A request failed in a way that a retry may fix: 429, 5xx, a lost connection or a broken reply. */
 export class ModelError extends FlowError {
   override name = "ModelError";
   static {
@@ -37,7 +37,7 @@ export class PermanentModelError extends PermanentError {
     readonly status?: number,
     /** The provider's own code for the failure. */
     readonly code?: string,
-    /** What happened, in the same words for every provider. */
+    /** The kind of failure, named the same for every provider. */
     readonly reason?: "context-overflow" | "quota" | "refusal" | "length" | "content-filter",
   ) {
     super(message);
@@ -63,7 +63,7 @@ export class CutReplyError extends PermanentModelError {
   }
 }
 
-/** The model still called tools in its last allowed reply. Pass `messages` to `run` to go on. */
+/** The model still called tools in its last allowed reply. Pass `messages` to `run` to continue. */
 export class MaxStepsError extends FlowError {
   override name = "MaxStepsError";
   static {

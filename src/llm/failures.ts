@@ -12,11 +12,11 @@ type Thrown = Partial<
   >
 > & { responseHeaders?: Partial<Record<string, string>> };
 
-/** What it takes to word a model's failure. */
+/** What is needed to write a failure's message. */
 export interface FailureContext {
   label: string;
   maxWaitMs: number;
-  /** The API key, to blank where a server echoes it, and what to do if it is refused. */
+  /** The API key, to redact if a server echoes it, and the advice to give if it is refused. */
   key?: { value: string | undefined; advice?: string };
 }
 
@@ -90,7 +90,7 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
   if (BAD_REQUEST.test(String(outer.name)) || reported.error.type === "invalid_request_error")
     return permanent(say("cannot take the request", reported.message || messageOf(error)));
   if (unreadable !== undefined) {
-    // Such a chunk is often the server's own account of what went wrong.
+    // An unreadable chunk is often the server's own error message, so it is quoted.
     const detail = typeof sent === "string" ? sent.trim() : JSON.stringify(sent);
     return transient(say("sent a reply that cannot be read", detail || "nothing"));
   }

@@ -60,7 +60,7 @@ export function fromModel(source: ModelSource, options: FromModelOptions = {}): 
   return new Model([clientOf(source, options)]);
 }
 
-/** `url` is the one that a registered provider has made `source` from. */
+/** `url` is given when a registered provider made `source` from it. */
 export function clientOf(source: ModelSource, given: FromModelOptions, url?: ModelUrl): Client {
   const options = withDefaults(given);
   if (typeof source === "function" && "languageModel" in source) {

@@ -54,7 +54,6 @@ export function register(name: string, factory: (url: ModelUrl) => ModelSource |
   registered.set(name.toLowerCase(), factory);
 }
 
-/** A model from whatever names one. */
 export function toModel(given: Model | ModelSource | string): Model {
   if (given instanceof Model) return given;
   return typeof given === "string" ? fromUrl(given) : fromModel(given);

@@ -16,7 +16,7 @@ export interface MessageFile {
   data: Uint8Array | URL;
 }
 
-/** What a provider attaches to a reply and wants back unchanged, by the provider's name. */
+/** Data that a provider attaches to a reply and needs back unchanged, keyed by the provider's name. */
 export type Metadata = Record<string, Record<string, unknown> | undefined>;
 
 /**
@@ -69,7 +69,7 @@ export type FinishReason = "stop" | "length" | "content-filter" | "tool-calls" |
 export interface ChatResult {
   /** The text of the last reply. */
   text: string;
-  /** The whole conversation, the reply included. Add a message and pass it back to go on. */
+  /** The whole conversation, including the reply. Add a message and pass it back to continue. */
   messages: Message[];
   /** Summed over all replies. A count that the provider does not give is 0. */
   usage: Usage;
@@ -86,7 +86,7 @@ export interface ToolChatResult extends ChatResult {
 export interface RunResult<Output = undefined> extends ChatResult {
   /** How many replies the model gave. */
   steps: number;
-  /** What the option `output` made of the last reply. */
+  /** The last reply, parsed and checked by the `output` schema. */
   output: Output;
 }
 
@@ -170,7 +170,7 @@ export function asJson(value: unknown, replace = (each: unknown): unknown => eac
   });
 }
 
-/** JSON would turn some values into `{}`, and the model would take that for the answer. `subject` names the value. */
+/** Refuses values that JSON turns into `{}`, which the model would take for the answer. `subject` names the value. */
 export function jsonForModel(subject: string, root: unknown): string {
   return asJson(root, (value) => {
     const isBody = value instanceof Response || value instanceof Blob || value instanceof ArrayBuffer;

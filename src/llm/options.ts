@@ -48,24 +48,24 @@ export interface ChatOptions extends PromptOptions {
   tools?: readonly Tool[];
 }
 
-/** What shapes a tool loop. */
+/** Options of a tool loop. */
 export interface LoopOptions<Output = unknown> {
   /** What the model may call. Each call is run, and its result sent back. */
   tools?: readonly Tool[];
   /** The most replies to ask for. Default 8. */
   maxSteps?: number;
-  /** Takes a reply that was cut short. By default that is a `CutReplyError`. */
+  /** Accepts a reply that was cut short. By default that is a `CutReplyError`. */
   allowPartial?: boolean;
   /** Any Standard Schema. The last reply must be JSON that fits it, and the model is shown its mistakes. */
   output?: StandardSchemaV1<unknown, Output>;
-  /** What the model is shown, for an `output` that cannot describe itself. */
+  /** The JSON Schema that the model is shown, if the library of `output` cannot supply one. */
   jsonSchema?: JsonSchema;
 }
 
-/** Options of `run` and, but for `onChunk` and `output`, of `stream`. */
+/** Options of `run`. `stream` takes them too, except `onChunk`, `output` and `jsonSchema`. */
 export interface ToolLoopOptions<Output = unknown>
   extends Omit<ChatOptions, "tools">, LoopOptions<Output>, Pick<RunOptions, "onAsk"> {
-  /** Tells apart the loops that one hook starts, where their messages do not. */
+  /** Identifies this loop among those that one hook starts, for retries and resuming. Default: its first messages. */
   key?: string;
 }
 
@@ -73,7 +73,7 @@ export interface ToolLoopOptions<Output = unknown>
 export interface ObjectOptions<Output> extends PromptOptions {
   /** Any Standard Schema, such as one from zod, ArkType or Valibot. */
   schema: StandardSchemaV1<unknown, Output>;
-  /** What the model is shown, for a schema that cannot describe itself. */
+  /** The JSON Schema that the model is shown, if the library of `schema` cannot supply one. */
   jsonSchema?: JsonSchema;
   /** The most replies to ask for. Default 3. */
   maxAttempts?: number;

@@ -1,5 +1,4 @@
-// What a provider is sent in place of a user's JSON Schema. It may allow more, since replies are checked
-// against the user's own.
+// Simplifies a user's JSON Schema for a provider. The result may allow more, since the original checks the replies.
 import { isRecord } from "../internal.js";
 import type { JsonSchema } from "./schema.js";
 
@@ -12,10 +11,10 @@ const HOLDS_SCHEMAS = new Set([
 ]);
 const NAMES_SCHEMAS = new Set(["properties", "patternProperties", "dependentSchemas", "dependencies"]);
 const DROPPED = new Set(["$ref", "$defs", "definitions", "$schema", "$id"]);
-/** Past this many subschemas references stay references, since writing them out can grow exponentially. */
+/** Inlining stops after this many subschemas, since it can grow exponentially. */
 const MOST_WRITTEN_OUT = 2000;
 
-/** Writes references out, which some providers would drop. Those that cannot be all point into `$defs`. */
+/** Inlines `$ref`s, which some providers drop. Those that cannot be inlined point into `$defs`. */
 export function portableSchema(root: JsonSchema, refuses?: Refuses): JsonSchema {
   const kept = new Map<JsonSchema, string>();
   let count = 0;
@@ -54,7 +53,7 @@ export function portableSchema(root: JsonSchema, refuses?: Refuses): JsonSchema 
 
   const schema = convert(root, [root]) as JsonSchema;
   const $defs: JsonSchema = {};
-  // The map grows while it is read, by what each definition refers to.
+  // Converting a definition can add more entries, which this loop then reaches.
   for (const [target, name] of kept) $defs[name] = convert(target, [...kept.keys()]);
   return kept.size === 0 ? schema : { ...schema, $defs };
 }

@@ -53,14 +53,14 @@ export function toSdkPrompt(messages: readonly Message[], target: Target): SdkMe
   return prompt;
 }
 
-/** Replaces the ids that a server would refuse, alike in every request, so that its prompt cache holds. */
+/** Replaces call ids that a server would refuse. The mapping is deterministic, so the prompt cache stays valid. */
 class CallIds {
   private readonly latest = new Map<string, string>();
   private readonly taken = new Set<string>();
 
   constructor(private readonly demanded: RegExp | undefined) {}
 
-  /** A server that demands no form gets its own ids back, since it may read something from them. */
+  /** A server with no required pattern gets its own ids back unchanged, since it may encode data in them. */
   ofCall(id: string, isOwn: boolean): string {
     const { demanded, taken } = this;
     const fits = demanded ? demanded.test(id) && !taken.has(id) : isOwn || USUAL_CALL_ID.test(id);
@@ -104,8 +104,8 @@ function assistantTurn(message: AssistantMessage, { author }: Target, ids: CallI
 }
 
 /**
- * Files that a result cannot hold are added to `attached`, for a user turn after the results. One that the
- * model cannot take is given as text or only named: the model chose the call, and an error would end the conversation for good.
+ * Files that a tool result cannot hold go into `attached`, for a user turn after the results. A file that the model
+ * cannot take is sent as text or only named: an error would recur on every later request.
  */
 function outputOf(message: ToolMessage, target: Target, attached: object[]): object {
   const { isError, name } = message;
@@ -153,7 +153,7 @@ function filePart(
   return { type: "file", mediaType, data: isUrl ? { type: "url", url: data } : { type: "data", data } };
 }
 
-/** In slices, since a call takes only so many arguments. Cloudflare Workers may have no `Buffer`. */
+/** Avoids `Buffer`, which Cloudflare Workers may lack. It works in slices, since a call's arguments are limited. */
 export function base64Of(bytes: Uint8Array): string {
   let binary = "";
   for (let at = 0; at < bytes.length; at += 8192) {

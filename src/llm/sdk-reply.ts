@@ -8,7 +8,7 @@ import { PROVIDERS } from "./providers/built-in.js";
 import { USUAL_CALL_ID, type Target } from "./sdk-prompt.js";
 import { endOfReasoning, ReasoningFilter } from "./think-tags.js";
 
-// What is read of the AI SDK's model interface. Version 2 has the plain forms; versions 3 and 4 the objects.
+// The fields that are read from the AI SDK's results. Version 2 has the plain forms, and versions 3 and 4 the objects.
 type Tokens = number | { total?: number; cacheRead?: number; reasoning?: number } | undefined;
 interface Finish {
   finishReason: string | { unified: string; raw?: string };
@@ -42,7 +42,7 @@ type Block = Extract<Content, { text: string }>;
 type OpenBlocks = Record<Block["type"], Map<string, Block>>;
 
 const USUAL_REASONS: readonly string[] = ["stop", "length", "content-filter", "tool-calls"];
-// Gateways pass on the words of the provider behind them, so every provider's apply to every host.
+// Gateways forward the finish reasons of the provider behind them, so all providers' reasons apply to every host.
 const FINISH_REASONS = new Map(
   [...PROVIDERS.values()].flatMap(({ finishReasons = {} }) => Object.entries(finishReasons)),
 );
@@ -128,7 +128,7 @@ function toReply(
   return { ...reply, finishReason: USUAL_REASONS.includes(kind) ? (kind as FinishReason) : "other" };
 }
 
-/** Whether a message's `content` and `toolCalls` say all there is to say of a part. */
+/** Whether `content` and `toolCalls` fully represent a part, so that `original` is not needed for it. */
 function isPlain(part: Part): boolean {
   if (part.metadata) return false;
   return part.type === "text" || (part.type === "tool-call" && USUAL_CALL_ID.test(part.call.id));

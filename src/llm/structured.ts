@@ -65,14 +65,14 @@ const FENCED = /```(?:json\w?)?([^]*?)(?:```[ \t]*$|(?![^]))/gim;
 const LIKE_JSON = /^(?:[[{"]|(?:-?\d[\d.eE+-]*|true|false|null)$)/;
 
 /**
- * The reply after its reasoning, its last fenced block of JSON, or the object with which it ends. Other brackets amid
- * prose may be a citation or a draft.
+ * Finds the JSON in a reply: all of it, its last fenced block, or the object that ends it. Other brackets in prose are
+ * ignored, since they may be a citation or a draft.
  */
 function jsonIn(reply: string): string {
   const text = reply.slice(endOfReasoning(reply, { isJson: true })).trim();
   if (/^[[{"]/.test(text) && /[\]}"]$/.test(text)) return text;
   const blocks = Array.from(text.matchAll(FENCED), ([, code = ""]) => code.trim());
-  // One before the last may be an example, however well it fits.
+  // An earlier block may be an example, even if it fits the schema.
   const block = blocks.findLast((code) => LIKE_JSON.test(code));
   return block ?? /^[^{]*(\{\s*"[^]*\})\.?$/.exec(text)?.[1] ?? text;
 }

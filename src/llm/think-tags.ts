@@ -9,7 +9,7 @@ const CLOSE = "</think>";
  */
 export function endOfReasoning(text: string, { isJson = false, startsWithReasoning = false, isCut = false }) {
   const at = text.indexOf(CLOSE);
-  // A whole reply with neither tag is an answer: in JSON mode, for one, a server lets the model write nothing else.
+  // A complete reply with neither tag is an answer. In JSON mode, for example, a server allows nothing else.
   const isOpened = text.trimStart().startsWith(OPEN) || (startsWithReasoning && (at >= 0 || isCut));
   if (at < 0) return isOpened ? text.length : 0;
   const [before, after] = [text.slice(0, at), text.slice(at + CLOSE.length)];

@@ -26,11 +26,11 @@ export interface ToolOptions<Input, Output, Name extends string = string> {
   description?: string;
   /** A Standard Schema, which checks the arguments, or a plain JSON Schema, which only describes them. */
   parameters?: StandardSchemaV1<unknown, Input> | (JsonSchema & { "~standard"?: undefined });
-  /** What the model is shown, for a Standard Schema that cannot describe itself. */
+  /** The JSON Schema that the model is shown, if the library of `parameters` cannot supply one. */
   jsonSchema?: JsonSchema;
   /** Whether a person must approve the model's call before it runs. A function gets the checked input. */
   needsApproval?: boolean | ((input: Input) => boolean | PromiseLike<boolean>);
-  /** A string goes to the model as it is, and anything else as JSON. So does the message of what it throws. */
+  /** Does the work. The model gets a returned string as it is, anything else as JSON, or a thrown error's message. */
   execute: (input: Input, ctx: ToolContext) => Output | PromiseLike<Output>;
 }
 

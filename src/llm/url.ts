@@ -36,7 +36,7 @@ export class ModelUrl extends URL {
   }
 }
 
-/** Its errors never quote the URL, which may hold a key. */
+/** Errors here never quote the URL, which may hold a key. */
 export function parseModelUrl(given: unknown): ModelUrl {
   const text = typeof given === "string" || given instanceof URL ? String(given).trim() : "";
   const escaped = text.replace(/\?[^]*/, (query) => query.replace(/[+#]/g, encodeURIComponent));

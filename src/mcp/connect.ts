@@ -79,7 +79,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
       send(own).catch((error: unknown) => {
         const cause = (error as { cause?: unknown } | null)?.cause;
         const detail = redact([error, cause].filter(Boolean).map(messageOf).join(": "), link.secrets());
-        // Other errors may echo a secret. This one tells the program to have its user sign in.
+        // Only this cause is kept, so that the program can have its user sign in. Other errors may echo a secret.
         const kept = error instanceof sdk.UnauthorizedError ? { cause: error } : undefined;
         const fix = sessions.isClosed ? undefined : fixFor(detail, isHttp);
         throw new McpError(
@@ -102,7 +102,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   };
 
   try {
-    // This caller is tied to no hook, whose pause would leave it pending with a half-started server running.
+    // Not linked to a hook: a durable pause would leave this pending, with a half-started server still running.
     const listed = await request("connect", new Caller(undefined, options.signal && [options.signal]), () =>
       sessions.use((_client, all) => all.filter(isForModels)),
     );
@@ -118,7 +118,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   }
 }
 
-/** What to do about a failure, by the client's words for it. */
+/** Advice for a failure, chosen by the client's error message. */
 function fixFor(detail: string, isHttp: boolean): string | undefined {
   if (detail.startsWith("Request timed out")) return "If it needs longer, raise timeoutMs.";
   if (/^spawn .* ENOENT/.test(detail)) return "The command or its cwd does not exist. Arguments go in args.";
@@ -126,7 +126,7 @@ function fixFor(detail: string, isHttp: boolean): string | undefined {
   return hasEnded ? "Its process has ended: see its stderr, and connect again." : undefined;
 }
 
-/** Not a tool that runs only as an MCP task, or one that only the server's own user interface may call. */
+/** Excludes tools that run only as MCP tasks, or that only the server's own user interface may call. */
 function isForModels({ execution, _meta }: ListedTool): boolean {
   const visibility = (_meta?.ui as { visibility?: unknown } | null | undefined)?.visibility;
   const isVisible = !Array.isArray(visibility) || visibility.includes("model");

@@ -7,9 +7,9 @@ import { descendantsOf, endAll, endAtExit } from "./processes.js";
 
 export const CLIENT_PACKAGE = "@modelcontextprotocol/client@2";
 const CLOSE_TIMEOUT_MS = 2000;
-/** The most that one message over stdio may hold. The client's default of 10 is too little for a photo, which servers send twice. */
+/** The size limit of a stdio message. The client's default of 10 is too small for a photo, which servers send twice. */
 const MOST_MEGABYTES = 256;
-/** How many of an `authProvider`'s tokens are kept, to blank them in errors. */
+/** How many of an `authProvider`'s tokens are remembered, to redact them in errors. */
 const RECENT_TOKENS = 16;
 const CREDENTIAL = /auth|key|token|secret|cookie/i;
 
@@ -62,11 +62,7 @@ export async function stdioLink(options: StdioServerOptions): Promise<Link> {
   return { label: `"${command}"`, secrets: () => [], open };
 }
 
-export async function httpLink(
-  sdk: typeof Sdk,
-  options: HttpServerOptions,
-  timeoutMs: number,
-): Promise<Link> {
+export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, timeout: number): Promise<Link> {
   const { url, headers = {} } = options;
   const authProvider = options.authProvider as Sdk.AuthProvider | undefined;
 
@@ -89,10 +85,10 @@ export async function httpLink(
     }
   }
   const address = new URL(url);
-  const dispatcher = await dispatcherFor(address, timeoutMs);
+  const dispatcher = await dispatcherFor(address, timeout);
   let tokens: string[] = [];
 
-  /** Adds `headers` for the server alone. As the client's `requestInit` they would reach OAuth hosts too. */
+  /** Adds `headers` only to requests for the server. Through the client's `requestInit` they would reach OAuth hosts. */
   const send: Sdk.FetchLike = (target, init) => {
     const { host, protocol } = new URL(target);
     const isServer = host === address.host && (protocol === address.protocol || protocol === "https:");

@@ -1,6 +1,6 @@
 import { sleep } from "../internal.js";
 
-/** How long a server has to leave by itself once its input has ended, and then after SIGTERM and SIGKILL. */
+/** How long to wait for an exit after each of: closing stdin, SIGTERM and SIGKILL. */
 const GRACE_MS = 1000;
 const POLL_MS = 10;
 
@@ -11,7 +11,7 @@ function killRunning(): void {
   for (const pidOf of running) send(pidOf(), "SIGKILL");
 }
 
-/** Kills a process if this one exits first. Returns the way to call that off. */
+/** Kills a process when this one exits. Returns a function that cancels that. */
 export function endAtExit(pidOf: PidSource): () => void {
   if (running.size === 0) process.on("exit", killRunning);
   running.add(pidOf);
@@ -21,12 +21,12 @@ export function endAtExit(pidOf: PidSource): () => void {
   };
 }
 
-/** None can be found once the process has gone, or on a system without `ps`. */
+/** Finds none if the process has already exited, or on a system without `ps`. */
 export function descendantsOf(pid: number): Promise<number[]> {
   return import("pidtree").then(({ default: pidtree }) => pidtree(pid)).catch(() => []);
 }
 
-/** Ends processes that have been asked to leave, ever more firmly, and waits until they have. */
+/** Waits for processes to exit, escalating to SIGTERM and then SIGKILL. `asked` is the transport's own shutdown. */
 export async function endAll(pids: readonly number[], asked: Promise<void>): Promise<void> {
   let alive = pids;
   const forgets = pids.map((pid) => endAtExit(() => (alive.includes(pid) ? pid : null)));
@@ -41,7 +41,7 @@ export async function endAll(pids: readonly number[], asked: Promise<void>): Pro
   await asked;
 }
 
-/** Whether the process was there. */
+/** Signals a process, and returns whether it existed. */
 function send(pid: number | null, signal: NodeJS.Signals | 0): boolean {
   try {
     return pid !== null && process.kill(pid, signal);

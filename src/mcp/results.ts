@@ -20,7 +20,7 @@ interface Block {
 /** Base64 of fewer characters may occur in a text by chance. */
 const SHORTEST_COPY = 16;
 
-/** A result for a model. Binary data becomes files, and the text only names it. */
+/** Converts a tool's result for a model. Binary data becomes files, and the text only names them. */
 export function readResult(result: CallResult): { content: string; files: MessageFile[] } {
   const { content = [], structuredContent } = result;
   const binaries = new Map<string, Block>();
@@ -62,7 +62,7 @@ function nameOf(block: Block): string {
   return `[${[block.type, uri, mimeType].filter(Boolean).join(" ")}]`;
 }
 
-/** Whether the blocks already hold the value, or its only field, in which servers wrap what is not an object. */
+/** Whether the blocks already show the value or its only field. Servers wrap a non-object result in one field. */
 function repeats(value: unknown, blocks: readonly Block[]): boolean {
   const fields = isRecord(value) ? Object.values(value) : [];
   const forms = (fields.length === 1 ? [value, ...fields] : [value]).map(sortedJson);

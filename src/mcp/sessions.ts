@@ -28,7 +28,7 @@ export class Sessions {
     return this.closing !== undefined;
   }
 
-  /** A request that was refused for its session has not run, so it is sent once more in a new one. */
+  /** Sends a request. One that is refused for an expired session has not run, so it is sent once more in a new one. */
   async use<Result>(
     send: (client: Client, tools: Tool[]) => Result | Promise<Result>,
     mayRepeat = true,
@@ -68,7 +68,7 @@ export class Sessions {
     return session;
   }
 
-  /** The protocol's sign is a 404. Many servers answer 400, which means the same if a ping is refused too. */
+  /** The protocol specifies a 404. Many servers answer 400 instead, so a 400 counts if a ping is refused too. */
   private async hasExpired({ client, transport }: Session, error: unknown): Promise<boolean> {
     if (transport.sessionId === undefined) return false;
     if (statusOf(error) !== 400) return statusOf(error) === 404;

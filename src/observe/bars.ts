@@ -17,9 +17,9 @@ export class Bars {
   private static readonly byStream = new WeakMap<Stream, Bars>();
   private readonly shown = new Map<object, () => Reading>();
   private rowsDrawn = 0;
-  /** The program's output stands in the middle of a line, which the bars must not draw over. */
+  /** The program's last output did not end its line, so drawing now would overwrite it. */
   private isMidLine = false;
-  /** The stream's own `write`, which `printAbove` does not see. */
+  /** The stream's original `write`, which bypasses the wrapper that `printAbove` installs. */
   private readonly write: (text: string) => unknown;
   private cleanUps: (() => void)[] = [];
 
@@ -55,7 +55,7 @@ export class Bars {
     this.cleanUps = [() => clearInterval(timer), ...streams.map((each) => this.printAbove(each))];
   }
 
-  /** Has whatever the program writes to the terminal go above the bars. Returns the way to end that. */
+  /** Wraps `write` so that the program's output goes above the bars. Returns a function that unwraps it. */
   private printAbove(stream: Stream): () => void {
     const original = Reflect.get(stream, "write");
     const write = (stream.write = (...args: unknown[]): boolean => {

@@ -1,8 +1,8 @@
 import { isThenable, messageOf } from "../internal.js";
 
 /**
- * Calls the user's code for each item, even if one call throws, and then throws on. A listener returns what
- * this returns, so that the run hears of a promise that rejects.
+ * Calls `call` for every item, and throws only when all have been called. Listeners return the result, so that the run
+ * sees a rejected promise.
  */
 export function callEach<Item>(items: Item[], call: (item: Item) => unknown): Promise<unknown> | undefined {
   let errors: unknown[] | undefined;

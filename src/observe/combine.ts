@@ -3,8 +3,8 @@ import type { CarryingListener } from "../support/carrier.js";
 import { callEach } from "./call-each.js";
 
 /**
- * One listener that calls several, in order. `undefined` and `false` are left out. Each gets every event
- * even if another throws; the error is then thrown on, or an `AggregateError` if there were several.
+ * Makes one listener that calls several in order, skipping `undefined` and `false`. Each gets every event even if
+ * another throws. The error is then rethrown, in an `AggregateError` if there were several.
  *
  * @example
  * await flow.run(shared, { onEvent: combine(trace.record, progress(), isVerbose && log()) });

@@ -1,7 +1,7 @@
 import { describe, messageOf } from "../internal.js";
 import { clip } from "./format.js";
 
-/** An error as text. The error itself is not held, since it can lead to a whole request or batch. */
+/** An error as text. The error object is not kept, since it can hold a whole request or batch in memory. */
 export interface ErrorInfo {
   summary: string;
   causes: string[];
@@ -14,7 +14,7 @@ type Thrown =
 const LONGEST_MESSAGE = 2000;
 const MOST_CAUSES = 10;
 
-/** By name, since the error of a stored event may be plain data. */
+/** Checks the name, since the error of a stored event may be plain data. */
 export function isNodeError(error: unknown): boolean {
   return (error as Thrown)?.name === "NodeError";
 }
@@ -23,7 +23,7 @@ function originalOf(error: unknown): Thrown {
   return (isNodeError(error) ? (error as Thrown)?.cause : error) as Thrown;
 }
 
-/** All that may be shown of something thrown. Its other fields often hold a whole request. */
+/** The only parts of an error that are safe to show. Its other fields often hold a whole request. */
 export function nameAndMessage(error: unknown): { name: string; message: string } {
   const thrown = originalOf(error);
   const isData = typeof thrown === "object" && typeof thrown?.message !== "string";
@@ -45,9 +45,9 @@ export function stackOf(error: unknown): string | undefined {
   return typeof stack === "string" ? clip(stack, 2 * LONGEST_MESSAGE) : undefined;
 }
 
-/** Its `cause`, that one's `cause` and so on, with the members of an `AggregateError` whose message does not list them. */
+/** The chain of causes. It includes the members of an `AggregateError`, unless `messageOf` already lists them. */
 function causesOf(error: unknown): Thrown[] {
-  // A set's loop reaches what is added during it, and never an error twice.
+  // Iterating a `Set` visits entries added on the way, and never one twice, so a cycle of causes ends.
   const chain = new Set([originalOf(error)]);
   for (const link of chain) {
     const members = link?.name === "AggregateError" && link.message ? link.errors : undefined;
@@ -57,7 +57,7 @@ function causesOf(error: unknown): Thrown[] {
   return [...chain].slice(1);
 }
 
-/** For one line: an error, and its last cause unless it quotes that. */
+/** An error on one line, with its last cause unless the message already quotes that. */
 export function formatWithCause(error: unknown): string {
   const [text, cause] = [formatError(error), causesOf(error).at(-1)];
   const isNews = typeof cause?.message === "string" && !text.includes(messageOf(cause));

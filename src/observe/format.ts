@@ -23,7 +23,7 @@ export function counted(count: number, one: string, many = `${one}s`): string {
 }
 
 export function clip(text: string, length: number): string {
-  // Joined anew, since a slice would keep the whole of a long text in memory.
+  // Builds a new string, since a slice would keep the whole of a long text in memory.
   return text.length <= length ? text : [...Array.from(text.slice(0, length)).slice(0, -1), "…"].join("");
 }
 
@@ -34,7 +34,7 @@ export function clipName(name: string, length: number): string {
   return characters.join("");
 }
 
-/** Spells out control characters, so that a name or message cannot forge a line or drive the terminal. */
+/** Escapes control characters, so that a name or message cannot forge a log line or control the terminal. */
 export function oneLine(text: string): string {
   return text.replace(/[\p{Cc}\u2028\u2029]/gu, (character) =>
     character === "\n" ? "\\n" : `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,

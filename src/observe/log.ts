@@ -57,9 +57,9 @@ export function log(options?: LogOptions): Listener {
     return typeof logger === "function" ? logger(line) : logger[level](line);
   }
 
-  // Lines are printed once the event has been taken in, so that a logger that throws loses only a line.
+  // Lines are printed after the event is processed, so a logger that throws loses a line and corrupts no state.
   const due: Parameters<typeof print>[] = [];
-  // A DAG's step reports its failure as a fallback, which only its next event tells from a real one.
+  // A failed DAG step also emits `node:fallback`. The line waits for the node's next event, which shows which it was.
   const held = new WeakMap<Span<Logged>, Line>();
   const release = (span: Span<Logged>): void => {
     const line = held.get(span);
@@ -149,7 +149,7 @@ function endLine(span: Span<Logged>, event: EndEvent | undefined): Line {
 }
 
 function routeOf({ action = DEFAULT_ACTION, next, isEnd }: EventOf<"node:end">): string {
-  // Where no edge is wired, the string may be the flow's result.
+  // With no edge wired, the string may be the flow's result, which must not be printed.
   const isAction = next.length > 0 ? action !== next.join(", ") : isEnd;
   const chosen = isAction && action !== DEFAULT_ACTION ? ` "${action}"` : "";
   return chosen + arrowTo(next);

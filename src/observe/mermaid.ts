@@ -40,7 +40,7 @@ export function toMermaid(flow: Wirable, options?: MermaidOptions): string {
 export function drawMermaid(flow: Wirable, direction = "TD", run: NodeTotals | undefined): string {
   const lines = [`flowchart ${direction}`];
   const styles: string[] = [];
-  // Ids are made up, since a name can be a keyword or be used in several flows.
+  // Ids are generated, since a name can be a keyword or occur in several flows.
   let [count, marks] = [0, 0];
 
   function drawNode(node: Outline, totals: NodeTotals | undefined, indent: string): string {

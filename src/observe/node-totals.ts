@@ -7,7 +7,7 @@ export interface Counts {
   /** Batch items, or passes of a batch flow, that ended, whether they succeeded or failed. */
   items: number;
   retries: number;
-  /** Nodes and items that failed for good, each counted where it began. Those that fell back are included. */
+  /** Nodes and items that failed after all retries, including those that fell back. Each counts where it began. */
   failures: number;
   /** The failures that went to `execFallback`. */
   fallbacks: number;
@@ -42,7 +42,7 @@ export class NodeTotals implements Counts {
   modelCalls = 0;
   toolCalls = 0;
   usage = NO_USAGE;
-  /** Its executions in progress, and those that were left unfinished, by how they stand. */
+  /** Its executions that are running or ended without success, by status. */
   running = 0;
   failed = 0;
   paused = 0;
@@ -56,10 +56,10 @@ export class NodeTotals implements Counts {
   /** How long its executions were open while no process ran their durable run. */
   idleMs = 0;
   isBatch = false;
-  /** How many of its spans came when the trace was full, by how they ended. */
+  /** How many of its spans ended after the trace was full, by outcome. */
   overflow: Record<"failed" | "fellBack" | "other", number> | undefined = undefined;
   children: Map<string, NodeTotals> | undefined = undefined;
-  /** The different ways in which it went on. */
+  /** The distinct routes that it took. */
   routes: Route[] = [];
   private readonly depth: number;
 
@@ -70,7 +70,7 @@ export class NodeTotals implements Counts {
     this.depth = parent === undefined ? 0 : parent.depth + 1;
   }
 
-  /** How it stands as a whole. One execution that is still going or has failed outweighs the rest. */
+  /** Its overall status. One running or failed execution outweighs all that succeeded. */
   get state(): Status | "recovered" {
     const status = (["running", "failed", "paused", "cancelled"] as const).find((each) => this[each] > 0);
     return status ?? (this.failures + this.fallbacks + this.caught > 0 ? "recovered" : "succeeded");

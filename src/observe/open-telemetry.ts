@@ -16,7 +16,7 @@ export interface OpenTelemetryOptions {
 }
 
 interface Exported {
-  /** Missing for an item until its hook or its end tells when it started. */
+  /** Unset for an item until its first hook or its end event gives its start time. */
   target: Api.Span | undefined;
   /** The events that came before there was a `target`. */
   waiting?: SpanEvent[];
@@ -82,7 +82,7 @@ class Exporter implements Observer<Exported> {
     target.setAttribute("flow_nodes.status", span.status);
     if (event !== undefined && "attempts" in event)
       target.setAttribute("flow_nodes.attempts", event.attempts);
-    // Where no edge follows, the string may be the flow's result.
+    // With no edge after it, the action may be the flow's result, which must not be exported.
     if (event?.type === "node:end" && event.next.length > 0)
       target.setAttributes({ "flow_nodes.action": event.action, "flow_nodes.next": event.next });
     if (event?.type === "node:error" && span.isCaught) target.setAttribute("flow_nodes.next", event.next);

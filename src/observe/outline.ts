@@ -7,12 +7,12 @@ export interface Outline {
   name: string;
   isBatch?: boolean;
   isWait?: boolean;
-  /** A flow that is drawn further out already, since it contains itself. */
+  /** A flow that contains itself, and is already drawn at an outer level. */
   isRecursive?: boolean;
   /** A flow's nodes, its start first. */
   nodes: Outline[];
   links: Link[];
-  /** In a report: what the run did here, if it came here. */
+  /** In a report: this node's totals, if the run reached it. */
   totals?: NodeTotals;
 }
 

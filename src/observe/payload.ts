@@ -13,7 +13,7 @@ const DEEPEST = 12;
 const SHORTEST_CUT = 100;
 const MOST_COUNTED_KEYS = 1000;
 
-/** The first keys of large objects. Even one key cannot be had without listing them all. */
+/** Caches the first keys of large objects, since getting even one key means listing them all. */
 const firstKeys = new WeakMap<object, string[]>();
 
 interface Room {
@@ -50,7 +50,7 @@ export function formatState(state: unknown): string {
 
 const verbatim = (text: string): object => ({ [inspect.custom]: () => text });
 
-/** Copies as much as can be shown. An instance of a class goes by its name: it may be a client that holds a key. */
+/** Copies as much as can be shown. A class instance shows only its name, since it may be a client with an API key. */
 function abridged(value: unknown, around: readonly unknown[], room: Room): unknown {
   room.left -= typeof value === "string" ? Math.min(value.length, SHORTEST_CUT) + 4 : 4;
   if (typeof value === "string") room.lengths.push(value.length);
@@ -92,18 +92,18 @@ function keysOf(object: object): string[] {
   return keys;
 }
 
-/** Makes a hook's call, and writes down what it is given and gives. That is done at once, as both may change. */
+/** Calls a hook, and records its input and output as text right away, since both may change later. */
 export function capture(payloads: Payloads, call: () => unknown, execution: Execution): unknown {
   const { phase, definition, prepared, result, options, origin } = execution;
   const isItem = origin.segment.startsWith("[");
   const input = isItem ? "Item" : "Prepared";
   const output = definition.isWait ? ("topic" in options ? "Message" : "Answer") : "Result";
-  // A resumed step has these from hooks of an earlier call, and a batch or flow has its result from no hook.
+  // No hook call shows these for a step that was resumed, or for the result of a batch or flow.
   if (phase !== "prep" && prepared !== undefined) payloads[input] ??= formatPayload(prepared);
   if (phase === "post" && result !== undefined) payloads[output] ??= formatPayload(result);
 
   const keep = (value: unknown): void => {
-    // An attempt that has timed out gives nothing, and a wait that has gives a symbol.
+    // Skips the late result of an attempt that timed out, and the symbol that a timed-out wait returns.
     if (value === undefined || typeof value === "symbol" || execution.scope.isStopped) return;
     payloads[phase === "prep" ? input : phase === "post" ? "Returned" : output] = formatPayload(value);
   };

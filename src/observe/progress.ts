@@ -22,7 +22,7 @@ interface Counts {
 }
 
 const RULES: Rules = { stream: objectWith("write", "a writable stream"), intervalMs: is.wait };
-/** A batch inside another's item gets a bar only if it lasts. */
+/** A nested batch gets a bar only if it lasts this long. */
 const INNER_BAR_DELAY_MS = 1000;
 const LONGEST_NAME = 24;
 
@@ -73,7 +73,7 @@ export function progress(options?: ProgressOptions): Listener {
         if (data.item === undefined && (span.kind === "batch" || span.progress !== undefined))
           print(span, end);
       } else if (event !== undefined) {
-        // An item that failed after a fallback is counted by its event.
+        // The event counts this item as failed, so its fallback must not count too.
         if (span.status === "failed") parent.data.fallbacks -= data.fallbacks;
         const { done, failed, total } = parent.progress as Progress;
         if (done + failed !== total) showIfDue(parent, end);
@@ -86,7 +86,7 @@ function read({ name, start, status, progress, data }: Span<Counts>, time: numbe
   const { done = 0, failed = 0, resumed = 0, resumedFallbacks = 0, total } = progress ?? {};
   const elapsedMs = time - start;
   const ended = done + failed;
-  // Items of a durable run's earlier calls count as done, but took none of this time.
+  // Items from before a resume count as done, but not toward the rate.
   const perMs = ended > resumed && elapsedMs > 0 ? (ended - resumed) / elapsedMs : undefined;
   const figures = [];
   if (total !== undefined)

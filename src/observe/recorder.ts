@@ -7,11 +7,11 @@ import { SpanEvents } from "./span-events.js";
 import { NodeTotals } from "./node-totals.js";
 import type { EndEvent, SpanEvent, Observer, StartEvent, Span } from "./spans.js";
 
-/** A time in which no process ran a durable run. It takes no room on the timeline. */
+/** A period in which no process ran a durable run. It is cut out of the timeline. */
 export interface Gap {
   time: number;
   ms: number;
-  /** How the call before it ended. */
+  /** How the run stopped before the gap. */
   reason: "paused" | "failed" | "interrupted";
   error: ErrorInfo | undefined;
 }
@@ -21,7 +21,7 @@ export interface Stored {
   id: string | undefined;
   wakeAt: Date | undefined;
   gaps: Gap[];
-  /** Steps and items that failed or were cancelled, by path, until a later call starts them again. */
+  /** Steps and items that failed or were cancelled, by path, until a resume starts them again. */
   unfinished: Map<string, Span<SpanRecord>>;
 }
 
@@ -32,13 +32,13 @@ export class SpanRecord {
   error: ErrorInfo | undefined = undefined;
   action: string | undefined = undefined;
   next: readonly string[] | undefined = undefined;
-  /** A later call of its durable run has started it again. */
+  /** Its durable run was resumed, and started it again. */
   isSuperseded = false;
   /** It was open when its durable run failed or lost its process. */
   wasCutOff = false;
   /** For a batch: its part of `totals.itemsLeft`. */
   itemsLeft = 0;
-  /** The length of the run's gaps before its start, and before its end. */
+  /** The total length of the run's gaps before its start, and before its end. */
   readonly idleAtStart: number;
   idleAtEnd: number | undefined = undefined;
 
@@ -57,12 +57,12 @@ export class SpanRecord {
 /** All that is known of one run. */
 export class RunRecord {
   readonly totals: NodeTotals;
-  /** Those that have ended and were kept. */
+  /** The spans that have ended and were kept. */
   spans: Span<SpanRecord>[] = [];
-  /** The room that they take: one for each span, event and 1,000 characters of payload. */
+  /** Their cost against `maxSpans`: one for each span, event and 1,000 characters of payload. */
   size = 0;
   leftOut = 0;
-  /** The time of the latest event, or of the latest look at a live run. */
+  /** The time of the latest event or, for a live run, when the trace was last read. */
   now: number;
   /** These are kept even when the trace is full. */
   slowestNode: Span<SpanRecord> | undefined = undefined;
@@ -107,7 +107,7 @@ export class Recorder implements Observer<SpanRecord> {
   readonly ended: RunRecord[] = [];
   /** The counts of all runs that have ended. */
   readonly past = new NodeTotals("");
-  /** How many of `ended` have given up their spans. */
+  /** How many of `ended` have had their spans dropped. */
   private emptied = 0;
   private size = 0;
 
@@ -189,7 +189,7 @@ export class Recorder implements Observer<SpanRecord> {
   private route(data: SpanRecord, action: string | undefined, next: string[]): void {
     data.next = next;
     data.totals.addRoute(action ?? DEFAULT_ACTION, next);
-    // Where no edge follows, the string may be the flow's result.
+    // With no edge after it, the action may be the flow's result, so it counts as a payload.
     if (action !== undefined && (next.length > 0 || this.limits.payloads))
       data.action = clip(action, LONGEST_PAYLOAD);
   }
@@ -243,7 +243,7 @@ function countItem({ parent, status, hasFallenBack, data: { totals } }: Span<Spa
   batch.itemsLeft = left;
 }
 
-/** A later call of a durable run starts a step or item again, so its earlier failure no longer counts. */
+/** When a resumed run starts a step or item again, its earlier failure no longer counts. */
 function supersede({ unfinished }: Stored, path: string): void {
   const earlier = unfinished.get(path);
   if (earlier === undefined) return;

@@ -6,7 +6,7 @@ import type { EventOf, SpanEvent } from "./spans.js";
 /** An attempt that failed. Without `waitMs`, the fallback came next. */
 type Attempt = { time: number; attempt: number; waitMs?: number; error: ErrorInfo };
 export type Call = EventOf<"model:call" | "tool:call"> & { error: ErrorInfo | undefined };
-/** One emitted value, with 0 `pieces`, or pieces of text that were emitted one after the other. */
+/** One emitted value (`pieces` is 0), or consecutive pieces of text joined together. */
 export type Emit = { start: number; time: number; text: string; pieces: number };
 
 /** Attempts, calls and emits each have this limit, so that none can crowd out another. */

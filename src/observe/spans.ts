@@ -4,14 +4,14 @@ import { isNodeError, nameAndMessage } from "./errors.js";
 export type EventOf<Type extends FlowEvent["type"]> = Extract<FlowEvent, { type: Type }>;
 /** Something that happens within a span. */
 export type SpanEvent = EventOf<"node:retry" | "node:fallback" | "emit" | "model:call" | "tool:call">;
-/** What ends a span that was not cut short. */
+/** The event that ends a span. A cancelled span has none. */
 export type EndEvent = EventOf<"run:end" | "node:end" | "node:error" | "item:end" | "item:error">;
-/** What opens a span. An item has no start event, so the call of its hook can be the first sign of it. */
+/** What opens a span. An item has no start event, so a call of its hook may open it. */
 export type StartEvent = FlowEvent | { type: "hook"; node: string; runId: number; time: number };
 
 export type SpanKind = "run" | "flow" | "batch" | "node" | "item";
 
-/** Where a run, node or item stands. */
+/** The status of a run, node or item. */
 export type Status = "running" | "succeeded" | "failed" | "cancelled" | "paused";
 
 /** How far a batch has come. */
@@ -25,21 +25,21 @@ export class Span<Data> {
   status: Status = "running";
   error: unknown = undefined;
   hasFallenBack = false;
-  /** Whether it failed, or fell back, for a reason of its own and not for the failure of something inside it. */
+  /** Whether the failure began here, as opposed to propagating from a span inside it. */
   isRootCause = false;
   /** Its failure went along an error edge. */
   isCaught = false;
   /** The message of the latest failure inside it. Messages are compared, since stored errors are copies. */
   innerFailure: string | undefined = undefined;
-  /** It is a nested DAG with a failed step, and fails for that with an error of its own. */
+  /** It is a nested DAG with a failed step. Its own error then differs from the step's, but is not a new failure. */
   hasFailedStep = false;
-  /** A durable run stopped while it was open, so its next `node:start` goes on with it. */
+  /** A durable run stopped while it was open, so its next `node:start` continues this span. */
   isSuspended = false;
   /** For a batch: the counts at the latest end of an item. */
   progress: Progress | undefined = undefined;
-  /** For a batch: a bit for each item that has succeeded, so that a late event from one does not open it anew. */
+  /** For a batch: a bit for each item that has succeeded, so that a late event does not reopen it. */
   private doneItems: number[] | undefined = undefined;
-  /** A list in which each child knows its position, since a `Set` makes a traced step a tenth slower. */
+  /** An array, with each child's index in `position`, since a `Set` makes a traced step a tenth slower. */
   openChildren: Span<Data>[] | undefined = undefined;
   position = -1;
 
@@ -48,7 +48,7 @@ export class Span<Data> {
     readonly name: string,
     readonly path: string,
     readonly parent: Span<Data> | undefined,
-    /** An item has no start event: until it ends, this is the time of its first sign of life. */
+    /** An item has no start event, so until it ends this is the time when it was first seen. */
     public start: number,
   ) {
     this.depth = parent === undefined ? 0 : parent.depth + 1;
@@ -60,7 +60,7 @@ export class Span<Data> {
 
   /** Notes that it has failed, or falls back, with `error`. */
   noteFailure(error: unknown): void {
-    // A batch with a failed item fails for that, though under `failFast: false` with an error of its own.
+    // A batch that fails for its items is not the root cause, even though `failFast: false` gives it its own error.
     const isOfItems = this.kind !== "item" && (this.progress?.failed ?? 0) > 0 && isNodeError(error);
     this.isRootCause ||= !isOfItems && !this.hasFailedStep && messageOf(error) !== this.innerFailure;
   }
@@ -83,13 +83,13 @@ export class Span<Data> {
   }
 }
 
-/** Is told of spans: a parent opens before its children, and closes after them. */
+/** Receives spans. A parent opens before its children, and closes after them. */
 export interface Observer<Data> {
   open(span: Span<Data>, event: StartEvent): Data;
   /** `span` is where it happened or, if that has ended, the nearest open span around it. */
   note(span: Span<Data>, event: SpanEvent): void;
   close(span: Span<Data>, event: EndEvent | undefined): void;
-  /** Makes each call of a hook. Leave it out where it is not needed, since it slows every step. */
+  /** Wraps each hook call. Leave it out unless it is needed, since it slows every step. */
   around?: (span: Span<Data>, call: () => unknown, execution: Execution) => unknown;
 }
 
@@ -168,7 +168,7 @@ class OpenSpans<Data> {
       case "node:end":
       case "node:error": {
         let span = this.byPath.get(path);
-        // A node that is refused, as one lap too many is, fails without having started.
+        // A node can fail without having started, as when it exceeds `maxLoop`.
         if (event.type === "node:error" && path !== root.path)
           span ??= this.open("node", path, this.spanAt(event.parent, root, event), event);
         // A DAG's failed step ends like any node, but with its error.
@@ -235,7 +235,7 @@ class OpenSpans<Data> {
     let item = batch.openChildren?.length ? this.byPath.get(event.path) : undefined;
     if (item !== undefined) item.start = Math.min(item.start, start);
     else {
-      // Most items are first heard of when they end, and need never be listed as open.
+      // Most items are first seen when they end, so they skip the list of open spans.
       item = new Span("item", event.node, event.path, batch, start);
       item.data = this.observer.open(item, event);
     }

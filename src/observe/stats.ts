@@ -37,7 +37,7 @@ export function statsOf(root: NodeTotals, totalMs: number): TraceStats {
   });
 }
 
-/** A node goes by its name. If another flow has a node of that name too, it goes by `Flow/name`. */
+/** Keys each node by its name, or by `Flow/name` if another flow has a node of that name. */
 function keyed(root: NodeTotals): [key: string, totals: NodeTotals][] {
   const all = [...root.descendants()];
   const uses = new Map<string, number>();

@@ -14,8 +14,8 @@ export interface RunState {
 }
 
 /**
- * Records the calls of a durable run as one run. The time between calls is cut out, or a wait of days would
- * hide all the work. A step that is open at the end of one call goes on in the next.
+ * Records a durable run's calls (each `start`, `answer` or worker's turn) as one run. The time between them is cut out,
+ * or a wait of days would hide all the work. A step that is open at the end of one call continues in the next.
  */
 export async function recordStored(
   recorder: Recorder,
@@ -51,7 +51,7 @@ export async function recordStored(
         span.data.wasCutOff ||= reason !== "paused";
       }
     } else {
-      // A fork or a cancellation adds an end of no length, at its own time and not at the call's.
+      // A fork or a cancellation adds a zero-length `run:end`, possibly much later, which must not advance the clock.
       if (event.type !== "run:end" || event.durationMs !== 0)
         run.now = Math.max(run.now, event.time - run.idleMs);
       const shifted = { ...event, runId: run.id, time: run.now };

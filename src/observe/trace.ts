@@ -12,9 +12,9 @@ import { recordStored, type RunState } from "./stored.js";
 export interface TraceOptions {
   /** About how many nodes, items, attempts and calls are kept for reports. Default 20,000. */
   maxSpans?: number;
-  /** How many finished runs are kept apart. Default 100. */
+  /** How many finished runs can still be looked up by id. Default 100. */
   maxRuns?: number;
-  /** Keeps what hooks are given, give and emit, for reports. Default false. */
+  /** Keeps hooks' inputs, outputs and emitted values, for reports. Default false. */
   payloads?: boolean;
 }
 
@@ -53,7 +53,7 @@ export interface Trace {
   stats(runId?: number): TraceStats;
   /** One run as an HTML page that needs no network: its graph, timeline, errors and model calls. */
   report(options?: ReportOptions): string;
-  /** The flow as a Mermaid flowchart, with each node marked by how it stands in one run. */
+  /** The flow as a Mermaid flowchart, with each node coloured by its status in one run. */
   diagram(options: DiagramOptions): string;
 }
 
@@ -76,7 +76,7 @@ export function createTrace(options?: TraceOptions): Trace {
 }
 
 /**
- * Makes a trace of a durable run from its stored events, in any process. All of its calls are one run.
+ * Makes a trace of a durable run from its stored events, in any process. It is one run however often it resumed.
  *
  * @example
  * const trace = await loadTrace(runs.follow(id, { wait: false }), { run: await runs.get(id) });
@@ -103,7 +103,7 @@ function recorderFor({ maxSpans = 20_000, maxRuns = 100, payloads = false }: Tra
 
 function traceOf(recorder: Recorder): Trace {
   function find(runId: number | undefined): RunRecord[] {
-    // A node that hangs sends no event, and its time goes on all the same.
+    // A node that hangs sends no event, so a live run's clock is advanced here.
     for (const run of recorder.running) if (run.stored === undefined) run.now = timestamp();
     const runs = [...recorder.ended, ...recorder.running]
       .filter(({ id }) => runId === undefined || id === runId)

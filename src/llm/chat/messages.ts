@@ -5,8 +5,8 @@ type Part = Record<string, unknown>;
 type Refuse = (needed: string) => never;
 
 /**
- * Reads the messages that the AI SDK's `useChat` sends, which anyone can have edited. System messages, approvals
- * and tool calls without a result are left out, and a wrong shape is a `FlowError`.
+ * Converts the untrusted messages that the AI SDK's `useChat` sends. System messages, approvals and tool calls without
+ * a result are left out. A wrong shape is a `FlowError`.
  *
  * @example
  * const messages = fromChatMessages((await request.json()).messages);
@@ -64,7 +64,7 @@ function textOf(parts: Part[], refuse: Refuse): string {
     .join("\n\n");
 }
 
-/** Only bytes are taken. A link would have the model's server fetch an address of the client's choice. */
+/** Links are refused: the model's server would fetch an address that the client chose. */
 function fileOf({ mediaType, url }: Part, refuse: Refuse): MessageFile {
   const needed = "a media type and a base64 data URL in each file part";
   const start = typeof url === "string" && /^data:[^,]*;base64,/.exec(url)?.[0];

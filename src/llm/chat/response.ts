@@ -7,7 +7,7 @@ import { isAsyncIterable } from "../messages.js";
 export interface ChatResponseOptions {
   /** Gives the text that the browser gets when the run or a tool fails. By default it is told nothing of the cause. */
   onError?: (error: unknown) => string;
-  /** The client takes `reset-step` chunks, as a recent `ai` 7 does. Text that a retry replaces is then removed from the page. */
+  /** Removes text that a retry replaces. The client must accept `reset-step` chunks, as a recent `ai` 7 does. */
   resetStep?: boolean;
 }
 
@@ -37,7 +37,7 @@ export function toChatResponse(
   const writer = new ChatWriter(options);
   let failure: { error: unknown } | undefined;
 
-  /** Tells whether there is more to come. */
+  /** Handles the next event. Returns false when there are no more. */
   async function advance(): Promise<boolean> {
     try {
       const next = await source.next();
@@ -49,7 +49,7 @@ export function toChatResponse(
       else if (event.type === "node:fallback") writer.failStep(event.path);
       else if (event.type === "node:error") {
         writer.failStep(event.path);
-        // With no error edge, a later `start` may go on with the same reply.
+        // Without an error edge the reply stays open, since a later `start` may resume it.
         if (event.isEnd || event.next.length > 0) writer.endStep(event.path);
       }
       return true;
@@ -68,7 +68,7 @@ export function toChatResponse(
       writer.unsent = "";
       if (!isOpen) controller.close();
     },
-    // Not awaited: a generator ends only once the event that it waits for has come.
+    // Not awaited: a generator that is waiting for an event cannot return until that event comes.
     cancel: () => void source.return?.().catch(() => undefined),
   });
   return new Response(body, { headers: HEADERS });
@@ -131,7 +131,7 @@ class ChatWriter {
     }
   }
 
-  /** The text in progress at this path, or inside it, is withdrawn unless it comes again. */
+  /** Rewinds the replies at or inside `path`. Their text is withdrawn unless a retry repeats it. */
   failStep(path: string): void {
     for (const [at, { shown }] of this.replies) if (isWithin(at, path)) shown.position = 0;
   }
@@ -204,7 +204,7 @@ class ChatWriter {
     reply.id = undefined;
   }
 
-  /** A step is a reply and its results. The client forgets open text at a step's end, so that waits for it. */
+  /** A step is a reply and its tool results. It cannot end while text is open, or the client would lose that text. */
   private startStep(): void {
     if (this.step === "open" || [...this.replies.values()].some(({ id }) => id !== undefined)) return;
     if (this.step === "answered") this.send({ type: "finish-step" });

@@ -1,4 +1,4 @@
-// What a hook's tool loops and tool calls keep from one attempt of their node to the next.
+// Keeps the state of a hook's tool loops, and the keys of its tool calls, from one attempt of its node to the next.
 import type { Execution } from "../../internal.js";
 import { SETUP } from "../caller.js";
 import { asJson } from "../messages.js";
@@ -6,18 +6,18 @@ import { pendingIn, type LoopState } from "./state.js";
 
 interface Kept {
   name: unknown;
-  /** The latest attempt to have taken it. */
+  /** The latest attempt that claimed it. */
   attempt: number;
   slot?: { value?: unknown };
 }
 
-/** Most hooks are never retried, so a first attempt's slots wait in `unsorted`, and their names are not written out. */
+/** A first attempt's slots wait in `unsorted`: most hooks are never retried, and serializing names is slow. */
 const keptByNode = new WeakMap<Execution, { unsorted: Kept[]; byName: Map<string, Kept[]> }>();
 
 /**
- * A slot whose `value` the next attempt finds under an equal name. Slots of one name are handed out in order.
- * `nameOf` is called only where an attempt can follow, and gives what the hook cannot change afterwards.
- * `isKey` says that the name means something only in this hook.
+ * Returns a slot that the next attempt gets back by asking with an equal name. Slots with one name are handed out in
+ * order. `nameOf` is called only if a retry is possible, and must return a snapshot. `isKey` means that the name is a
+ * user's `key`, which is unique only within this hook.
  */
 export function slotFor<Value>(
   hook: Execution | undefined,
@@ -42,7 +42,7 @@ export function slotFor<Value>(
   return (kept.slot ??= outerSlot(origin, () => fresh.name, isKey)) as { value?: Value };
 }
 
-/** A tool call, and a run of one node such as `runAgent` makes, are tried again with the hook that started them. */
+/** A tool call or a one-node run (as in `runAgent`) is repeated when the outer hook retries, so that hook keeps it. */
 function outerSlot<Value>(step: Execution, nameOf: () => unknown, isKey: boolean): { value?: Value } {
   const { parent, root, shared, options } = step.run;
   if (SETUP in options)

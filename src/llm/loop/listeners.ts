@@ -10,22 +10,22 @@ export type AgentEvent =
   | { type: "tool-call"; id: string; tool: string; input: unknown }
   | { type: "tool-result"; id: string; tool: string; output: unknown; isError?: true };
 
-/** Is told what a tool loop does. */
+/** Observes a tool loop. */
 export interface LoopListener extends Reader {
-  /** Before the loop's run starts. A durable run may then put a stored state in the place of this one. */
+  /** Called before the loop starts. A durable run may then replace this state with a stored one. */
   onStart?(state: LoopState): void;
-  /** Before each request, and at the end. The state may have come from a store or an earlier attempt. */
+  /** Called before each request and at the end. The state may come from a store or an earlier attempt. */
   catchUp(state: LoopState, hasEnded: boolean): unknown;
-  /** The reply is now part of the state. If it is invalid as `output`, the next reply replaces it. */
+  /** Called once the reply is in the state. `isInvalid` means that it failed `output`, and the next reply replaces it. */
   onReply(state: LoopState, isInvalid: boolean): void;
   emit?(event: AgentEvent): void;
 }
 
-/** Gives `onChunk` the text of every reply, also of those that an earlier attempt or process got. */
+/** Gives `onChunk` the text of every reply, including those from an earlier attempt or process. */
 export class ChunkListener implements LoopListener {
   constructor(
     readonly onChunk: (text: string) => unknown,
-    /** How many of the messages it has dealt with. */
+    /** How many messages it has already handled. */
     private seen: number,
   ) {}
 
@@ -40,13 +40,13 @@ export class ChunkListener implements LoopListener {
   }
 }
 
-/** Emits a loop's text and tool calls from a node. One serves all attempts of that node. */
+/** Emits a loop's text and tool calls as a node's events. All attempts of the node share one instance. */
 export class EmittingListener implements LoopListener {
   private readonly shown = new ShownText(
     (text) => this.emit({ type: "text", text }),
     () => this.emit({ type: "retry" }),
   );
-  /** The id of the state that this process last saw, to notice one from a store. Unset while no reply can be half shown. */
+  /** The state's id when last seen, to detect a resume from a store. Unset while no reply can be half emitted. */
   private stateId: string | undefined;
 
   constructor(private readonly ctx: Context<unknown>) {}

@@ -22,7 +22,7 @@ export type LoopSettings = ToolLoopOptions &
 
 let flow: ReturnType<typeof makeLoop> | undefined;
 
-/** Runs the tool loop, for `run`, `stream` and `AgentNode`. It is an inner run of the caller's hook, known by `key` or else by its first messages. */
+/** Runs the tool loop as an inner run of the caller's hook. Its `key`, or else its first messages, identify it. */
 export async function runLoop(
   clients: readonly Client[],
   caller: Caller,
@@ -45,7 +45,7 @@ export async function runLoop(
   const slot = slotFor<LoopState>(parent, () => (isKey ? key : messages.map(nameOf)), isKey);
   const state = (slot.value ??= firstState(messages));
   listener?.onStart?.(state);
-  // As the input, they name a loop that has no key, and a resumed one leaves the caller's objects as they are.
+  // The input identifies a loop with no key. With a key it is our own list, so that resuming leaves the caller's alone.
   const input = key === undefined ? messages : state.messages;
   const run = (signal?: AbortSignal): Promise<unknown> =>
     (flow ??= makeLoop())
@@ -64,13 +64,13 @@ export async function runLoop(
     onEnd?.();
   }
   if (listener) await listener.catchUp(state, true);
-  // The loop has ended, so a retry of the node asks anew.
+  // The loop has ended, so a retry of the node starts a new one.
   slot.value = undefined;
   const { text, usage, finishReason, steps, handoff } = state;
   return { text, messages: [...state.messages], usage, finishReason, steps, output: state.output, handoff };
 }
 
-/** A message as it is now. JSON would take seconds over a file's bytes, one number at a time. */
+/** A snapshot of a message. Files become base64 on demand, since JSON takes seconds over a large byte array. */
 function nameOf(message: Message): unknown {
   const files = (message as ToolMessage).files?.map(({ mediaType, data }) => ({
     toJSON: () => [mediaType, data instanceof URL ? data : base64Of(data)],

@@ -1,10 +1,10 @@
-/** The text of one reply that a reader has seen, so that a repeated request shows none of it again. */
+/** Tracks the text of a reply that a reader has seen, so that a retried request does not show it twice. */
 export class ShownText {
   private text = "";
-  /** How much of it the latest request has given. */
+  /** How much of that text the current request has reproduced. */
   position = 0;
 
-  /** `show` gets new text. `retract` is called when the reply turns out otherwise, and it is then shown anew. */
+  /** `show` gets new text. If a retry differs, `retract` is called and the reply is shown again from its start. */
   constructor(
     private readonly show: (text: string) => void,
     private readonly retract: () => void,
@@ -19,7 +19,7 @@ export class ShownText {
     if (fresh !== "") this.show(fresh);
   }
 
-  /** Drops what the latest request has not given. */
+  /** Retracts any text that the current request has not reproduced. */
   end(): void {
     if (this.position === this.text.length) return;
     this.text = this.text.slice(0, this.position);

@@ -7,10 +7,10 @@ import type { FinishReason, Message, ToolCall, ToolMessage } from "../messages.j
 import type { DefinedTool } from "../tool.js";
 import type { LoopListener } from "./listeners.js";
 
-/** A call of the last reply, on its way to a result. */
+/** A tool call from the latest reply, with its approval and result once it has them. */
 export interface PendingCall {
   call: ToolCall;
-  /** Random, and recorded with the reply, so that a repeat of the call has the same. */
+  /** Random, and recorded with the reply, so that a repeated call gets the same key. */
   idempotencyKey: string;
   /** The reply ran out of tokens in this call. */
   isCut: boolean;
@@ -18,9 +18,9 @@ export interface PendingCall {
   result?: ToolMessage;
 }
 
-/** The shared state of the loop's run. It is all that the loop needs to go on, and a durable run stores it. */
+/** The shared state of the loop's run: everything needed to resume it. A durable run stores it. */
 export interface LoopState {
-  /** Random. It tells a state that came from a store from the new one that it replaced. */
+  /** Random. It changes when a stored state replaces a fresh one, which is how a listener detects a resume. */
   id: string;
   messages: Message[];
   usage: Usage;
@@ -34,7 +34,7 @@ export interface LoopState {
   handoff?: string;
 }
 
-/** The live things that a loop works with. None is stored: the code that starts the loop gives them again. */
+/** A loop's models, tools and settings. They are never stored: the code that starts the loop supplies them again. */
 export interface LoopSetup {
   clients: readonly Client[];
   caller: Caller;
@@ -54,7 +54,7 @@ export function loopOf(ctx: Context<unknown>): { state: LoopState; setup: LoopSe
   return { state: shared as LoopState, setup: (options as Record<typeof SETUP, LoopSetup>)[SETUP] };
 }
 
-/** `call` is the position among a reply's several calls. A single call runs without a batch, at half the cost. */
+/** `call` is the index among a reply's calls. A single call has none: it skips the batch, which halves its cost. */
 export type CallContext = Context<{ call?: number }>;
 
 export function pendingIn({ pending }: LoopState, { params }: Pick<CallContext, "params">): PendingCall {

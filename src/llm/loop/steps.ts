@@ -1,4 +1,4 @@
-// The tool loop as a flow: reply, then each of its calls side by side, then reply again.
+// The tool loop as a flow: get a reply, run its tool calls in parallel, and repeat.
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { AskNode, AsyncFlow, AsyncNode, AsyncParallelBatchFlow } from "../../internal.js";
 import { executionOf, isRecord, UsageError, type Context, type Usage } from "../../internal.js";
@@ -95,10 +95,10 @@ function closeTurn(state: LoopState, ctx: Context<unknown>): "reply" | undefined
   return state.handoff === undefined ? "reply" : undefined;
 }
 
-/** By call: the loop that has told its listener of it. */
+/** For each call, the attempt (known by its setup) that has emitted its `tool-call` event. */
 const announced = new WeakMap<PendingCall, LoopSetup>();
 
-/** Tells of all of a reply's open calls at once, since one may end before the next starts. */
+/** Emits all of a reply's open calls together. Otherwise one call's result could come before the next is announced. */
 function announce({ pending }: LoopState, setup: LoopSetup): void {
   for (const each of pending) {
     const { call, answer, result } = each;
@@ -159,7 +159,7 @@ function validateAnswer(answer: unknown): StandardSchemaV1.Result<ApprovalAnswer
   return { issues: [{ message: "An approval is true, false or { approved: false, reason }." }] };
 }
 
-/** The nodes' names are part of what is stored. */
+/** The nodes' names are part of the stored format, so renaming one breaks stored runs. */
 export function makeLoop(): AsyncFlow<LoopState> {
   const reply = new Reply({ name: "reply", maxLoop: Infinity });
   const schema = { "~standard": { version: 1, vendor: "flow-nodes", validate: validateAnswer } } as const;

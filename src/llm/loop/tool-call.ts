@@ -14,7 +14,7 @@ export interface CallOutcome {
   usage?: Usage;
 }
 
-/** A fork has the recorded keys of its source, so the second half of each is replaced. The result is a UUID too. */
+/** A forked run inherits its source's keys, so half of each is replaced to make it differ. The result is still a UUID. */
 function keyIn({ run }: Execution, recorded: string): string {
   const forkId = run.journal?.forkId;
   return forkId === undefined ? recorded : recorded.slice(0, 18) + forkId.slice(18);
@@ -35,8 +35,8 @@ async function reported(tool: string, { reporter }: Caller, work: () => Promise<
 }
 
 /**
- * A tool as a function, for an agent's own code. A retry or a resumed run makes such a call again, so it is known by
- * its input and its turn among equal calls, and gets the same idempotency key.
+ * Wraps a tool for `ctx.tools`. A call is identified by its input and by how many equal calls came before it, so a
+ * retry or a resumed run gives it the same idempotency key.
  */
 export function directCall({ name, execute }: Tool, caller: Caller): (input?: unknown) => Promise<unknown> {
   const hook = caller.parent as Execution;
@@ -57,7 +57,7 @@ export function directCall({ name, execute }: Tool, caller: Caller): (input?: un
   };
 }
 
-/** Runs a call, or gives nothing if it must be approved first. What goes wrong is a result, for the model to read. */
+/** Runs a call, or returns `undefined` if it needs approval first. A failure becomes a result for the model to read. */
 export async function runCall(
   pending: PendingCall,
   { tools, caller }: LoopSetup,
@@ -75,7 +75,7 @@ export async function runCall(
   if (answer?.approved === false)
     return failed(`The call was not approved, and has not run. ${answer.reason ?? ""}`.trim());
 
-  // Takes over what an earlier attempt or process has spent.
+  // Loads the tokens that an earlier attempt or process spent on this call.
   tally(step);
   const tool = tools.get(name);
   let isJson = false;

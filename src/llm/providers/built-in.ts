@@ -11,7 +11,7 @@ export const PROVIDERS = new Map<string, Provider>(
   Object.entries({ openai, groq, ollama, minimax, anthropic, gemini }),
 );
 
-/** By the `provider` of an AI SDK model, such as "openai.chat": its name in the conventions, and whose rules hold. */
+/** Maps an AI SDK model's `provider`, such as "openai.chat", to its OpenTelemetry name and its dialect. */
 const PACKAGES: [provider: RegExp, name: string, rules?: Dialect][] = [
   [/^openai\.responses/, "openai", openai.protocol],
   [/^openai\./, "openai", openaiChat],
@@ -26,7 +26,7 @@ const PACKAGES: [provider: RegExp, name: string, rules?: Dialect][] = [
   [/^xai\b/, "x_ai"],
 ];
 
-/** The dialect for an AI SDK model that the user made: only the rules that hold however its package was set up. */
+/** The dialect for a user's AI SDK model. It has only the rules that hold however the package is configured. */
 export function dialectOfPackage(provider: string): Dialect {
   const [, name = provider.replace(/\..*/, ""), rules] =
     PACKAGES.find(([pattern]) => pattern.test(provider)) ?? [];

@@ -106,7 +106,7 @@ function isComplete(text: string): boolean {
   return text.trimEnd().endsWith("}") && isRecord(parsedIfJson(text));
 }
 
-/** The package's hook for reading a response. What it builds comes back as the reply's metadata. */
+/** The package calls this with each parsed response, and returns what it builds as the reply's metadata. */
 export const metadataExtractor = {
   extractMetadata({ parsedBody }: { parsedBody: unknown }) {
     const fields = new RawFields();
@@ -136,8 +136,8 @@ export function rawReply(given: Metadata | undefined): RawReply {
 }
 
 /**
- * The package refuses a whole reply in which a call's arguments are left out, null or an object. Such a reply
- * is repaired and read a second time, so that all others cost nothing more.
+ * The package rejects a reply whose call arguments are missing, null or an object. Such a reply is repaired and parsed
+ * again after the error, so that valid replies cost nothing extra.
  */
 export function withLenientArguments(
   modelOver: (send: typeof fetch) => LanguageModel,

@@ -28,7 +28,7 @@ export function trustOf(url: ModelUrl): Trust {
 
 type Undici = typeof import("undici");
 
-/** Copies of each global dispatcher by TLS settings. Models share them, so that none leaves connections behind. */
+/** Copies of each global dispatcher, by TLS settings. Models share them, so that no model leaks its own connections. */
 const copies = new WeakMap<Dispatcher, Map<string, Dispatcher | undefined>>();
 
 /** An undici dispatcher, if a long timeout or TLS settings need one. It keeps any proxy of the global dispatcher. */
@@ -67,8 +67,8 @@ export async function dispatcherFor(base: URL, timeoutMs: number, trust = USUAL_
 }
 
 /**
- * A dispatcher with the route of `global` and other TLS options. undici takes those only in a constructor and
- * has no getter for a proxy's address, so its fields are read by name. A route that is not known gives none.
+ * Copies `global`, with its proxy, and changes its TLS options. undici has no getters for these, so its private fields
+ * are read by name. Returns `undefined` for an unknown kind of dispatcher.
  */
 function copyOf(global: Dispatcher, tls: object, undici: Undici): Dispatcher | undefined {
   const field = (owner: object, name: string): object | undefined => {

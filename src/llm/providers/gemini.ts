@@ -19,7 +19,7 @@ function needsJsonSchema(value: unknown): boolean {
   return Boolean(isBeyond) || Object.values(value).some(needsJsonSchema);
 }
 
-/** Sends tools that need it in the API's field for JSON Schema, which the package leaves empty. */
+/** Sends such schemas in `parametersJsonSchema`, which the API accepts but the package never fills. */
 function withWholeSchemas(modelOver: (send: Send) => LanguageModel, send: Send): LanguageModel {
   const model = modelOver(send);
   const call = (method: "doGenerate" | "doStream") => (options: CallOptions) => {

@@ -7,7 +7,7 @@ import { environment, flagOf, type ModelUrl } from "../url.js";
 import { dispatcherFor, trustOf } from "./dispatcher.js";
 import type { Models, Params, Protocol, Provider, Send } from "./provider.js";
 
-/** The lists in a body that a URL's parameter adds to and does not replace, such as a provider's web search to `tools`. */
+/** Lists that a URL parameter extends instead of replacing, such as to add a provider's web search to `tools`. */
 const JOINED = ["tools", "include"];
 const LOOPBACK = /^((.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1\])$/i;
 
@@ -116,7 +116,7 @@ function originOf(provider: Provider, url: ModelUrl): string {
   return port || plainPort === undefined ? `http://${host}` : `http://${hostname}:${plainPort}`;
 }
 
-/** Moves parameters to where the body has them. What the URL puts there itself wins. */
+/** Moves URL parameters to this API's own fields. A field that the URL sets directly wins. */
 function placed(params: Params, place: Protocol["place"] = {}): Params {
   const entries = Object.entries(params);
   const moved = entries.map(([name, value]) =>

@@ -35,7 +35,7 @@ function intercept(send: Send): Send {
     const { model, messages, tools } = JSON.parse(init.body) as Params & { messages: WireMessage[] };
     // Cloud models refuse a long prompt by themselves, and would charge for the trial.
     if (CLOUD.test(new URL(address).hostname) || /[:-]cloud$/.test(String(model))) return send(address, init);
-    // A trial for one token. The server keeps the prompt that it has read for the request that follows.
+    // Ask for one token, to see if the prompt fits. The server caches the prompt for the real request.
     const body = {
       model,
       messages: messages.map(toNative),

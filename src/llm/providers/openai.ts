@@ -116,7 +116,7 @@ export const openai: Provider = {
     if (code === "context_length_exceeded" || OVERFLOW.test(message)) return { kind: "context-overflow" };
     if ([code, error.type].includes("insufficient_quota") || code.startsWith("billing_"))
       return { kind: "quota" };
-    // The package gives a response that failed the status 400, whatever its code.
+    // The package reports every failed response as a 400, whatever its code.
     const isFailedResponse =
       error.type === undefined && ["server_error", "rate_limit_exceeded"].includes(String(error.code));
     return isFailedResponse ? { kind: "transient" } : undefined;

@@ -1,4 +1,4 @@
-// What a provider's file in this folder can say about that provider.
+// The types that describe a provider. Each provider's file in this folder fills them in.
 import type { EmbeddingModel, LanguageModel } from "../from-model.js";
 import type { Metadata, Part } from "../messages.js";
 import type { Refuses } from "../portable-schema.js";
@@ -10,7 +10,7 @@ export type Send = (address: string, init: Omit<RequestInit, "body"> & { body: s
 
 /** A reply as the server sent it, where the provider package changes or drops some of that. */
 export interface RawReply {
-  /** These replace the package's parts, all but its text. */
+  /** These replace all of the package's parts except its text. */
   calls: Part[];
   /** What goes back to the server with the message. */
   metadata?: Metadata;
@@ -20,14 +20,14 @@ export interface RawReply {
 
 /** How requests are written for a server, and how its replies are read. */
 export interface Dialect {
-  /** The provider's name in OpenTelemetry's GenAI conventions, where it has another here. */
+  /** The provider's name in OpenTelemetry's GenAI conventions, if that differs from ours. */
   name?: string;
-  /** Marks replies whose `original` only this API can take back. Default: the provider's name. */
+  /** Stored as `original.provider`, so that only this API gets those parts back. Default: the provider's name. */
   author?: string;
   /** Call options for every request, and fields for every tool. */
   settings?: Params;
   toolSettings?: Params;
-  /** The form that it demands of a call's id. Ids must then be unique in a conversation too. */
+  /** The pattern that a tool call's id must match. If set, ids must also be unique in a conversation. */
   callId?: RegExp;
   refuses?: Refuses;
   /** Whether the JSON mode is given the schema, is only turned on, or is left off. Default: the schema. */
@@ -43,9 +43,9 @@ export interface Dialect {
   hasThinkTags?: boolean;
   /** The opening `<think>` is in the chat template, so a reply starts with reasoning and has only the closing tag. */
   startsWithReasoning?: boolean;
-  /** Finds the reply as it was sent in the metadata of the package's result. */
+  /** Extracts the raw reply from the metadata of the package's result. */
   rawReply?: (metadata: Metadata | undefined) => RawReply;
-  /** The words of a refusal in a body or an event, where the package would give them as the answer. */
+  /** Extracts a refusal from a body or stream event, where the package would report it as the answer. */
   refusalIn?: (sent: object) => string | undefined;
 }
 
@@ -66,9 +66,9 @@ export interface Protocol extends Dialect {
   open(model: string, connection: Connection): Promise<Models>;
   /** The base path, where it is not the provider's. */
   path?: string;
-  /** For each URL parameter that the body has elsewhere, the fields that it becomes. */
+  /** Maps a URL parameter to the body fields that this API uses for it. */
   place?: Record<string, (value: unknown) => Params>;
-  /** Stands between the package and the network. */
+  /** Middleware for the package's HTTP requests. */
   intercept?(send: Send): Send;
 }
 
@@ -94,7 +94,7 @@ export interface Provider {
   protocolAt?: (hostname: string, url: ModelUrl) => Protocol;
   /** The default port, if the URL's host serves plain HTTP. */
   plainPort?: (url: ModelUrl) => string | undefined;
-  /** Its words for why a reply ended, where the packages do not know them or misread them. */
+  /** Finish reasons that the provider packages do not know, or map wrongly. */
   finishReasons?: Record<string, "stop" | "length" | "context-full" | "content-filter" | "paused" | "error">;
   classify?: (error: ServerError) => Classification | undefined;
 }

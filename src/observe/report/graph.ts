@@ -87,7 +87,7 @@ function labelOf(text: string): string {
   return clipName(text, LONGEST_LABEL);
 }
 
-/** An estimate, since no font is at hand. Capitals are wider, and East Asian characters and emoji twice as wide. */
+/** Estimated, since there is no font to measure. Capitals are wider, and East Asian characters and emoji double. */
 function widthOf(text: string, perCharacter: number): number {
   const count = (pattern: RegExp): number => text.match(pattern)?.length ?? 0;
   const extra = 0.3 * count(/\p{Lu}/gu) + 0.5 * count(/[MWmw]/g) + count(/[\u2e80-\ud7ff]/g);

@@ -13,8 +13,8 @@ const dagre = untyped as unknown as { Graph: new (options: object) => Graph; lay
 const CORNER = 10;
 
 /**
- * Places nodes from left to right, and gives each edge an SVG path and the centre of its label. `top` is below
- * zero where an edge goes round above all nodes.
+ * Places nodes from left to right, and gives each edge an SVG path and the centre of its label. `top` is negative if an
+ * edge passes above all nodes.
  */
 export function layOut(nodes: Size[], edges: { from: number; to: number; label: Size | undefined }[]) {
   // Dagre writes its results into the objects that it is given.

@@ -7,7 +7,7 @@ export class Markup {
 
 type Part = Markup | string | number | false | undefined | readonly Part[];
 
-/** A template in which every value stays text, unless it is `Markup` itself. */
+/** A template tag that escapes every value except `Markup`. */
 export function markup(strings: TemplateStringsArray, ...values: Part[]): Markup {
   return new Markup(String.raw({ raw: strings }, ...values.map(sourceOf)));
 }
@@ -19,7 +19,7 @@ function sourceOf(part: Part): string {
   return String(part).replace(ESCAPED, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-/** JSON for a script element, which only `<` could end. */
+/** JSON for a script element. `<` is escaped, since `</script>` would end the element. */
 export function scriptData(data: unknown): Markup {
   return new Markup(JSON.stringify(data).replaceAll("<", "\\u003c"));
 }

@@ -5,7 +5,7 @@ import { labelOfAction, leaf, type Link, type Outline } from "../outline.js";
 /** The most nodes and edges that are drawn. Layout time grows much faster than their number. */
 export const MOST_PARTS = 400;
 
-/** Lays a run over its flow, and adds what only the run knows: inner runs, and edges chosen as it went. */
+/** Adds a run's totals to its flow's outline, with what only the run knows: inner runs and dynamic edges. */
 export function overlay(outline: Outline, totals: NodeTotals | undefined): Outline {
   const outlines = new Map(outline.nodes.map((node) => [node.name, node]));
   for (const { name: own, routes } of totals?.children?.values() ?? []) {

@@ -92,7 +92,7 @@ ${state !== undefined && markup`<section id="state"><h2>State</h2><pre>${formatS
 `.source;
 }
 
-/** A run can reach its end past failures, and must not look flawless then. */
+/** A run can succeed despite handled failures, and the badge says so. */
 function badgeOf(status: Status, { failures }: TraceStats): Markup {
   return status === "succeeded" && failures > 0
     ? markup`<span class="badge recovered">succeeded after ${counted(failures, "failure")}</span>`

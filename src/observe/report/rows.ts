@@ -19,7 +19,7 @@ export interface Row {
   graphNode?: number;
   /** A few words after its label. */
   note?: string;
-  /** Whether an error began here that no later call of the run has got past. */
+  /** Whether an error began here, and no resume has since started this step again. */
   isRootCause?: boolean;
   facts?: Record<string, string | undefined>;
   error?: ErrorInfo;
@@ -40,7 +40,7 @@ export function rowsOf(
   const { children, count, open } = treeOf(run);
   const rows: Row[] = [];
   const leftOut = run.leftOut - (count - open - run.spans.length);
-  // A stack of its own, since flows can nest deeper than calls can.
+  // An explicit stack, since flows can nest deeper than the call stack allows.
   const pending: [Entry, number][] = [[run.root, -1]];
   for (let next = pending.pop(); next !== undefined; next = pending.pop()) {
     const [entry, parent] = next;
@@ -61,7 +61,7 @@ export function rowsOf(
   return { rows, leftOut };
 }
 
-/** The kept and the open spans by parent, with any that were left out but lie around one of those. */
+/** Groups the kept and open spans by parent. A dropped span is restored if it encloses one of them. */
 function treeOf({ root, spans, slowestNode, slowestItem }: RunRecord) {
   const open = root.openInside();
   const all = new Set([...spans, ...open, slowestNode, slowestItem].filter((span) => span !== undefined));

@@ -1,4 +1,4 @@
-/** The page's style sheet. A status class sets `--tone` and `--wash`, which whatever has it is painted in. */
+/** The page's style sheet. A status class sets `--tone`, the foreground colour, from which `--wash` is mixed. */
 export const STYLE = `
 :root {
   color-scheme: light dark;
