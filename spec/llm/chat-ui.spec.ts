@@ -214,6 +214,13 @@ describe("toChatResponse", () => {
     expect(await toChatResponse(runs.follow("r")).text()).toMatch(/"type":"error".*\n\ndata: \[DONE]/);
   });
 
+  it("gives an error, and no empty answer, for a durable run without keepEmits", async () => {
+    const runs = durable(new AgentNode({ model: () => "Hello" }), { store: memoryStore() });
+    await runs.start("r", {}, { input: "Hi" });
+    const text = await toChatResponse(runs.follow("r"), { onError: String }).text();
+    expect(text).toMatch(/"type":"error".*keepEmits: true/);
+  });
+
   it("gives a result whose call came before it began to follow", async () => {
     const { parts } = await readChat(
       toChatResponse(emitting({ type: "tool-result", id: "a", tool: "t", output: 1 })),

@@ -61,6 +61,7 @@ export class Session {
   private isIdle = false;
   private reading: Promise<void> | undefined;
   private ending: FlowEvent | undefined;
+  private lacksEmits: true | undefined;
   /** Why the run has to stop, if that was known before it had started. */
   private early: { reason: unknown } | undefined;
 
@@ -220,7 +221,8 @@ export class Session {
     const { root } = this.run.image;
     const listener: Listener = (event) => {
       if (event.type === "run:end") this.ending = event;
-      else if ((event.type !== "emit" || setup.keepEmits) && event.path.length <= LONGEST_PATH) {
+      else if (event.type === "emit" && !setup.keepEmits) this.lacksEmits = true;
+      else if (event.path.length <= LONGEST_PATH) {
         try {
           const records = position.recordsFor(encodeEvent(event, setup));
           parts.transaction.record(undefined, () => {
@@ -318,7 +320,7 @@ export class Session {
         status === "failed"
           ? { status, error }
           : { status: status === "paused" ? status : ("succeeded" as const), error: undefined };
-      last.push(encodeEvent({ ...ending, ...how }, setup));
+      last.push(encodeEvent({ ...ending, ...how, lacksEmits: this.lacksEmits }, setup));
     }
     this.parts.transaction.end();
     await this.log.end(last, this.stateOf(status, wakeAt));

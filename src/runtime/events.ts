@@ -50,6 +50,8 @@ export interface EventDetails {
     durationMs: number;
     error?: unknown;
     isReturned?: true;
+    /** Only in `follow`: the run has emitted events that were not stored, for lack of `keepEmits`. */
+    lacksEmits?: true;
   };
   "node:start": { kind: "node" | "batch" | "flow"; lap: number };
   /** `next` names the nodes that it leads to. `isEnd` marks an action that is wired with `end()`. A DAG's failed step has `error`. */

@@ -12,6 +12,8 @@ export interface ChatResponseOptions {
 }
 
 const WITHDRAWN = "\n\n[This text is withdrawn.]\n\n";
+const NO_EMITS =
+  "The run's text was not stored, so follow() lacks it. Pass durable(flow, { keepEmits: true }).";
 const HEADERS = {
   "content-type": "text/event-stream",
   "cache-control": "no-cache",
@@ -43,6 +45,7 @@ export function toChatResponse(
       const next = await source.next();
       if (next.done) return false;
       const event = next.value;
+      if (event.type === "run:end" && event.lacksEmits) throw new UsageError(NO_EMITS);
       if (event.type === "run:end") failure = event.status === "failed" ? { error: event.error } : undefined;
       else if (event.type === "emit") writer.add(event.path, event.data);
       else if (event.type === "node:end") writer.endStep(event.path);
