@@ -56,3 +56,35 @@ it("takes generated steps before a written one", async () => {
   ]).run();
   expect(status).toBe("succeeded");
 });
+
+describe("a step after a spread of steps that are declared elsewhere", () => {
+  const loading = [
+    { id: "user", input: 7, run: (id: number) => `user ${id}` },
+    { id: "orders", dependsOn: ["user"], run: async () => [1, 2] },
+  ] as const;
+
+  it("keeps the ids and outputs of both", async () => {
+    const result = await orchestrate([
+      ...loading,
+      { id: "count", dependsOn: ["user", "orders"], run: () => 2 },
+      { id: "mail", dependsOn: ["count"], input: ({ outputs }) => outputs.user, run: (to) => String(to) },
+    ]);
+    if (result.status === "failed") throw new Error("It failed.");
+    const { user, orders, count, mail } = result.outputs;
+    const typed: [string, number[], number, string] = [user, orders, count, mail];
+    // @ts-expect-error -- no step has this id
+    expect(result.outputs.other).toBeUndefined();
+    expect(typed).toEqual(["user 7", [1, 2], 2, "user 7"]);
+  });
+
+  it("is still checked", async () => {
+    const run = () => 1;
+    // @ts-expect-error -- a misspelt key
+    expect(() => dag([...loading, { id: "x", dependOn: ["user", "orders"], run }])).toThrow("dependOn");
+    // @ts-expect-error -- it has no run
+    expect(() => dag([...loading, { id: "x", dependsOn: ["user", "orders"] }])).toThrow("a run");
+    // @ts-expect-error -- no step has this id
+    const misread = dag([...loading, { id: "x", input: ({ outputs }) => outputs.usr, run }]);
+    expect((await misread.run()).status).toBe("failed");
+  });
+});

@@ -112,11 +112,14 @@ export class Dag<Outputs = Record<string, unknown>> extends FrontEnd {
   }
 }
 
+/** `NoInfer`, for TypeScript before 5.4. */
+type ValidSteps<Id extends string> = [readonly DagStep<Id>[]][Id extends unknown ? 0 : never];
+
 /**
- * Lets the ids be inferred ahead of the `input` functions, whose `outputs` have them as keys. The empty tuple lets a
- * list begin with a spread.
+ * A step after a spread may not match the `Steps` inferred from it, so any valid list passes too. The second half infers
+ * the ids before the `input` functions need them, and refuses unknown keys. Its empty tuple allows a leading spread.
  */
-type WithIds<Id extends string, Steps> = Steps &
+type WithIds<Id extends string, Steps> = (Steps | ValidSteps<Id>) &
   // eslint-disable-next-line @typescript-eslint/no-redundant-type-constituents -- it steers inference
   (readonly ({ id: Id } & Partial<Record<keyof DagStep, unknown>>)[] | readonly []);
 
