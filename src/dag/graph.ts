@@ -68,7 +68,8 @@ function checkStep(step: DagStep, position: number): NodeOptions | undefined {
 }
 
 function wireDependents(steps: readonly DagStep[], nodes: Definition[], positions: Graph["positions"]): void {
-  const dependents = nodes.map((): Definition[] => []);
+  // Unlike a literal, `new Array` has room for four, and V8 never allocates it in the old generation.
+  const dependents = nodes.map(() => new Array<Definition>());
   let hasForwardLink = false as boolean;
   steps.forEach(({ id, dependsOn = [] }, position) => {
     for (const dependencyId of dependsOn) {
@@ -82,8 +83,7 @@ function wireDependents(steps: readonly DagStep[], nodes: Definition[], position
     }
   });
   dependents.forEach((targets, position) => {
-    // Copied, since a list that has grown holds room for many more.
-    if (targets.length > 0) nodes[position]?.wire(DEFAULT_ACTION, targets.slice());
+    if (targets.length > 0) nodes[position]?.wire(DEFAULT_ACTION, targets);
   });
   // Steps that depend only on earlier ones can form no cycle.
   const cycle = hasForwardLink && orderGraph(nodes, ({ routes }) => routes[0]?.targets ?? []).cycle;

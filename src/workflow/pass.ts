@@ -13,6 +13,8 @@ export class Pass {
   readonly self: Stateful;
   /** Has the same members as `self`, and is quicker to read. */
   readonly members: Stateful;
+  // V8 would allocate an arrow function here in the old generation, where it keeps the finished run alive.
+  readonly end = this.close.bind(this);
   /** The instance of the workflow's flow, which has the run's fields. */
   private readonly slots: Slots;
   private readonly tallies: (NamedTally | undefined)[];
@@ -56,14 +58,14 @@ export class Pass {
     else this.settle();
   }
 
-  readonly end = (): void => {
+  private close(): void {
     if (this.endedAt !== undefined) return;
     this.endedAt = timestamp();
     this.scope.unwatch(this.end);
     this.flow = undefined;
     this.watch?.guard.unwatch(this.watch);
     this.settle();
-  };
+  }
 
   /** A method of a cancelled pass may still use the workflow itself, which nobody else can have until it ends. */
   private settle(): void {
