@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "@jest/globals";
-import { FlowError, NodeError, share, TimeoutError, UsageError, type FlowEvent } from "flow-nodes";
+import { AsyncFlow, FlowError, NodeError, share, TimeoutError, UsageError, type FlowEvent } from "flow-nodes";
 import { DYNAMIC, goto, node, Workflow, type Context } from "flow-nodes/workflow";
 import { z } from "zod";
 import { failureOf, forever, gate, settle } from "../support/async.js";
@@ -265,6 +265,17 @@ describe("state", () => {
       ["initial", 2],
     ]);
     expect(append.state).toBe(second);
+  });
+
+  it("starts later runs from a state that is assigned between runs", async () => {
+    const append = new Append({ state: { seen: ["initial"] } });
+    await append.run(1);
+    append.state = { seen: ["assigned"] };
+    expect([
+      await append.run(2),
+      await append.run(3),
+      await new AsyncFlow(append).run({}, { input: 4 }),
+    ]).toEqual([2, 3, 4].map((input) => ({ seen: ["assigned", input] })));
   });
 
   it("may be a field, an instance of a class, and assigned anew", async () => {

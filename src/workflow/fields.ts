@@ -158,6 +158,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   override defineProperty(target: Slots, key: string | symbol, field: PropertyDescriptor): boolean {
     if (!super.defineProperty(target, key, field)) return false;
+    if (key === "state" && "value" in field && !this.isLent) this.initialState &&= field.value as object;
     const defined = Object.getOwnPropertyDescriptor(this.shown, key) as PropertyDescriptor;
     if (defined.configurable) return true;
     this.hasFixedField = true;
