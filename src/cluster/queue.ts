@@ -86,8 +86,12 @@ export class JobQueue<Data> {
     await this.queue.get();
     this.worker = await link.call(async ({ bullmq, queueOptions }) => {
       const [options, backend] = await queueOptions();
-      // BullMQ rests only after a lost connection, and would ask a server that refuses it again at once.
       class Resting extends bullmq.Worker {
+        // BullMQ takes the interruption by `pause` for a lost connection, and would wait 100 ms before it stops.
+        override async delay(ms?: number, abort?: AbortController): Promise<void> {
+          if (ms !== undefined || !this.paused) await super.delay(ms, abort);
+        }
+        // BullMQ backs off only after a lost connection, and would retry a refused command at once.
         protected override moveToActive(token: string, name?: string): Promise<Job> {
           return super.moveToActive(token, name).catch(async (error: unknown) => {
             await this.delay(RETRY_MS);

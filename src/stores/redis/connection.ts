@@ -1,6 +1,8 @@
+import { once } from "node:events";
 import { clearInterval, setInterval } from "node:timers";
 import type { Redis, RedisOptions } from "ioredis";
 import { describe, UsageError } from "../../internal.js";
+import { atMost } from "../../support/at-most.js";
 import { loadPeer } from "../../support/peer.js";
 import type { Connection } from "./redis-store.js";
 
@@ -12,6 +14,7 @@ export interface Connected {
 
 const ADDRESS_KEYS = ["host", "port", "path", "sentinels"];
 const LONGEST_RECONNECT_MS = 500;
+const FIRST_CONNECT_MS = 50;
 const PINGS_AN_OUTAGE = 4;
 
 export const isClient = (connection: unknown): connection is Redis => "defineCommand" in Object(connection);
@@ -47,6 +50,8 @@ export async function connect(
   const onReady = (): void => (lastError = undefined);
   client.on("error", onError).on("ready", onReady);
   if (client.status === "wait") client.connect().catch(() => undefined);
+  // Without this, the first command would always fail, and wait for its retry.
+  if (client !== connection) await atMost(FIRST_CONNECT_MS, once(client, "ready"));
   return {
     ready() {
       if (client.status === "ready") return client;
