@@ -1,34 +1,29 @@
 import { once } from "node:events";
 import { createConnection, createServer, type AddressInfo, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterEach, expect, it, jest } from "@jest/globals";
+import { describe, expect, it, jest } from "@jest/globals";
 import { AsyncFlow, AsyncParallelBatchNode, SleepNode, type FlowEvent } from "flow-nodes";
 import { ClusterError, connect } from "flow-nodes/bullmq";
 import pg from "pg";
 import { failureOf, gate, raise, range } from "../support/async.js";
 import { asyncNode, make } from "../support/nodes.js";
 import { startProgram, type Program } from "../support/process.js";
+import { bundle } from "../stores/bundle.js";
 import { startRelay } from "../stores/relay.js";
-import { describeOn, describeOnBoth, until, type Site } from "./harness.js";
+import { describeOn, itOnBoth, until, type Site } from "./harness.js";
 import { freePort, type RedisServer } from "../support/redis-server.js";
 
 jest.setTimeout(90_000);
 
-const programs: Program[] = [];
+const WORKER = bundle("spec/cluster/worker-process.ts");
 
 async function spawnWorker(
-  { server, prefix }: Site,
+  { server, prefix, programs }: Site,
   name: string,
   trouble = "none",
   settings = ["600"],
 ): Promise<Program> {
-  const program = startProgram("spec/cluster/worker-process.ts", [
-    server.url,
-    prefix,
-    name,
-    trouble,
-    ...settings,
-  ]);
+  const program = startProgram(WORKER, [server.url, prefix, name, trouble, ...settings]);
   programs.push(program);
   await program.printed("ready");
   return program;
@@ -47,10 +42,8 @@ async function relayTo({ server }: Site) {
   return { ...relay, connection: url.href };
 }
 
-afterEach(async () => void (await Promise.all(programs.splice(0).map((program) => end(program)))));
-
-describeOnBoth("when workers fail", (site) => {
-  it("a run outlives one worker after another, and repeats only the step in flight", async () => {
+describe("when workers fail", () => {
+  itOnBoth("a run outlives one worker after another, and repeats only the step in flight", async (site) => {
     const started = site.client().start("steps", "job", []);
     for (const [name, begun] of [
       ["one", ["a", "b"]],
@@ -66,7 +59,7 @@ describeOnBoth("when workers fail", (site) => {
     expect(await last.exit).toMatchObject({ code: 0, stderr: "" });
   });
 
-  it("a worker that stalls and comes back changes nothing", async () => {
+  itOnBoth("a worker that stalls and comes back changes nothing", async (site) => {
     const stale = await spawnWorker(site, "stale", "stop");
     const client = site.client();
     const started = client.start("steps", "job", []);
@@ -79,13 +72,16 @@ describeOnBoth("when workers fail", (site) => {
     expect(await client.get("job")).toMatchObject({ ...outcome });
   });
 
-  it("a step or an item that blocks every worker for longer than the lease still ends", async () => {
-    await Promise.all([spawnWorker(site, "w", "block", ["300"]), spawnWorker(site, "w", "block", ["300"])]);
-    expect((await site.client().start("steps", "job", [])).shared).toEqual(["a w", "b w", "c w"]);
-    expect((await site.client().start("batch", "items", range(3))).output).toEqual([0, 1, 2]);
-  });
+  itOnBoth(
+    "a step or an item that blocks every worker for longer than the lease still ends",
+    async (site) => {
+      await Promise.all([spawnWorker(site, "w", "block", ["300"]), spawnWorker(site, "w", "block", ["300"])]);
+      expect((await site.client().start("steps", "job", [])).shared).toEqual(["a w", "b w", "c w"]);
+      expect((await site.client().start("batch", "items", range(3))).output).toEqual([0, 1, 2]);
+    },
+  );
 
-  it("a batch outlives the worker that has its run, and repeats no recorded item", async () => {
+  itOnBoth("a batch outlives the worker that has its run, and repeats no recorded item", async (site) => {
     const doomed = await spawnWorker(site, "doomed", "hang");
     const ended: number[] = [];
     const started = site.client().start("batch", "job", range(100), {
@@ -102,18 +98,21 @@ describeOnBoth("when workers fail", (site) => {
     expect(await end(successor)).toEqual(["item 0"]);
   });
 
-  it("a batch outlives a worker that has some of its items, which count as no attempt", async () => {
-    const holder = await spawnWorker(site, "holder", "wait");
-    const items = range(20).map((n) => -1 - n);
-    const started = site.client().start("batch", "job", items);
-    await holder.printed("began item");
-    const doomed = await spawnWorker(site, "doomed", "hang");
-    await doomed.printed("began item");
-    await end(doomed);
-    holder.child.kill("SIGUSR2");
-    expect((await started).output).toEqual(items);
-    expect(await end(holder)).toHaveLength(20);
-  });
+  itOnBoth(
+    "a batch outlives a worker that has some of its items, which count as no attempt",
+    async (site) => {
+      const holder = await spawnWorker(site, "holder", "wait");
+      const items = range(20).map((n) => -1 - n);
+      const started = site.client().start("batch", "job", items);
+      await holder.printed("began item");
+      const doomed = await spawnWorker(site, "doomed", "hang");
+      await doomed.printed("began item");
+      await end(doomed);
+      holder.child.kill("SIGUSR2");
+      expect((await started).output).toEqual(items);
+      expect(await end(holder)).toHaveLength(20);
+    },
+  );
 });
 
 describeOn("Redis", "when a worker dies with many batches", (site) => {
@@ -195,55 +194,61 @@ describeOn("PostgreSQL", "when connections are cut", (site) => {
   });
 });
 
-describeOnBoth("a client that is cut off from the server", (site) => {
-  it.each([
+describe("a client that is cut off from the server", () => {
+  for (const [when, call, keepEmits] of [
     ["in the middle of a run", "start", false],
     ["in the middle of a run that stores its emits", "wait", true],
     ["until a run has ended", "start", false],
     ["until a run has failed", "start", false],
-  ])("%s gets each stored event once, in order", async (when, call, keepEmits) => {
-    const [atWorker, atClient] = [[], []] as [FlowEvent[], FlowEvent[]];
-    const go = gate();
-    const hasHeard = (node: string) => atClient.some((event) => event.type === "emit" && event.node === node);
-    const talk = (name: string, isDone: () => boolean) =>
-      asyncNode(name, { exec: (_, ctx) => until(() => (ctx.emit(name), isDone())) });
-    const first = talk("First", () => hasHeard("First"));
-    first
-      .next(asyncNode("Hold", { exec: () => go.opened }))
-      .next(asyncNode("Missed", { exec: () => when.endsWith("failed") && raise(new Error("no")) }))
-      .next(talk("Last", () => when.startsWith("until") || hasHeard("Last")));
-    const options = { keepEmits, leaseMs: 2000 };
-    const flow = new AsyncFlow(first);
-    const worker = await site.worker({ flow }, { onEvent: (event) => atWorker.push(event) }, options);
-    const { connection, cut, mend } = await relayTo(site);
-    const client = site.client(undefined, { ...options, connection });
-    const onEvent = (event: FlowEvent) => atClient.push(event);
-    const ended = (
-      call === "start"
-        ? client.start("flow", "job", {}, { onEvent })
-        : client.enqueue("flow", "job", {}, { onEvent }).then(() => client.wait("job", { onEvent }))
-    ).catch((error: Error) => error);
-    await until(() => atClient.some(({ node }) => node === "Hold"));
-    cut();
-    go.open();
-    if (when.startsWith("until")) await worker.wait("job");
-    else await until(() => atWorker.some(({ type, node }) => type === "emit" && node === "Last"));
-    mend();
-    expect(await ended).toMatchObject(when.endsWith("failed") ? { node: "Missed" } : { status: "completed" });
-    const fromHold = (events: FlowEvent[]) =>
-      events
-        .slice(events.findIndex(({ node }) => node === "Hold"))
-        .filter(({ type }) => keepEmits || type !== "emit")
-        .map(({ type, path, parent, time, runId }) => ({ type, path, parent, time, runId }));
-    expect(fromHold(atClient)).toEqual(fromHold(atWorker));
-    expect(atClient.map(({ time }) => time)).toEqual(atClient.map(({ time }) => time).sort((a, b) => a - b));
-  });
+  ] as const)
+    itOnBoth(`${when} gets each stored event once, in order`, async (site) => {
+      const [atWorker, atClient] = [[], []] as [FlowEvent[], FlowEvent[]];
+      const go = gate();
+      const hasHeard = (node: string) =>
+        atClient.some((event) => event.type === "emit" && event.node === node);
+      const talk = (name: string, isDone: () => boolean) =>
+        asyncNode(name, { exec: (_, ctx) => until(() => (ctx.emit(name), isDone())) });
+      const first = talk("First", () => hasHeard("First"));
+      first
+        .next(asyncNode("Hold", { exec: () => go.opened }))
+        .next(asyncNode("Missed", { exec: () => when.endsWith("failed") && raise(new Error("no")) }))
+        .next(talk("Last", () => when.startsWith("until") || hasHeard("Last")));
+      const options = { keepEmits, leaseMs: 2000 };
+      const flow = new AsyncFlow(first);
+      const worker = await site.worker({ flow }, { onEvent: (event) => atWorker.push(event) }, options);
+      const { connection, cut, mend } = await relayTo(site);
+      const client = site.client(undefined, { ...options, connection });
+      const onEvent = (event: FlowEvent) => atClient.push(event);
+      const ended = (
+        call === "start"
+          ? client.start("flow", "job", {}, { onEvent })
+          : client.enqueue("flow", "job", {}, { onEvent }).then(() => client.wait("job", { onEvent }))
+      ).catch((error: Error) => error);
+      await until(() => atClient.some(({ node }) => node === "Hold"));
+      cut();
+      go.open();
+      if (when.startsWith("until")) await worker.wait("job");
+      else await until(() => atWorker.some(({ type, node }) => type === "emit" && node === "Last"));
+      mend();
+      expect(await ended).toMatchObject(
+        when.endsWith("failed") ? { node: "Missed" } : { status: "completed" },
+      );
+      const fromHold = (events: FlowEvent[]) =>
+        events
+          .slice(events.findIndex(({ node }) => node === "Hold"))
+          .filter(({ type }) => keepEmits || type !== "emit")
+          .map(({ type, path, parent, time, runId }) => ({ type, path, parent, time, runId }));
+      expect(fromHold(atClient)).toEqual(fromHold(atWorker));
+      expect(atClient.map(({ time }) => time)).toEqual(
+        atClient.map(({ time }) => time).sort((a, b) => a - b),
+      );
+    });
 });
 
-describeOnBoth("when the server fails", (site) => {
+describe("when the server fails", () => {
   const brief = { outageMs: 400 };
 
-  it("a restart loses no run: queued, in a step or in a batch", async () => {
+  itOnBoth("a restart loses no run: queued, in a step or in a batch", async (site) => {
     const go = gate();
     let waiting = 0;
     const exec = (n: unknown) => (waiting++, go.opened.then(() => n));
@@ -262,7 +267,7 @@ describeOnBoth("when the server fails", (site) => {
     expect(runs.map(({ output }) => output)).toEqual([[1], range(20), [2]]);
   });
 
-  it("a long outage fails the calls but not the run, which goes on afterwards", async () => {
+  itOnBoth("a long outage fails the calls but not the run, which goes on afterwards", async (site) => {
     const [begun, go] = [gate(), gate()];
     const flow = new AsyncFlow(asyncNode("Work", { exec: () => (begun.open(), go.opened.then(() => 7)) }));
     const cluster = await site.worker({ flow }, {}, { outageMs: 800, leaseMs: 600 });
@@ -279,7 +284,7 @@ describeOnBoth("when the server fails", (site) => {
     expect(await site.client().get("refused")).toBeUndefined();
   });
 
-  it("a worker closes and exits during an outage", async () => {
+  itOnBoth("a worker closes and exits during an outage", async (site) => {
     const worker = await spawnWorker(site, "one");
     await site.client().start("steps", "job", []);
     await site.server.kill();
@@ -288,7 +293,7 @@ describeOnBoth("when the server fails", (site) => {
     expect(await worker.exit).toMatchObject({ code: 0 });
   });
 
-  it("an address where nothing listens is an error that does not show the password", async () => {
+  itOnBoth("an address where nothing listens is an error that does not show the password", async (site) => {
     const place = `127.0.0.1:${await freePort()}`;
     const connection = `${site.name === "Redis" ? "redis" : "postgres"}://user:hunter2@${place}`;
     const cluster = connect({ connection, flows: { flow: asyncNode("Work") }, ...brief });

@@ -1,12 +1,15 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, afterEach, beforeAll, beforeEach, describe } from "@jest/globals";
+import { afterAll, afterEach, beforeEach, describe } from "@jest/globals";
 import { AsyncParallelBatchNode, type ParallelNodeOptions, type Wirable } from "flow-nodes";
 import { connect, type Cluster, type ClusterOptions, type WorkOptions } from "flow-nodes/bullmq";
+import { sideBySide } from "../stores/side-by-side.js";
 import { make } from "../support/nodes.js";
 import { hasPostgres, startPostgres } from "../support/postgres-server.js";
+import type { Program } from "../support/process.js";
 import { hasRedis, startRedis } from "../support/redis-server.js";
 
+type Name = "Redis" | "PostgreSQL";
 type Flows = Record<string, Wirable>;
 type Options = Partial<ClusterOptions>;
 
@@ -18,12 +21,14 @@ interface TestServer {
 }
 
 export interface Site {
-  name: "Redis" | "PostgreSQL";
+  name: Name;
   server: TestServer;
   /** A new one for each test. */
   prefix: string;
   /** What workers have passed to `onError`. */
   errors: Error[];
+  /** Processes that are killed after the test. */
+  programs: Program[];
   /** A member with connections of its own, which is closed after the test. */
   client(flows?: Flows, options?: Options): Cluster;
   worker(flows: Flows, work?: WorkOptions, options?: Options): Promise<Cluster>;
@@ -35,37 +40,75 @@ const SERVERS = {
   PostgreSQL: { isThere: hasPostgres, start: () => startPostgres("fsync=off", "max_connections=300") },
 };
 
-/** Gives the tests a server. Under CI they run regardless, and fail for want of the program. */
-export function describeOn(name: Site["name"], title: string, tests: (site: Site) => void): void {
-  const { isThere, start } = SERVERS[name];
-  (isThere || process.env.CI ? describe : describe.skip)(`${title}, on ${name}`, () => {
-    const members: Cluster[] = [];
-    const site = {
-      name,
-      client(flows, options) {
-        const member = connect({ connection: site.server.url, prefix: site.prefix, flows, ...options });
-        members.push(member);
-        return member;
-      },
-      async worker(flows, work, options) {
-        const member = site.client(flows, options);
-        await member.work({ onError: (error) => site.errors.push(error as Error), ...work });
-        return member;
-      },
-    } as Site;
-    beforeAll(async () => void (site.server = await start()));
-    beforeEach(() => void Object.assign(site, { prefix: randomUUID(), errors: [] }));
-    afterEach(
-      async () => void (await Promise.all(members.splice(0).map((one) => one.close({ timeoutMs: 0 })))),
-    );
-    afterAll(() => site.server.remove());
+const BOTH: Name[] = ["Redis", "PostgreSQL"];
+
+/** Under CI the tests run regardless, and fail for want of the program. */
+const canUse = (name: Name): boolean => SERVERS[name].isThere || Boolean(process.env.CI);
+
+/** The tests of a file share one server of each kind, which starts when it is first needed. */
+const servers: Partial<Record<Name, Promise<TestServer>>> = {};
+const unclosed = new Set<() => Promise<unknown>>();
+afterAll(async () => {
+  await Promise.all(Array.from(unclosed, (close) => close()));
+  for (const server of Object.values(servers)) await (await server).remove();
+});
+
+/** Readies `site` for one test. Returns the way to clear up after it. */
+async function open(name: Name, site: Site): Promise<() => Promise<unknown>> {
+  const members: Cluster[] = [];
+  const programs: Program[] = [];
+  Object.assign(site, {
+    name,
+    server: await (servers[name] ??= SERVERS[name].start()),
+    prefix: randomUUID(),
+    errors: [],
+    programs,
+    client(flows, options) {
+      const member = connect({ connection: site.server.url, prefix: site.prefix, flows, ...options });
+      members.push(member);
+      return member;
+    },
+    async worker(flows, work, options) {
+      const member = site.client(flows, options);
+      await member.work({ onError: (error) => site.errors.push(error as Error), ...work });
+      return member;
+    },
+  } satisfies Site);
+  return () =>
+    Promise.all([
+      ...members.map((member) => member.close({ timeoutMs: 0 })),
+      ...programs.map(({ child, exit }) => (child.kill("SIGKILL"), exit)),
+    ]);
+}
+
+/** Gives the tests a server. They run one at a time. */
+export function describeOn(name: Name, title: string, tests: (site: Site) => void): void {
+  (canUse(name) ? describe : describe.skip)(`${title}, on ${name}`, () => {
+    const site = {} as Site;
+    let close: (() => Promise<unknown>) | undefined;
+    beforeEach(async () => void (close = await open(name, site)));
+    afterEach(async () => void (await close?.()));
     tests(site);
   });
 }
 
+/** A test that mostly waits, and so runs on both servers at the same time. */
+export function itOnBoth(title: string, test: (site: Site) => Promise<void>): void {
+  const run = async (name: Name): Promise<void> => {
+    const site = {} as Site;
+    const close = await open(name, site);
+    // A test that times out never gets to `finally`.
+    unclosed.add(close);
+    await test(site).finally(() => (unclosed.delete(close), close()));
+  };
+  sideBySide(
+    title,
+    BOTH.map((name) => ({ name, canRun: canUse(name), run: () => run(name) })),
+  );
+}
+
 export function describeOnBoth(title: string, tests: (site: Site) => void): void {
-  describeOn("Redis", title, tests);
-  describeOn("PostgreSQL", title, tests);
+  for (const name of BOTH) describeOn(name, title, tests);
 }
 
 /** Waits for something that another connection or process brings about. The test's timeout bounds it. */

@@ -32,6 +32,7 @@ beforeEach(() => {
   store = sqliteStore(file, { fsync: true });
 });
 afterEach(async () => {
+  jest.restoreAllMocks();
   await store.close();
   rmSync(folder, { recursive: true });
 });
@@ -213,8 +214,17 @@ describe("processes that share a SQLite file", () => {
   });
 
   it("go on after one has kept the file locked for too long", async () => {
+    // SQLite waits in native code, where no clock can be faked, so its ten seconds are shortened here.
+    const { exec } = Database.prototype;
+    const spy = jest.spyOn(Database.prototype, "exec").mockImplementation(function (
+      this: Database.Database,
+      sql,
+    ) {
+      return exec.call(this, sql.replace("busy_timeout = 10000", "busy_timeout = 100"));
+    });
     const claim = await store.claim("job");
     await claim.append("one", stateOf());
+    expect(spy).toHaveBeenCalledWith("PRAGMA busy_timeout = 10000");
     const blocker = new Database(file);
     blocker.exec("BEGIN IMMEDIATE");
     await expect(claim.append("lost", {})).rejects.toThrow(/database is locked/);
@@ -222,7 +232,7 @@ describe("processes that share a SQLite file", () => {
     await store.send("job", "hello");
     await claim.append("two", {});
     expect((await store.read("job"))?.entries).toEqual(["one", "two"]);
-  }, 60_000);
+  });
 
   it("leave a file of format 1 as it is while an older release has a claim in it", async () => {
     copyFileSync(FORMAT_1, file);
@@ -237,8 +247,6 @@ describe("processes that share a SQLite file", () => {
 });
 
 describe("waiting for the disk", () => {
-  afterEach(() => void jest.restoreAllMocks());
-
   it.each([
     [false, { append: "NORMAL", send: "FULL", next: "NORMAL", cancel: "FULL" }],
     [true, { append: "FULL", send: "FULL", next: "FULL", cancel: "FULL" }],

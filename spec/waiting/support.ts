@@ -54,40 +54,56 @@ export async function until(condition: () => unknown): Promise<void> {
 }
 
 export interface Storage {
-  /** Absent for the memory store, which no other process can open. */
-  address?: Address;
   /** A store as another process would have it. It is closed after the spec. */
   open(): Store;
 }
 
-/** Describes the same specs for each store that processes can share. Each call of `fresh` gives an empty one. */
-export function describeOnSharedStores(title: string, specs: (fresh: () => Required<Storage>) => void): void {
-  const on = (kind: Address["kind"], url: () => string): void =>
-    specs(() => {
-      const address = { kind, url: url(), name: randomUUID() };
-      const open = (): Store => toClose[toClose.push(openStore(address)) - 1] as Store;
-      return { address, open };
-    });
-  describe(`${title}, on SQLite`, () => on("sqlite", () => join(scratch, `${randomUUID()}.db`)));
-  const servers = [
-    ["Redis", "redis", hasRedis, () => startRedis()],
-    ["PostgreSQL", "postgres", hasPostgres, () => startPostgres("fsync=off")],
-  ] as const;
-  for (const [name, kind, isThere, start] of servers) {
-    (isThere || process.env.CI ? describe : describe.skip)(`${title}, on ${name}`, () => {
-      let server: { url: string; remove(): Promise<void> };
-      beforeAll(async () => void (server = await start()));
-      afterAll(() => server.remove());
-      on(kind, () => server.url);
-    });
-  }
+interface Place {
+  url: string;
+  remove?(): Promise<void>;
 }
 
+/** The stores that processes can share. Under CI their specs run regardless, and fail for want of the program. */
+export const SHARED_STORES = (
+  [
+    ["SQLite", "sqlite", true, () => Promise.resolve({ url: scratch })],
+    ["Redis", "redis", hasRedis, () => startRedis()],
+    ["PostgreSQL", "postgres", hasPostgres, () => startPostgres("fsync=off")],
+  ] as const
+).map(([name, kind, isThere, start]) => {
+  let place: Place | undefined;
+  const canRun = isThere || Boolean(process.env.CI);
+  return {
+    name,
+    canRun,
+    /** Has the server run for the specs of the enclosing block. */
+    serve(): void {
+      if (!canRun) return;
+      beforeAll(async () => void (place = await start()));
+      afterAll(async () => place?.remove?.());
+    },
+    /** The address of an empty store. */
+    fresh: (): Address => {
+      const [{ url }, id] = [place as Place, randomUUID()];
+      return { kind, url: kind === "sqlite" ? join(url, `${id}.db`) : url, name: id };
+    },
+  };
+});
+
+/** Describes the same specs for each store. Each call of `fresh` gives an empty one. */
 export function describeOnStores(title: string, specs: (fresh: () => Storage) => void): void {
   describe(`${title}, in memory`, () =>
     specs(() => {
       const store = memoryStore();
       return { open: () => ({ ...store }) };
     }));
-  describeOnSharedStores(title, specs);
+  for (const shared of SHARED_STORES) {
+    (shared.canRun ? describe : describe.skip)(`${title}, on ${shared.name}`, () => {
+      shared.serve();
+      specs(() => {
+        const address = shared.fresh();
+        return { open: () => toClose[toClose.push(openStore(address)) - 1] as Store };
+      });
+    });
+  }
 }
