@@ -3,9 +3,7 @@ import { dependsOn } from "./reachability.js";
 import { addUpstream, type StepRecord } from "./record.js";
 
 type Records = Map<string, StepRecord>;
-interface Ids {
-  has(id: string): boolean;
-}
+type Ids = ReadonlyMap<string, unknown>;
 
 /** The records that the steps of each run of a DAG have come upon, so that each is walked to only once. */
 const recordsByFlow = new WeakMap<Execution, Records>();

@@ -106,13 +106,8 @@ export class StepNode extends DefaultHooks {
     const { origin, run, enclosing } = executionOf(ctx);
     if (run.journal && !valuesRead.has(origin)) valuesRead.set(origin, new Set());
     const read = valuesRead.get(origin);
-    const ancestors = new Ancestors(
-      this.id,
-      this.dependencies(ctx),
-      this.steps,
-      enclosing as Execution,
-      read,
-    );
+    const direct = this.dependencies(ctx);
+    const ancestors = new Ancestors(this.id, direct, this.steps, enclosing as Execution, read);
     const outputs = ancestors.outputs();
     const sources = read
       ? {

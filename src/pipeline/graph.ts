@@ -9,6 +9,7 @@ import {
 import { generate, NO_DEFAULTS } from "../support/front-end.js";
 import { LEAVE_LOOP, mergeNode, PipelineFlow, skipIfDone, untilNode, workNode } from "./nodes.js";
 import type { Part, RepeatOptions } from "./parts.js";
+import { startState } from "./state.js";
 
 /** The two ends of some wired nodes. */
 interface Span {
@@ -22,6 +23,7 @@ type Unpiped = Exclude<Part, { kind: "pipe" }>;
 export function buildFlow(parts: readonly Part[]): Definition {
   const flow = generate(new PipelineFlow(), "pipeline");
   flow.startAt(buildSequence(parts, undefined).first);
+  flow.adapter = { open: (input) => ({ shared: {}, input: startState(input) }), isStateless: true };
   return flow;
 }
 

@@ -79,12 +79,8 @@ async function ask(
   const earlier = streamed.get(origin);
   if (earlier !== undefined) {
     const { error = "It timed out." } = earlier;
-    throw new PermanentError(
-      `the reply broke off, and asking again would repeat its text: ${messageOf(error)}`,
-      {
-        cause: earlier.error,
-      },
-    );
+    const message = `the reply broke off, and asking again would repeat its text: ${messageOf(error)}`;
+    throw new PermanentError(message, { cause: earlier.error });
   }
   const progress: { error?: unknown } = {};
   const onChunk = (text: string): unknown => {

@@ -1,6 +1,5 @@
 import {
   DEFAULT_ACTION,
-  DEFAULT_MAX_LOOP,
   DefaultHooks,
   describe,
   executionOf,
@@ -16,7 +15,7 @@ import {
 import { handOn } from "../support/front-end.js";
 import type { Reducer } from "./merge.js";
 import type { RepeatOptions, StepFunction } from "./parts.js";
-import { isState, reopened, stateFrom, type State } from "./state.js";
+import { isState, startState, stateFrom, type State } from "./state.js";
 
 export const LEAVE_LOOP = "exit";
 
@@ -62,7 +61,7 @@ class FunctionNode extends DefaultHooks {
 }
 
 export const workNode = (work: StepFunction): DefaultHooks =>
-  new FunctionNode((ctx) => stateOf(work(reopened(stateFrom(ctx.input)), ctx)));
+  new FunctionNode((ctx) => stateOf(work(startState(ctx.input), ctx)));
 
 export const mergeNode = (reducer: Reducer): DefaultHooks =>
   new FunctionNode((ctx) => {
@@ -74,16 +73,8 @@ export const mergeNode = (reducer: Reducer): DefaultHooks =>
 export const untilNode = (until: RepeatOptions["until"]): DefaultHooks =>
   new FunctionNode((ctx) => {
     const state = stateFrom(ctx.input);
-    const choose = (isOver: unknown): unknown => {
-      if (isOver) return goto(LEAVE_LOOP, until ? state : reopened(state));
-      const { origin, options } = executionOf(ctx);
-      const { maxLoop = DEFAULT_MAX_LOOP } = options;
-      // The engine would refuse the next lap too, but with a fix that is for flows.
-      if (!(origin instanceof Step) || origin.lap < maxLoop) return state;
-      throw new UsageError(
-        `the loop has run ${maxLoop} times. Give repeat() a higher maxLoop, or fix its exit.`,
-      );
-    };
+    const choose = (isOver: unknown): unknown =>
+      isOver ? goto(LEAVE_LOOP, until ? state : startState(state)) : state;
     const isOver = state.done || until?.(state);
     return isThenable(isOver) ? Promise.resolve(isOver).then(choose) : choose(isOver);
   });

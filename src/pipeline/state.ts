@@ -113,8 +113,9 @@ export function stateFrom(arrived: unknown): State {
   return isState(arrived) ? arrived : EMPTY.update({ input: (arrived ?? "") as string });
 }
 
-/** A state to begin a pipeline with. One that is still `done` from another would skip every step. */
-export function reopened(state: State): State {
+/** Like `stateFrom`, with `done` cleared: left over from another pipeline, it would skip every step. */
+export function startState(arrived: unknown): State {
+  const state = stateFrom(arrived);
   return state.done ? state.update({ done: false }) : state;
 }
 

@@ -12,7 +12,7 @@ import {
 import { FrontEnd, INPUT_RUN_RULES, type InputRunOptions } from "../support/front-end.js";
 import { buildFlow } from "./graph.js";
 import type { Part, RepeatOptions } from "./parts.js";
-import { reopened, stateFrom, type State } from "./state.js";
+import { startState, type State } from "./state.js";
 
 /** Options of a step's `run` and `getOutput`. */
 export interface PipelineRunOptions extends InputRunOptions {
@@ -43,9 +43,7 @@ export class Step extends FrontEnd {
 
   /** @hidden Built on first use, since a piece may be half of a fork and merge. */
   get [DEFINITION](): Definition {
-    return (this.#definition ??= Object.assign(buildFlow(this.parts), {
-      adapter: { open, isStateless: true },
-    }));
+    return (this.#definition ??= buildFlow(this.parts));
   }
 
   /** Runs from an input, or from a state such as the last run's, and resolves to the final state. */
@@ -53,10 +51,10 @@ export class Step extends FrontEnd {
     checkOptions("run()", options, RUN_RULES);
     const { trace, onChunk, ...rest } = options ?? {};
     const definition = this[DEFINITION];
-    const { shared, input: state } = open(input);
+    const state = startState(input);
     if (trace) rest.onEvent = await withTrace(rest.onEvent);
     if (onChunk) rest.params = mergeParams(rest.params, { onChunk });
-    return (await runAsync(definition, shared, { input: state, ...rest })) as State;
+    return (await runAsync(definition, {}, { input: state, ...rest })) as State;
   }
 
   /** Like `run`, and resolves to the final state's `output`. */
@@ -69,10 +67,6 @@ export class Step extends FrontEnd {
     checkOptions("repeat()", options, REPEAT_RULES);
     return new Step([{ kind: "repeat", body: this.parts, options: { ...options } }]);
   }
-}
-
-function open(argument: unknown): { shared: unknown; input: unknown } {
-  return { shared: {}, input: reopened(stateFrom(argument)) };
 }
 
 async function withTrace(onEvent: Listener | undefined): Promise<Listener> {

@@ -12,7 +12,7 @@ import {
   type Context,
   type Execution,
 } from "../internal.js";
-import { partsOf, passOf } from "./workflow-flow.js";
+import { hooksOf, passOf } from "./workflow-flow.js";
 
 type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
 
@@ -20,7 +20,7 @@ type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown
 export const METHOD: Adapter = {
   stateOf(ctx) {
     const flow = executionOf(ctx).enclosing as Execution;
-    return partsOf(flow).passes.find(flow)?.state;
+    return hooksOf(flow.definition).passes.find(flow)?.state;
   },
 };
 

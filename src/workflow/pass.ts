@@ -4,9 +4,7 @@ import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
 import { standIn, type Slots } from "./stand-in.js";
 
-interface NamedTally extends Tally {
-  readonly name: string;
-}
+type NamedTally = Tally & { readonly name: string };
 
 /** One pass of a workflow, in this process: what its methods get as `this`, and how long they take. */
 export class Pass {
@@ -17,7 +15,8 @@ export class Pass {
   readonly end = this.close.bind(this);
   /** The instance of the workflow's flow, which has the run's fields. */
   private readonly slots: Slots;
-  private readonly tallies: (NamedTally | undefined)[];
+  /** By the method's position, with holes for those that have not run. */
+  private readonly tallies: NamedTally[];
   private readonly startedAt = timestamp();
   private endedAt: number | undefined = undefined;
   private finalState: object | undefined = undefined;
@@ -34,15 +33,15 @@ export class Pass {
     const { fields } = passes;
     const slots = (this.slots = flow?.instance as unknown as Slots);
     this.tallies = new Array<NamedTally>(passes.methodCount);
-    this.self = this.members = isOnWorkflow ? fields.lend(slots) : standIn(fields, slots, () => this.stats());
+    this.self = this.members = isOnWorkflow ? fields.lend(slots) : this.selfFor();
     if (!isOnWorkflow) this.watch = fields.guardFor(slots);
     // Only the workflow itself has the `#private` members, which later runs would find as the first has left them.
     else if (passes.latest === undefined) this.self = fields.workflow;
   }
 
   /** The `this` of an attempt that has a `timeoutMs`. */
-  selfFor(attempt: Execution): Stateful {
-    return standIn(this.passes.fields, this.slots, () => this.stats(), attempt.scope);
+  selfFor(attempt?: Execution): Stateful {
+    return standIn(this.passes.fields, this.slots, () => this.stats(), attempt?.scope);
   }
 
   enter(position: number, name: string, isFirstAttempt: boolean): Tally {
@@ -89,12 +88,8 @@ export class Pass {
   }
 
   stats(): Stats {
-    const tallies = this.tallies.filter((tally) => tally !== undefined);
-    const totalMs = (this.endedAt ?? timestamp()) - this.startedAt;
-    return summarize(
-      tallies.map(({ name, ...tally }) => [name, tally] as const),
-      totalMs,
-    );
+    const named = this.tallies.flatMap(({ name, ...tally }) => [[name, tally] as const]);
+    return summarize(named, (this.endedAt ?? timestamp()) - this.startedAt);
   }
 }
 

@@ -39,10 +39,7 @@ export function standIn(
     return unwrap(view) === value ? view : (view = viewOf(value, check));
   };
   const has = (key: Key): boolean => Object.hasOwn(slots, slotOf(key));
-  const write = (key: Key, value: unknown): boolean => (
-    check(),
-    Reflect.set(slots, slotOf(key), unwrap(value))
-  );
+  const write = (key: Key, value: unknown) => (check(), Reflect.set(slots, slotOf(key), unwrap(value)));
 
   return new Proxy(fields.blank(), {
     get: (target, key, self): unknown =>

@@ -6,23 +6,20 @@ import {
   Disagreement,
   executionOf,
   type Context,
+  type Definition,
   type Execution,
-  type Hooks,
 } from "../internal.js";
 import { handOn, isTopOfRun } from "../support/front-end.js";
 import type { Pass, Passes } from "./pass.js";
 import type { Slots } from "./stand-in.js";
 import { fillIn } from "./state.js";
 
-type Parts = Pick<WorkflowFlow, "passes" | "schema">;
-
-export const partsOf = ({ definition }: Pick<Execution, "definition">): Parts =>
-  definition.node as Hooks & Parts;
+export const hooksOf = ({ node }: Definition): WorkflowFlow => node as unknown as WorkflowFlow;
 
 /** The pass that a node of a workflow is part of. */
 export function passOf(ctx: Context<unknown>): Pass {
-  const { parent, scope } = executionOf(ctx).owner;
-  return partsOf(parent as Execution).passes.of(parent as Execution, scope);
+  const { parent, scope } = executionOf(ctx).owner as { parent: Execution; scope: Execution["scope"] };
+  return hooksOf(parent.definition).passes.of(parent, scope);
 }
 
 /**
@@ -40,13 +37,13 @@ export class WorkflowFlow extends DefaultHooks<object> {
   }
 
   override prep(shared: object, ctx: Context<unknown>): undefined {
-    const { passes } = partsOf(executionOf(ctx));
+    const { passes } = hooksOf(executionOf(ctx).definition);
     passes.fields.tieToState(this as unknown as Slots, isTopOfRun(ctx) ? shared : passes.fields.freshState());
   }
 
   override post(_shared: object, _prepared: unknown, _result: unknown, ctx: Context<unknown>): unknown {
     const flow = executionOf(ctx);
-    const { passes, schema } = partsOf(flow);
+    const { passes, schema } = hooksOf(flow.definition);
     const pass = passes.of(flow, flow.scope);
     const { state } = pass;
     const { returned, vertex } = flow;

@@ -26,7 +26,7 @@ import {
 import { Fields } from "./fields.js";
 import { graphOf } from "./graph.js";
 import { Passes } from "./pass.js";
-import { partsOf, SchemaNode, WorkflowFlow } from "./workflow-flow.js";
+import { hooksOf, SchemaNode, WorkflowFlow } from "./workflow-flow.js";
 
 /** Options of {@link Workflow}. */
 export interface WorkflowOptions<State> extends Omit<FlowOptions, "isolate"> {
@@ -101,7 +101,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
   async run(input?: unknown, options?: InputRunOptions): Promise<State> {
     checkOptions("run()", options, INPUT_RUN_RULES);
     const definition = this[DEFINITION];
-    const { passes } = partsOf({ definition });
+    const { passes } = hooksOf(definition);
     if (passes.running && !passes.running.parent?.scope.isStopped) {
       throw new UsageError(
         `"${definition.name}" is already running. For runs that overlap, make an instance for each.`,
@@ -120,7 +120,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
 
   /** Where the time of the latest run went, for each node that it ran. */
   stats(): Stats {
-    return partsOf({ definition: this[DEFINITION] }).passes.latest?.stats() ?? summarize([], 0);
+    return hooksOf(this[DEFINITION]).passes.latest?.stats() ?? summarize([], 0);
   }
 }
 
