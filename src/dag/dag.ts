@@ -60,9 +60,9 @@ class DagFlow extends DefaultHooks {
   }
 }
 
-/** A mistake in the program goes first, and stays one, so that no error edge hides it. */
+/** The error for a failed result. A `UsageError` is preferred and keeps its class, so no error edge catches it. */
 function failureIn(result: unknown): FlowError | undefined {
-  // Inside another flow it is also asked of what `post` was given, which is no result.
+  // In a nested DAG this is also called on the raw input of `post`, which has no `steps`.
   const { steps } = Object(result) as Partial<DagResult>;
   const failed = Array.isArray(steps) ? steps.filter(({ status }) => status === "failed") : [];
   const mistake = failed.find(({ error }) => isMistake(error));
@@ -124,9 +124,9 @@ type WithIds<Id extends string, Steps> = (Steps | ValidSteps<Id>) &
   (readonly ({ id: Id } & Partial<Record<keyof DagStep, unknown>>)[] | readonly []);
 
 /**
- * Builds the flow of these steps, to run, draw, nest or checkpoint. Refuses duplicate ids, unknown
- * dependencies and cycles. As a node, it hands on its result. If a step has failed, it takes
- * `on("failed")`, and fails where that is not wired.
+ * Builds a DAG without running it, so that it can be reused, drawn, nested or checkpointed. Throws on duplicate ids,
+ * unknown dependencies and cycles. As a node, it takes `on("failed")` if a step has failed, or fails if that is not
+ * wired.
  */
 export function dag<const Id extends string, const Steps extends readonly DagStep<Id>[]>(
   steps: WithIds<Id, Steps>,

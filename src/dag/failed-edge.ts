@@ -2,8 +2,8 @@ import { DEFAULT_HOOKS, Pass, type Context, type Execution } from "../internal.j
 import { isTopOfRun, routerOf } from "../support/front-end.js";
 
 /**
- * Whether the action "failed" is sure to meet its edge. On the way to a flow's edges, that flow's own `post` would
- * replace it, and so would a later lap of another branch.
+ * Whether the action "failed" is certain to reach an `on("failed")` edge. On its way to an enclosing flow's edge, it
+ * could be replaced by that flow's `post`, or by a later lap of a parallel branch.
  */
 export function takesFailedEdge(ctx: Context<unknown>): boolean {
   if (isTopOfRun(ctx)) return false;

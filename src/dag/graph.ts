@@ -25,7 +25,7 @@ const STEP_RULES: Rules = {
   ...OPTION_RULES,
 };
 
-/** A DAG's steps, wired. */
+/** A DAG's steps as connected nodes. */
 export interface Graph {
   start: Definition;
   /** Each step's place in the given order, by id. */
@@ -50,13 +50,13 @@ export function buildGraph(steps: readonly DagStep[]): Graph {
     if (isRoot) roots.push(node);
     return node;
   });
-  // Wired first, so that the order of wiring leads downstream and the engine need not rank the nodes.
+  // The start is wired first: edges wired in topological order save the engine a sort.
   const start = roots.length === 1 ? (roots[0] as Definition) : fanOutTo(roots, positions);
   wireDependents(steps, nodes, positions);
   return { start, positions };
 }
 
-/** Gives the step's node options, if it has any. */
+/** Validates a step, and returns its node options if it has any. */
 function checkStep(step: DagStep, position: number): NodeOptions | undefined {
   const { id, run } = Object(step) as Partial<DagStep>;
   const owner = typeof id === "string" ? `Step "${id}"` : `The step at index ${position}`;
@@ -94,7 +94,7 @@ function wireDependents(steps: readonly DagStep[], nodes: Definition[], position
   );
 }
 
-/** A flow has one start: this node, which hands the DAG's input to the steps that depend on nothing. */
+/** A flow needs a single start node. This one passes the DAG's input to the steps that have no dependencies. */
 class Start extends DefaultHooks {
   override exec(_params: unknown, ctx: { input: unknown }): unknown {
     return ctx.input;

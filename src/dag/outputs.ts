@@ -5,14 +5,14 @@ import { addUpstream, type StepRecord } from "./record.js";
 type Records = Map<string, StepRecord>;
 type Ids = ReadonlyMap<string, unknown>;
 
-/** The records that the steps of each run of a DAG have come upon, so that each is walked to only once. */
+/** For each run of a DAG, the records found so far, so that later lookups do not walk to them again. */
 const recordsByFlow = new WeakMap<Execution, Records>();
 const FEW = 8;
 
-/** Promises and JSON ask every object for these two. */
+/** `await` and `JSON.stringify` read these keys of any object, so reading them must not throw. */
 const isProbe = (id: string): boolean => id === "then" || id === "toJSON";
 
-/** `ctx.inputs`, which refuses the id of any other step while its own step runs. */
+/** Wraps `ctx.inputs` so that, while the step runs, reading a step that is not a direct dependency throws. */
 export function guardedInputs(inputs: object, { origin }: Execution, ids: Ids): Record<string, unknown> {
   return new Proxy(inputs as Record<string, unknown>, {
     get(target, id): unknown {
@@ -25,9 +25,12 @@ export function guardedInputs(inputs: object, { origin }: Execution, ids: Ids): 
   });
 }
 
-/** The steps upstream of one step, which are looked for only as far as they are asked for. */
+/**
+ * A step's direct and indirect dependencies. They are looked up on demand, since listing them for each step is
+ * quadratic.
+ */
 export class Ancestors {
-  /** The `input` function has returned. Other code may now ask its outputs for names that are not meant as ids. */
+  /** Set once the `input` function has returned. From then on, a key that is no step's id reads as `undefined`. */
   isHandedOn = false;
   private directById: Records | undefined;
   private listed: Records | undefined;
@@ -37,11 +40,11 @@ export class Ancestors {
     private readonly direct: readonly StepRecord[],
     private readonly ids: Ids,
     private readonly flow: Execution,
-    /** Is given each output that is read. */
+    /** Collects the outputs that are read, for a durable run. */
     private readonly found: Set<unknown> | undefined,
   ) {}
 
-  /** The outputs of the steps upstream. Each is looked up when it is read. */
+  /** The `outputs` object that an `input` function gets. */
   outputs(): Record<string, unknown> {
     return new Proxy(this, AS_RECORD) as unknown as Record<string, unknown>;
   }
@@ -82,7 +85,7 @@ export class Ancestors {
     return [...(this.listed ??= addUpstream(new Map(), this.direct)).keys()];
   }
 
-  /** Node prints a proxy's target, which this is. */
+  /** `console.log` prints a proxy's target, so make the target print the outputs. */
   [Symbol.for("nodejs.util.inspect.custom")](): object {
     return { ...(this as object) };
   }

@@ -1,15 +1,15 @@
 import { planOf, Queue, type Definition } from "../internal.js";
 
-/** A step, numbered along a spanning tree in which each step hangs from its deepest dependency. */
+/** A step in a spanning tree of the DAG, where each step's parent is its deepest dependency. */
 class Point {
   readonly dependencies: Point[] = [];
   readonly dependents: Point[] = [];
   parent: Point | undefined = undefined;
   depth = 0;
-  /** Its subtree has the `size` numbers from `first` on. */
+  /** Preorder numbering: the subtree has the numbers from `first` to `first + size - 1`. */
   first = 0;
   size = 1;
-  /** For the steps that have asked: whether this one leads to them. */
+  /** Cached search results: whether the step in the key depends on this one. */
   answers: Map<Point, boolean> | undefined = undefined;
 
   isAbove({ first }: Point): boolean {
@@ -17,7 +17,7 @@ class Point {
   }
 }
 
-/** A search in one direction. Its steps take turns at one edge each, so that none with many edges holds it up. */
+/** One half of a bidirectional search. Steps take turns at one edge each, so one with many edges cannot stall it. */
 class Search {
   readonly met = new Set<Point>();
   private readonly turns = new Queue<Iterator<Point, undefined>>();
@@ -48,8 +48,8 @@ class Search {
 const pointsByDag = new WeakMap<Definition, Map<string, Point>>();
 
 /**
- * Whether one step depends on another, directly or not. It searches from both ends until either search meets the
- * other, or the tree. Every way down leads through a barrier or a chain, so the tree crosses those at once.
+ * Whether step `id` depends on `otherId`, directly or not. It searches from both ends, until the searches meet or the
+ * spanning tree connects them. The tree lets it skip over chains, and over steps that all paths go through.
  */
 export function dependsOn(dag: Definition, id: string, otherId: string): boolean {
   const points = pointsByDag.get(dag) ?? pointsOf(dag);

@@ -3,13 +3,13 @@ import { storable } from "../support/storable.js";
 import type { DagResult, StepResult } from "./types.js";
 
 /**
- * How a step ended, linked to the records of its dependencies. These travel along the edges and are all
- * that a DAG knows of its progress, so a resumed run has it back by replaying them.
+ * A step's outcome, linked to the records of its dependencies. Records are passed along the edges and are the DAG's
+ * only state, so a durable run restores its progress by replaying them.
  */
 export class StepRecord {
   constructor(
     readonly id: string,
-    /** Its place in the given order when it ran. */
+    /** The step's index in the list at the time that it ran. */
     readonly position: number,
     readonly status: StepResult["status"],
     /** The output, the error or, for a skipped step, the id of the step that failed. */
@@ -28,7 +28,7 @@ export function recordsIn(arrivals: Arrival | Arrival[]): StepRecord[] {
     : [arrivals.data as StepRecord];
 }
 
-/** Adds these records and all that they depend on, nearest first. It goes no further than those that are `known`. */
+/** Adds these records and their ancestors to `known`, breadth first. It does not search past one that is there. */
 export function addUpstream(
   known: Map<string, StepRecord>,
   records: readonly StepRecord[],

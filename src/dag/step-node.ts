@@ -29,7 +29,7 @@ const NONE: Records = [];
 /** In a durable run, what each step's `input` function has read. */
 const valuesRead = new WeakMap<Context<unknown>, Set<unknown>>();
 
-/** The node of one step. Its result is always a record: a failure is data, so that the rest goes on. */
+/** The node for one step. It returns a `StepRecord` even when the step fails, so that other steps keep running. */
 export class StepNode extends DefaultHooks {
   private readonly id: string;
   private readonly work: DagStep["run"];
@@ -50,7 +50,7 @@ export class StepNode extends DefaultHooks {
     this.isValid = step.isValid;
   }
 
-  /** Each run has an instance of a step whose `input` is an object, with a copy of that. */
+  /** If `input` is an object, each run gets its own instance of the step, with a copy of it. */
   instances(): InstanceMaker | undefined {
     const { input, id } = this;
     if (typeof input !== "object" || input === null) return undefined;
@@ -68,7 +68,7 @@ export class StepNode extends DefaultHooks {
   override exec(params: unknown, ctx: Context<unknown>): unknown {
     const { origin } = executionOf(ctx);
     const startedAt = origin.madeExtras?.startedAt || timestamp();
-    // A duration spans all attempts. Most steps need only one, and are spared the extras.
+    // The duration covers all attempts. The start is saved only on a timed or failed one, since `extras` allocates.
     if (origin !== ctx) origin.extras.startedAt = startedAt;
     const succeed = (output: unknown): StepRecord => {
       // `ctx.inputs` is a proxy, which structuredClone would refuse in the result.
@@ -77,7 +77,7 @@ export class StepNode extends DefaultHooks {
     };
     const fail = (error: unknown): StepRecord => {
       origin.extras.startedAt = startedAt;
-      // The engine would neither retry this nor fall back, and it is one step's failure all the same.
+      // A `UsageError` skips retries and the fallback, but here it should fail only this step.
       if (!isMistake(error)) throw error;
       executionOf(ctx).announce("node:fallback", { attempts: ctx.attempt, error, index: ctx.index });
       return this.execFallback(params, error, ctx);
@@ -143,7 +143,7 @@ export class StepNode extends DefaultHooks {
     } catch (thrown) {
       error = thrown;
     }
-    // Only an object can be marked. The output is not the `cause`, which logs and reports show.
+    // `rejections` holds only objects. The output is not made the `cause`, since logs and reports would print it.
     if (Object(error) !== error) {
       const why = error === undefined ? "isValid refused it." : messageOf(error);
       error = Object.assign(new FlowError(`The output of step "${this.id}" is invalid: ${why}`), { output });
@@ -165,7 +165,7 @@ export class StepNode extends DefaultHooks {
 const stepOf = (ctx: Context<unknown>) => executionOf(ctx).definition.node as unknown as StepNode;
 const isUnmet = ({ data }: { data: unknown }): boolean => (data as StepRecord).status !== "succeeded";
 
-/** Arrivals come in the order of their edges, so there is a search only if the steps have changed. */
+/** Arrivals are in edge order, so the search is needed only when a run resumes with changed steps. */
 function hasArrived(id: string, slot: number, arrivals: Execution["arrivals"]): boolean {
   if (!Array.isArray(arrivals)) return arrivals.from === id;
   return arrivals[slot]?.from === id || arrivals.some(({ from }) => from === id);
@@ -191,8 +191,8 @@ function failureIn(result: unknown): unknown {
 }
 
 /**
- * Records are stored once and not compared again, so the outputs in them that a step may change are listed here.
- * The DAG's input is read only for a step that is given it: in a batch flow's pass it may be the whole list.
+ * The values that a step may mutate, which a durable run must compare since it treats records as immutable. The DAG's
+ * input is listed only for a step that gets it, because in a batch flow it may be the whole list.
  */
 function reach(ctx: Context<unknown>): unknown[] {
   const { origin, enclosing, definition } = executionOf(ctx);

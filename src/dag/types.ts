@@ -1,6 +1,6 @@
 import type { Context, NodeOptions } from "../internal.js";
 
-/** An agent has its work under this key, so that a DAG runs one without loading `flow-nodes/llm`. */
+/** The key of an agent's function. It lets a DAG call an agent without importing `flow-nodes/llm`. */
 export const AGENT = Symbol.for("flow-nodes.agent");
 
 /** What a step runs: a function of its input, or an agent. */
@@ -27,11 +27,11 @@ export interface DagStep<Id extends string = string> extends Omit<
   dependsOn?: readonly string[];
   /** What `run` gets: a value, or a function that makes one for each attempt. Default: the DAG's input. */
   input?: ((sources: InputSources<Id>) => unknown) | object | string | number | bigint | boolean | null;
-  /** An output that this refuses is a failed attempt. */
+  /** Returning `false` makes the attempt fail. */
   isValid?(output: unknown): boolean | PromiseLike<boolean>;
 }
 
-/** How one step went. */
+/** One step's outcome. */
 export interface StepResult<Id extends string = string> {
   id: Id;
   status: "succeeded" | "failed" | "skipped";
@@ -56,7 +56,7 @@ export type OutputsOf<Steps extends readonly { id: string; run: unknown }[]> = {
   [Step in Steps[number] as Step["id"]]: OutputOf<Step["run"]>;
 };
 
-/** How a DAG went. `outputs` has the steps that succeeded, and `steps` has all, in the given order. */
+/** A DAG's outcome. `outputs` has the steps that succeeded, and `steps` has all, in the given order. */
 export type DagResult<Outputs = Record<string, unknown>> = { steps: StepResult<keyof Outputs & string>[] } & (
   { status: "succeeded"; outputs: Outputs } | { status: "failed"; outputs: Partial<Outputs> }
 );

@@ -9,7 +9,7 @@ export function fieldsOf(object: object): Map<string | symbol, unknown> {
   return fields;
 }
 
-/** What data holds, by key. Anything else is only ever equal to itself. */
+/** A container's entries. Returns `undefined` for any other value, which is compared by identity. */
 function entriesOf(value: unknown): Map<unknown, unknown> | undefined {
   const kind = kindOf(value);
   if (kind === "Object" || kind === "Array") return fieldsOf(value as object);
@@ -26,7 +26,7 @@ function isSameBytes(one: unknown, other: unknown): boolean {
   return ours.length === theirs.length && ours.every((byte, position) => byte === theirs[position]);
 }
 
-/** Equality by content. The order of an object's, Map's or Set's keys counts only if it `isOrdered`. */
+/** Deep equality. The order of an object's, Map's or Set's keys matters only with `isOrdered`. */
 export function isSameData(one: unknown, other: unknown, isOrdered = false): boolean {
   if (Object.is(one, other)) return true;
   const compared = new Map<unknown, Set<unknown>>();
@@ -50,7 +50,7 @@ export function isSameData(one: unknown, other: unknown, isOrdered = false): boo
     if (isSameBytes(left, right)) continue;
     const [ours, theirs] = [entriesOf(left), entriesOf(right)];
     if (ours === undefined || ours.size !== theirs?.size) return false;
-    // Keys that are objects may be copies of each other, and those are paired in their order.
+    // Keys that are objects may be copies of each other, so keys without a match are paired by position.
     const unpaired = [...theirs.keys()].filter((key) => isOrdered || !ours.has(key)).values();
     for (const [key, member] of ours) {
       const partner = isOrdered || !theirs.has(key) ? unpaired.next().value : key;
@@ -61,13 +61,13 @@ export function isSameData(one: unknown, other: unknown, isOrdered = false): boo
   return true;
 }
 
-/** What `list` has after the members of `start`, if it begins with them. */
+/** The items that `list` appends to `start`, or `undefined` if `start` is not a prefix of it. */
 export function addedTo<Member>(start: readonly unknown[], list: readonly Member[]): Member[] | undefined {
   const isKept = start.length <= list.length && start.every((each, at) => isSameData(each, list[at]));
   return isKept ? list.slice(start.length) : undefined;
 }
 
-/** Whether a value is or holds something that can be counted up: a number, a date or binary data. */
+/** Whether a value is or contains something that can be incremented: a number, a date or binary data. */
 export function holdsNumber(root: unknown): boolean {
   const values = new Set([root]);
   for (const value of values) {

@@ -11,7 +11,7 @@ import { LEAVE_LOOP, mergeNode, PipelineFlow, skipIfDone, untilNode, workNode } 
 import type { Part, RepeatOptions } from "./parts.js";
 import { startState } from "./state.js";
 
-/** The two ends of some wired nodes. */
+/** The first and last node of a connected sequence. */
 interface Span {
   first: Definition;
   last: Definition;
@@ -19,7 +19,7 @@ interface Span {
 
 type Unpiped = Exclude<Part, { kind: "pipe" }>;
 
-/** Builds a flow with nodes of its own, one for each place where a part is used. */
+/** Builds a flow. A part that is used in several places gets a separate node in each. */
 export function buildFlow(parts: readonly Part[]): Definition {
   const flow = generate(new PipelineFlow(), "pipeline");
   flow.startAt(buildSequence(parts, undefined).first);
@@ -27,7 +27,7 @@ export function buildFlow(parts: readonly Part[]): Definition {
   return flow;
 }
 
-/** `maxLoop` is that of the loop whose body this is in. */
+/** `maxLoop` is the limit of the enclosing `repeat`, if any. */
 function buildSequence(nested: readonly Part[], maxLoop: number | undefined): Span {
   const parts = unpiped(nested);
   let sequence: Span | undefined;
@@ -40,7 +40,7 @@ function buildSequence(nested: readonly Part[], maxLoop: number | undefined): Sp
   return sequence as Span;
 }
 
-/** Flattens nested pipes. It does not recurse, since a pipeline may be built up by a `pipe` for each step. */
+/** Flattens nested pipes without recursion, since a pipeline built in a loop may nest one `pipe` for each step. */
 function unpiped(nested: readonly Part[]): Unpiped[] {
   const parts: Unpiped[] = [];
   const pending = [...nested];
@@ -63,7 +63,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
       return { first: node, last: node };
     }
     case "repeat": {
-      // A flow of its own, so that its laps are counted anew each time that it is entered.
+      // A nested flow, so that the lap count restarts each time the loop is entered.
       const loop = skippable(new DefaultHooks(), "repeat");
       loop.startAt(buildLoop(part.body, part.options));
       return { first: loop, last: loop };

@@ -28,7 +28,7 @@ export interface LlmOptions extends StepOptions {
 
 const RULES: Rules = { model: is.anything, system: is.name, allowPartial: is.boolean, ...STEP_RULES };
 
-/** The steps in progress that have streamed text, with their failure if they have seen it. */
+/** Running steps that have already streamed text and so must not ask again, with the error that interrupted them. */
 const streamed = new WeakMap<Context<unknown>, { error?: unknown }>();
 
 /**

@@ -10,12 +10,12 @@ export interface Message {
 }
 
 /**
- * The list that was last made for a memory. It moves on to a later one, or each would hold a whole copy.
- * `growing` is its unfrozen twin, which is many times faster to copy.
+ * Caches `list()`. The entry moves to the latest memory that is read, or each one would keep a full copy. `growing` has
+ * the same messages unfrozen, which makes it many times faster to copy.
  */
 const lists = new WeakMap<Memory, { list: readonly Message[]; growing: Message[] }>();
 
-/** Messages that follow an earlier memory, so that adding one copies nothing however many there are. */
+/** A persistent linked list of messages, so that adding one takes constant time. */
 export class Memory {
   constructor(
     readonly earlier: Memory | undefined,
@@ -48,7 +48,7 @@ export class Memory {
     return list;
   }
 
-  /** The messages that follow those of `base`, unless some of those have been changed or removed. */
+  /** The messages added since `base`, or `undefined` if any of its messages were changed or removed. */
   addedSince(base: Memory): Message[] | undefined {
     const { added, reached } = this.addedBackTo((memory) => memory === base);
     return reached ? added : addedTo(base.list(), added);

@@ -21,7 +21,7 @@ type OnConflict = (path: string, changed: unknown[]) => unknown;
 
 /** Stands for the value of a key that is not there. */
 const ABSENT = Symbol("absent");
-/** Objects that lie deeper are taken as a whole. */
+/** Objects nested deeper than this are not merged key by key. */
 const MAX_DEPTH = 100;
 
 const isObject = (value: unknown): value is Values => kindOf(value) === "Object";
@@ -44,10 +44,10 @@ export const REDUCERS: Record<NonNullable<MergeOptions["mode"]>, Reducer> = {
 export function combine(branches: State[], main: State, onConflict: OnConflict = refuse): State {
   const entered = new Set<object>();
 
-  /** `depth` is how many levels of lists and objects may be merged, and not just taken. */
+  /** A three-way merge of one value. `depth` is how many more levels of lists and objects may be merged. */
   function mergeValue(path: string, before: unknown, after: unknown[], depth: number): unknown {
     const touched = after.filter((value) => !isSameData(value, before, true));
-    // A new order of keys is a change, but gives way to any other.
+    // Reordering keys counts as a change, but any other change overrides it.
     const changed = touched.length < 2 ? touched : touched.filter((value) => !isSameData(value, before));
     if (changed.length < 2) return [...changed, ...touched, before][0];
     const list = before === ABSENT || before === undefined ? [] : before;
@@ -57,7 +57,7 @@ export function combine(branches: State[], main: State, onConflict: OnConflict =
     }
     if (depth > 0 && isObject(before) && !entered.has(before) && changed.every(isObject))
       return mergeKeys(path, before, changed, depth - 1);
-    // Two branches that each add 1 to a count come to the same number too.
+    // Equal numbers still conflict: two branches that each add 1 to a count would lose one increment.
     const isAgreed = changed.every((value) => isSameData(value, changed[0])) && !holdsNumber(changed[0]);
     return isAgreed ? changed[0] : onConflict(path, changed);
   }
@@ -79,7 +79,7 @@ export function combine(branches: State[], main: State, onConflict: OnConflict =
     return merged;
   }
 
-  /** Where a mode lets a rewritten memory win, the messages that other branches added follow it. */
+  /** If a mode lets a rewritten memory win, the other branches' new messages are appended to it. */
   function mergeMemory(before: Memory, after: Memory[]): Memory {
     const changes = after
       .map((memory) => ({ memory, added: memory.addedSince(before) }))

@@ -27,21 +27,21 @@ function stateOf(returned: unknown): State | Promise<State> {
   );
 }
 
-/** Lets a state that is done pass a node by. At a merge, the first to arrive is the state at the fork. */
+/** Skips a node if the state is `done`. At a merge, the first arrival is the state at the fork. */
 export function skipIfDone(ctx: Context<unknown>): State | undefined {
   const step = executionOf(ctx);
   const { data } = Array.isArray(step.arrivals) ? (step.arrivals[0] as Arrival) : step.arrivals;
   return isState(data) && data.done && !beginsAnew(step) ? data : undefined;
 }
 
-/** Whether this is a pipeline's first node, and the state has not come straight from another's `next`. */
+/** Whether `done` is to be cleared: this is a pipeline's first node, not reached by another pipeline's `next`. */
 function beginsAnew(step: Execution): boolean {
   if (step.vertex.index > 0) return false;
   const flow = step.enclosing as Execution;
   if (!isPipeline(flow.vertex)) return beginsAnew(flow);
   const { arrivals, vertex } = flow;
   if (Array.isArray(arrivals)) return true;
-  // What starts a flow on its first lap has come from outside it, whatever its sender's name.
+  // A flow's start node gets its first input from outside the flow, even if a node inside has the sender's name.
   if (vertex.index === 0 && flow instanceof Step && flow.lap === 1) return true;
   const sender = vertex.incoming.find(({ source }) => source.name === arrivals.from)?.source;
   return sender === undefined || !isPipeline(sender) || sender.labelled?.has("done") === true;
@@ -49,7 +49,7 @@ function beginsAnew(step: Execution): boolean {
 
 const isPipeline = ({ definition }: Vertex): boolean => definition.target instanceof PipelineFlow;
 
-/** A node that is only its `exec`. */
+/** A node whose `exec` calls a function. */
 class FunctionNode extends DefaultHooks {
   constructor(private readonly call: (ctx: Context) => unknown) {
     super();

@@ -16,7 +16,7 @@ export interface RepeatOptions {
   maxLoop?: number;
 }
 
-/** What a step is made of. Parts are only descriptions, so one can be in any number of places. */
+/** The syntax tree of a step. Parts hold no nodes, so one can be reused in any number of places. */
 export type Part =
   | { kind: "work"; name: string; work: StepFunction; options: StepOptions | undefined }
   | { kind: "pipe"; parts: readonly Part[] }

@@ -1,9 +1,9 @@
 import { builtInName, Copier, Existing, isShared, UsageError } from "../internal.js";
 
-/** What a durable run had frozen before it could be marked. */
+/** Sealed objects that cannot take the private field, because a durable run restored them already frozen. */
 const sealedLate = new WeakSet<object>();
 
-/** Marks what is frozen all the way down, and so can be shared between states without another look. */
+/** Marks an object as deeply frozen ("sealed"), so that states can share it without copying or checking it again. */
 class Sealed extends Existing {
   readonly #isSealed = true;
 
@@ -65,7 +65,7 @@ export function seal<Value>(root: Value): Value {
   return copy;
 }
 
-/** For data that a durable run has restored. Copies would no longer be the objects that other states hold. */
+/** Seals data that a durable run has restored. Copying it would break `===` between the states that share it. */
 export function sealInPlace(root: unknown): void {
   const open = new OpenData();
   open.copy(root);
@@ -81,7 +81,7 @@ function freeze(object: object): void {
   sealFlat(object);
 }
 
-/** Seals a new plain object that holds no other. */
+/** Seals one object, and not what it contains. */
 export function sealFlat<Value extends object>(object: Value): Value {
   return Object.freeze(new Sealed(object)) as unknown as Value;
 }

@@ -103,12 +103,12 @@ export function createState(fields: Partial<StateFields> = {}): State {
   return EMPTY.update(fields instanceof State ? fields.toJSON() : fields);
 }
 
-/** Also knows the states of another copy of this package, which takes longer. */
+/** The slower `instanceof` also recognises a state from another copy of this package. */
 export function isState(value: unknown): value is State {
   return (value as State | null | undefined)?.constructor === State || value instanceof State;
 }
 
-/** The state that a step is given for what arrived: that itself, or a new one with it as the input. */
+/** Returns a state as it is, and makes any other value the `input` of a new state. */
 export function stateFrom(arrived: unknown): State {
   return isState(arrived) ? arrived : EMPTY.update({ input: (arrived ?? "") as string });
 }

@@ -41,7 +41,7 @@ export class Step extends FrontEnd {
     super();
   }
 
-  /** @hidden Built on first use, since a piece may be half of a fork and merge. */
+  /** @hidden Built on first use, because a lone `fork` or `merge` is not a valid flow. */
   get [DEFINITION](): Definition {
     return (this.#definition ??= buildFlow(this.parts));
   }

@@ -34,7 +34,9 @@ const RULES: Rules = {
 };
 const RESERVED = ["run", "stats", "state", "on"];
 
-/** By method, since a standard decorator is not told its class. An experimental one files by prototype. */
+/**
+ * Each `@node`'s options. The key is the method for a standard decorator, which gets no class, and else the prototype.
+ */
 const declarations = new WeakMap<object, Map<string, MethodOptions>>();
 
 /**

@@ -15,39 +15,39 @@ import {
 import { slotOf, type Slots } from "./stand-in.js";
 import { copyState, pairUp, replaceIn } from "./state.js";
 
-/** What holds a workflow's state: the user's instance, or what stands in for it. */
+/** The user's workflow object, or an object that takes its place as `this`. */
 export interface Stateful {
   state: object;
 }
 
-/** The fields but `state`. */
+/** A workflow's own fields other than `state`, grouped by how they are copied. */
 interface Layout {
   from: Field[];
-  /** By their slots. */
+  /** Data fields, keyed by `slotOf`. */
   values: Field[];
   accessors: PropertyDescriptorMap;
-  /** Those that hold a part of the initial state, at any depth. */
+  /** The data fields that refer to an object in the initial state, at any depth. */
   inState: Field[];
 }
 
 /**
- * A workflow's own fields and its initial state, of which each run gets a copy. The copy is on the instance of the
- * workflow's flow, where a durable run records it.
+ * Gives each run a copy of a workflow's fields and initial state. The copy lives on the run's instance of the
+ * workflow's flow, where a durable run records it. This is also the handler of the proxy that the constructor returns.
  */
 export class Fields extends FieldGuard implements InstanceMaker {
-  /** What the user holds. */
+  /** The proxy that the user holds as the workflow. */
   readonly workflow: Stateful;
-  /** The run that it is lent to has ended, but a method of that is still going. */
+  /** The run that called `lend` has ended, but one of its methods is still running. */
   isOutlived = false;
-  /** Taken at the first run, so that a subclass's constructor or a `state` field has its say. */
+  /** Read at the first run, so that a subclass can set it in its constructor or as a field. */
   private initialState: object | undefined = undefined;
-  /** Whether its fields or state hold anything that could be tied to the workflow itself. */
+  /** Whether the fields or state hold a function or class instance, which might refer to the workflow object. */
   private holdsLive = false;
-  /** A proxy may show no other value for a field that cannot be redefined. */
+  /** A proxy must report the real value of a non-configurable field, so such a field rules out `lend`. */
   private hasFixedField = false;
-  /** Those of them that a run has made, which are no other run's. */
+  /** Non-configurable fields that a run has defined. Later runs must not inherit them. */
   private readonly leftOver = new Set<string | symbol>();
-  /** For each copy of a part of the initial state, that part. */
+  /** Maps a run's copy of an object in the initial state back to the original. */
   private originals: WeakMap<object, object> | undefined = undefined;
   private sorted: Layout | undefined = undefined;
 
@@ -66,7 +66,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return !this.isLent && this.isIdle && !this.hasFixedField;
   }
 
-  /** Sets `workflow.state`, unless tied code could take that for its own. */
+  /** Sets `workflow.state`, unless an arrow function in another running pass could mistake it for its own state. */
   show(state: object): void {
     if (!this.holdsLive || this.isIdle) Reflect.set(this.target, "state", state);
   }
@@ -99,7 +99,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return instance;
   }
 
-  /** Starts a lap on `state`. What fields hold of the state, as `log = this.state.log` does, becomes part of that. */
+  /** Installs `state`, and points fields such as `log = this.state.log` at the matching objects in it. */
   tieToState(slots: Slots, state: object): void {
     const { inState } = this.layout();
     const isFirstLap = slots.state === undefined;
@@ -125,7 +125,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return blank;
   }
 
-  /** Gives an object with a run's fields. The workflow shows it from now on, so that arrow functions work. */
+  /** Returns an object with a run's fields. The proxy forwards to it until `takeBack`, so arrow functions see them. */
   lend(slots: Slots): Stateful {
     const self = this.blank();
     for (const { key, descriptor } of this.list) {
@@ -140,13 +140,16 @@ export class Fields extends FieldGuard implements InstanceMaker {
     this.shown = this.target;
   }
 
-  /** While a stand-in is at work, code that is tied to the workflow itself is refused. */
+  /** Makes arrow and bound functions throw while methods run on a stand-in, since they would see the wrong fields. */
   guardFor(slots: Slots): Watch | undefined {
-    // The guard cannot tell such code from the methods of a run that has the workflow.
+    // The guard would also refuse the methods of the run that called `lend`.
     return this.isLent && !this.holdsLive ? undefined : this.watch(slots);
   }
 
-  /** A late method's assignment would reach the next run, and its caller's would be lost. Nothing tells them apart. */
+  /**
+   * A cancelled method's write would leak into the next run, and the user's would be lost. Both look alike, so both
+   * throw.
+   */
   protected override change(key: string | symbol): void {
     super.change(key);
     if (!this.isOutlived) return;
@@ -176,7 +179,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   }
 
   private initial(): object {
-    // A state that a function makes is not there before the first run.
+    // If `state` is a function, `this.state` is unset until the first run.
     return (this.initialState ??= this.target.state ?? this.given);
   }
 

@@ -5,10 +5,10 @@ import { METHOD, MethodNode } from "./method-node.js";
 
 type Nodes = ReadonlyMap<string, MethodOptions>;
 
-/** One class's nodes, wired. All of its instances share them. */
+/** The connected nodes of one workflow class, shared by all of its instances. */
 export interface Graph {
   start: Definition;
-  /** What `validate: true` refuses: nodes that nothing leads to, and a cycle that nothing bounds. */
+  /** Error messages for `validate: true`: nodes that nothing leads to, and a cycle with no exit. */
   unreachable: string[];
   endless: string[];
 }

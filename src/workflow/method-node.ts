@@ -16,7 +16,7 @@ import { hooksOf, passOf } from "./workflow-flow.js";
 
 type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
 
-/** Inside a flow, a workflow's state is not the run's. */
+/** Inside a flow, a workflow's state is not the run's shared state, but it must use the same mutex. */
 export const METHOD: Adapter = {
   stateOf(ctx) {
     const flow = executionOf(ctx).enclosing as Execution;
@@ -24,7 +24,7 @@ export const METHOD: Adapter = {
   },
 };
 
-/** The node that calls one `@node` method, on whichever workflow its pass belongs to. */
+/** The node that calls one `@node` method. All instances of the class share it, so it looks up `this` for each call. */
 export class MethodNode extends DefaultHooks {
   /** `choices` are the names that it may go to, if it is `DYNAMIC`. */
   constructor(
@@ -62,7 +62,7 @@ export class MethodNode extends DefaultHooks {
     return isThenable(returned) ? Promise.resolve(returned).then(succeed, fail) : succeed(returned);
   }
 
-  /** The method's choice, by name alone, so that the engine can follow it and a durable run can store it. */
+  /** Checks the returned `goto()`, and replaces methods in it by their names, which a durable run can store. */
   private choose(returned: unknown, self: Methods): Goto {
     const { choices } = this;
     if (choices === undefined) {

@@ -6,10 +6,13 @@ import { standIn, type Slots } from "./stand-in.js";
 
 type NamedTally = Tally & { readonly name: string };
 
-/** One pass of a workflow, in this process: what its methods get as `this`, and how long they take. */
+/**
+ * One execution of a workflow from start to end, in this process. It holds the `this` of its methods, and their
+ * timings.
+ */
 export class Pass {
   readonly self: Stateful;
-  /** Has the same members as `self`, and is quicker to read. */
+  /** Has the same members as `self`, and is faster to read where `self` is the workflow's proxy. */
   readonly members: Stateful;
   // V8 would allocate an arrow function here in the old generation, where it keeps the finished run alive.
   readonly end = this.close.bind(this);
@@ -23,7 +26,7 @@ export class Pass {
   private methodsRunning = 0;
   private readonly watch: Watch | undefined;
 
-  /** `flow` is its flow's step, until it has ended. `scope` stops if it fails. */
+  /** `flow` is cleared when the pass ends. `isOnWorkflow` means that the workflow object exposes this pass's fields. */
   constructor(
     private readonly passes: Passes,
     public flow: Execution | undefined,
@@ -35,11 +38,11 @@ export class Pass {
     this.tallies = new Array<NamedTally>(passes.methodCount);
     this.self = this.members = isOnWorkflow ? fields.lend(slots) : this.selfFor();
     if (!isOnWorkflow) this.watch = fields.guardFor(slots);
-    // Only the workflow itself has the `#private` members, which later runs would find as the first has left them.
+    // Only the workflow object has the `#private` members. They cannot be reset, so only its first run gets it.
     else if (passes.latest === undefined) this.self = fields.workflow;
   }
 
-  /** The `this` of an attempt that has a `timeoutMs`. */
+  /** A stand-in for `this`. An attempt with a `timeoutMs` gets its own, which throws once it has timed out. */
   selfFor(attempt?: Execution): Stateful {
     return standIn(this.passes.fields, this.slots, () => this.stats(), attempt?.scope);
   }
@@ -66,7 +69,7 @@ export class Pass {
     this.settle();
   }
 
-  /** A method of a cancelled pass may still use the workflow itself, which nobody else can have until it ends. */
+  /** Restores the workflow's own fields, but not while a method of a cancelled pass is still running and may use them. */
   private settle(): void {
     if (this.isOnWorkflow && (this.passes.fields.isOutlived = this.methodsRunning > 0)) return;
     this.finalState ??= this.state;
@@ -96,9 +99,9 @@ export class Pass {
 /** The passes of one workflow. */
 export class Passes {
   latest: Pass | undefined = undefined;
-  /** The call of the workflow's `run` that is going. One whose `parent` has paused never ends. */
+  /** The `run()` call in progress. It never settles if its `parent` has paused, so the parent is kept to check that. */
   running: { parent: Execution | undefined } | undefined = undefined;
-  /** Those that a later one has overlapped, by their flow's step. */
+  /** Passes that were still running when a later one began, by the execution of their flow. */
   private readonly earlier = new WeakMap<Execution, Pass>();
 
   constructor(
@@ -111,12 +114,12 @@ export class Passes {
     return this.latest?.flow === flow ? this.latest : this.earlier.get(flow);
   }
 
-  /** A pass begins when it is first needed, since a resumed run does not call its flow's `prep` again. */
+  /** Finds or creates the pass. It is not created in `prep`, because a resumed run does not call that again. */
   of(flow: Execution, scope: Execution["scope"]): Pass {
     const { latest } = this;
     let pass = this.find(flow);
     if (pass !== undefined) return pass;
-    // The workflow itself can be `this` only where nothing overlaps it, is stored, or outlives its time.
+    // The workflow object can expose a pass's fields only if it cannot overlap another, be stored or time out.
     const isAlone = isTopOfRun(flow) && flow.run.journal === undefined && !this.isTimed;
     pass = new Pass(this, flow, scope, isAlone && this.fields.isFree);
     if (latest?.flow) this.earlier.set(latest.flow, latest);

@@ -8,7 +8,7 @@ export type Slots = Record<Key, unknown>;
 
 const ENGINE_KEYS = new Set(["prep", "exec", "execFallback", "post", "params", "name"]);
 
-/** Where a field is on the instance of the workflow's flow, whose hooks it must not hide. */
+/** A field's key on the instance of the workflow's flow. Names that the engine uses there get a `$` prefix. */
 export function slotOf(key: Key): Key {
   return typeof key === "string" && (ENGINE_KEYS.has(key) || key.startsWith("$")) ? `$${key}` : key;
 }
@@ -18,8 +18,8 @@ function keyOf(slot: Key): Key {
 }
 
 /**
- * What methods get as `this` in place of the workflow: an object of its class, whose fields are in `slots`.
- * Once `attempt` has stopped, it throws for all that is the run's own.
+ * A proxy that methods get as `this`: an object of the workflow's class whose fields are kept in `slots`. Once
+ * `attempt` has timed out or been cancelled, using the state or a per-run field throws.
  */
 export function standIn(
   fields: Fields,
@@ -57,7 +57,7 @@ export function standIn(
   });
 }
 
-/** `this.state.answer = await ask()` takes hold of the state before it waits, so the state itself has to check. */
+/** A proxy of the state that calls `check` on each use: `this.state.x = await f()` reads `this.state` before it waits. */
 function viewOf(state: object, check: () => void): object {
   // A method gets the state itself as `this`, since a proxy has neither its `#private` members nor a Map's entries.
   const method: ProxyHandler<() => unknown> = {

@@ -1,6 +1,6 @@
 import { builtInName, cloneData, Copier, isPlainObject, isShared, setOwn, UsageError } from "../internal.js";
 
-/** A deep copy of a literal state. One that is itself an instance of a class keeps its methods. */
+/** Deep-copies an initial state. A state that is itself a class instance keeps its prototype. */
 export function copyState(state: object, owner: string, copier = new Copier()): object {
   if (isShared(state)) return state;
   // Built key by key, since an object made by spreading is slow to add to.
@@ -21,7 +21,7 @@ export function copyState(state: object, owner: string, copier = new Copier()): 
   );
 }
 
-/** The path of an instance of a class that is not shared or, in a state that is one, of a function tied to it. */
+/** The path of the first value that runs would share by accident: a class instance, or a function if `state` is one. */
 function findUncopied(state: object, copier: Copier): string | undefined {
   const paths = new Map<object, string>([[state, "state"]]);
   const isInstance = !isPlainObject(state) && builtInName(state) === undefined;
@@ -38,7 +38,7 @@ function findUncopied(state: object, copier: Copier): string | undefined {
   return undefined;
 }
 
-/** The objects in some data, each with what stands at its place in a copy of that. */
+/** Maps each object in `original` to the value at the same path in `copy`. */
 export function pairUp(original: unknown, copy: unknown = original): Map<object, unknown> {
   const pairs = new Map<object, unknown>();
   const add = (part: unknown, counterpart: unknown): void => {
@@ -54,7 +54,7 @@ export function pairUp(original: unknown, copy: unknown = original): Map<object,
   return pairs;
 }
 
-/** Replaces objects in some data in place, at any depth. */
+/** Replaces objects inside `root` in place, at any depth, and returns `root` or its replacement. */
 export function replaceIn(root: unknown, replacementOf: (part: object) => unknown): unknown {
   const holders = new Set<unknown>();
   const swap = (member: unknown): unknown => replacementOf(member as object) ?? (holders.add(member), member);
@@ -76,7 +76,7 @@ export function replaceIn(root: unknown, replacementOf: (part: object) => unknow
   return replaced;
 }
 
-/** Calls no getter, which may be lazy or need a run. */
+/** Like `Object.entries`, but calls no getter, since one may have side effects or work only during a run. */
 function dataIn(holder: object): [key: string, member: unknown][] {
   return Object.keys(holder).map((key) => [key, Object.getOwnPropertyDescriptor(holder, key)?.value]);
 }
@@ -86,7 +86,7 @@ function membersOf(holder: object): Record<string, unknown> {
   return members as Record<string, unknown>;
 }
 
-/** Takes only the defaults from what a schema has made: it may have dropped keys, or made what it would refuse. */
+/** Copies only the defaults from a schema's output, since the schema may have dropped keys or transformed values. */
 export function fillIn(state: object, made: unknown): void {
   for (const [key, value] of Object.entries(Object(made) as object)) {
     const own: unknown = Reflect.get(state, key);

@@ -23,8 +23,8 @@ export function passOf(ctx: Context<unknown>): Pass {
 }
 
 /**
- * The hooks of a workflow's flow. They are apart from the user's class, whose methods may have any name. Each
- * run's instance has the workflow's fields as its own, which may hide those of this class.
+ * The hooks of a workflow's flow, kept off the user's class so that its methods may have any name. A run's instance
+ * also holds the user's fields, which may shadow `passes` and `schema`, so read those through `hooksOf`.
  */
 export class WorkflowFlow extends DefaultHooks<object> {
   declare state: object;
@@ -58,7 +58,7 @@ export class WorkflowFlow extends DefaultHooks<object> {
   }
 }
 
-/** Goes before the start node. As a node, it is not run again on a resumed run's half-made state. */
+/** Checks the initial state. It is a node, so that a resumed run does not repeat the check on a half-finished state. */
 export class SchemaNode extends DefaultHooks {
   constructor(private readonly schema: StandardSchemaV1) {
     super();

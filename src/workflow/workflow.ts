@@ -110,7 +110,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
     const running = (passes.running = { parent: options?.parent && executionOf(options.parent) });
     try {
       const state = (await runAsync(definition, passes.fields.freshState(), { input, ...options })) as State;
-      // An inner run that is recorded gives its state without a pass.
+      // A replayed inner run returns its recorded state without starting a pass.
       passes.fields.show(state);
       return state;
     } finally {
@@ -124,7 +124,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
   }
 }
 
-/** A method named `next` hides the one that wires. Only the latter is ever given a node. */
+/** A `@node` method named `next` hides the inherited `next()`. Calls whose argument is a node go to the inherited one. */
 function keepWiringBesideNodeNamedNext(workflow: FrontEnd): void {
   const method = Reflect.get(workflow, "next") as (...args: unknown[]) => unknown;
   const wire = Reflect.get(FrontEnd.prototype, "next") as typeof method;
