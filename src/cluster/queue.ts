@@ -86,10 +86,10 @@ export class JobQueue<Data> {
     await this.queue.get();
     this.worker = await link.call(async ({ bullmq, queueOptions }) => {
       const [options, backend] = await queueOptions();
-      class Resting extends bullmq.Worker {
+      class QueueWorker extends bullmq.Worker {
         // BullMQ takes the interruption by `pause` for a lost connection, and would wait 100 ms before it stops.
-        override async delay(ms?: number, abort?: AbortController): Promise<void> {
-          if (ms !== undefined || !this.paused) await super.delay(ms, abort);
+        override async delay(...args: Parameters<Worker["delay"]>): Promise<void> {
+          if (args.length > 0 || !this.paused) await super.delay(...args);
         }
         // BullMQ backs off only after a lost connection, and would retry a refused command at once.
         protected override moveToActive(token: string, name?: string): Promise<Job> {
@@ -99,7 +99,7 @@ export class JobQueue<Data> {
           });
         }
       }
-      const worker: Worker = new Resting(this.name, process, { ...options, ...own }, backend as never);
+      const worker: Worker = new QueueWorker(this.name, process, { ...options, ...own }, backend as never);
       return whenReady(worker.on("error", onError));
     });
   }
