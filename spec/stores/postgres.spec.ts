@@ -114,6 +114,18 @@ describeIf(hasPostgres)("PostgreSQL", () => {
       expect((await pool.query(`SELECT * FROM checked.flow_${table}`)).rows).toEqual([]);
   });
 
+  it("refuses a database whose encoding cannot hold every text", async () => {
+    const storeIn = async (encoding: string) => {
+      await pool.query(`CREATE DATABASE "${encoding}" ENCODING '${encoding}' TEMPLATE template0`);
+      return postgresStore(server.url.replace(/postgres$/, encoding));
+    };
+    await expect((await storeIn("LATIN1")).list()).rejects.toThrow(/in LATIN1 cannot hold.*UTF8/);
+    const store = await storeIn("SQL_ASCII");
+    await put(store, "job", {}, "é😀\0\ud800");
+    expect((await store.read("job"))?.entries).toEqual(["é😀\0\ud800"]);
+    await store.close();
+  });
+
   it("refuses tables of a newer release", async () => {
     const store = postgresStore(pool, { schema: "newer" });
     await store.list();

@@ -81,6 +81,27 @@ import { describeServerFaults } from "./server-faults.js";
     await Promise.all([store.close(), other.close()]);
   });
 
+  it("refuses a server that may evict runs, unless it will not say", async () => {
+    const listUnder = async (bytes: string, policy: string, connection: string | object = server.url) => {
+      await client.config("SET", "maxmemory", bytes);
+      await client.config("SET", "maxmemory-policy", policy);
+      const store = redisStore(connection, { prefix: "evicting" });
+      return store.list().finally(() => store.close());
+    };
+    await expect(listUnder("1gb", "allkeys-lru")).rejects.toThrow(/evict runs \(allkeys-lru\).*noeviction/);
+    await client.acl("SETUSER", "blind", "on", ">word", "~*", "+@all", "-info");
+    const blind = {
+      host: "127.0.0.1",
+      port: server.port,
+      username: "blind",
+      password: "word",
+      enableReadyCheck: false,
+    };
+    expect(await listUnder("1gb", "allkeys-lru", blind)).toEqual([]);
+    expect(await listUnder("1gb", "volatile-lru")).toEqual([]);
+    expect(await listUnder("0", "allkeys-lru")).toEqual([]);
+  });
+
   it("refuses a newer format, and a wrong password without showing it", async () => {
     await client.set("newer:format", 3);
     await expect(redisStore(client, { prefix: "newer" }).list()).rejects.toThrow(/newer format 3.*Upgrade/);

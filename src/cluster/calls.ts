@@ -60,12 +60,8 @@ export class Calls {
       const { flow, receipt } = (await submission?.()) ?? {};
       if (flow !== undefined) void site.tickets.issue({ id, flow, from: site.notices.address });
       if (receipt) await durable.replyTo(site, receipt, look);
-      const run = await durable.waitForRun(
-        site,
-        id,
-        submission ? look : looks,
-        flow !== undefined && !receipt,
-      );
+      const isQueued = flow !== undefined && !receipt;
+      const run = await durable.waitForRun(site, id, submission ? look : looks, isQueued);
       follower?.settle(flow !== undefined && run.status !== "cancelled");
       return submission ? durable.outcomeOf(run) : run;
     };

@@ -1,5 +1,5 @@
 import { checkOptions, is, UsageError, type Wirable } from "../internal.js";
-import { DEFAULT_LEASE_MS, DEFAULT_OUTAGE_MS, SERVER_RULES } from "../stores/internal.js";
+import { DEFAULT_LEASE_MS, DEFAULT_OUTAGE_MS, isPostgresUrl, SERVER_RULES } from "../stores/internal.js";
 import { Catalog } from "./catalog.js";
 import { Cluster } from "./cluster.js";
 import { Link } from "./link.js";
@@ -34,7 +34,7 @@ export function connect<Flows extends Record<string, Wirable> = Record<string, W
   });
   const { connection, flows, prefix, schema, classes, keepEmits = false, ...times } = { ...options };
   const { leaseMs = DEFAULT_LEASE_MS, outageMs = DEFAULT_OUTAGE_MS } = times;
-  const isPostgres = typeof connection === "string" && /^postgres(ql)?:\/\//.test(connection);
+  const isPostgres = isPostgresUrl(connection);
   if (schema !== undefined && (!isPostgres || prefix !== undefined))
     throw new UsageError("connect() takes a schema only for PostgreSQL, in the place of prefix.");
   const settings = { prefix: schema ?? prefix, leaseMs, outageMs };

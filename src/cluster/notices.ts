@@ -34,10 +34,11 @@ export const ALL_WORKERS = "workers";
 /** Publish and subscribe between processes. Any notice may be lost: work then goes on at a later beat, from the store. */
 export class Notices {
   readonly address = randomUUID();
+  /** Resolves once every notice so far has been sent or given up. */
+  sent: Promise<unknown> = Promise.resolve();
   private readonly handlers = new Map<string, (data: never, from: string) => void>();
   private readonly batcher = new Batcher<[to: string, json: string]>((notices) => this.publish(notices));
   private readonly own = new Lazy(() => this.listen(this.address));
-  private latest: Promise<unknown> = Promise.resolve();
 
   constructor(private readonly link: Link) {}
 
@@ -63,11 +64,7 @@ export class Notices {
   send<Type extends keyof Types>(to: string, type: Type, data: Types[Type]): Promise<unknown> {
     if (to === this.address) return Promise.resolve().then(() => this.deliver([type, data], to));
     const json = JSON.stringify([type, data]);
-    return (this.latest = this.batcher.add([to, json], json.length).catch(() => undefined));
-  }
-
-  get sent(): Promise<unknown> {
-    return this.latest;
+    return (this.sent = this.batcher.add([to, json], json.length).catch(() => undefined));
   }
 
   private deliver([type, data]: Notice, from: string): void {

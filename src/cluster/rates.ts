@@ -49,13 +49,8 @@ export class Rates {
   private windowOf(limiter: Limiter, rate: RateLimitOptions): Window {
     const { name, intervalMs } = rate;
     const limit = Math.min(rate.limit, Number.MAX_SAFE_INTEGER);
-    const window: Window = {
-      key: digest(JSON.stringify(name ?? [limit, intervalMs])),
-      limit,
-      intervalMs,
-      marks: [],
-      foreign: [],
-    };
+    const key = digest(JSON.stringify(name ?? [limit, intervalMs]));
+    const window: Window = { key, limit, intervalMs, marks: [], foreign: [] };
     if (name !== undefined) return window;
     if (!this.places.has(limiter))
       throw new UsageError(

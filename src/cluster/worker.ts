@@ -15,7 +15,7 @@ const DEFAULT_CONCURRENCY = 16;
 /** A job is held only while its runs start, so a few at once keep all slots fed. */
 const SLOTS_A_JOB = 16;
 /** How long closing waits for a server that may be away. */
-const LAST_WORDS_MS = 1000;
+const FLUSH_MS = 1000;
 
 const slots: Rule = [(value) => Number.isSafeInteger(value) && Number(value) >= 1, "a whole number from 1"];
 
@@ -94,6 +94,6 @@ export class Worker {
     await items.drain();
     clearInterval(this.timer);
     this.guests.handOver();
-    await atMost(LAST_WORDS_MS, Promise.all([rates.close(), notices.sent, items.close()]));
+    await atMost(FLUSH_MS, Promise.all([rates.close(), notices.sent, items.close()]));
   }
 }

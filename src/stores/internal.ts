@@ -2,17 +2,7 @@
 export { Batcher } from "./batcher.js";
 export { Lazy } from "./lazy.js";
 export { persistently, ServerError } from "./outage.js";
-export {
-  isRefusal as isPostgresRefusal,
-  nameOf as nameOfPostgres,
-  postgresStore,
-} from "./postgres/postgres-store.js";
-export {
-  connect as connectToRedis,
-  isClient,
-  isRefusal as isRedisRefusal,
-  keepAlive,
-  serverOf,
-} from "./redis/connection.js";
+export * from "./postgres/postgres-store.js";
+export * from "./redis/connection.js";
 export { redisStore } from "./redis/redis-store.js";
 export { DEFAULT_LEASE_MS, DEFAULT_OUTAGE_MS, SERVER_RULES } from "./server-store.js";

@@ -4,7 +4,7 @@ import { clearInterval, setInterval } from "node:timers";
 import { claimLost, RunBusyError, type Claim, type RunStatus, type Store } from "../durable/store.js";
 import type { Rules } from "../internal.js";
 import { Batcher } from "./batcher.js";
-import { escapeOrNull, escapeText, rowOf, type StoredRow } from "./rows.js";
+import { escapeText, rowOf, type StoredRow } from "./rows.js";
 
 /** Options of the stores that live on a server. */
 export interface ServerOptions {
@@ -121,10 +121,10 @@ export function serverStore({ write: writeAll, close, ...reads }: Server, leaseM
           token,
           position,
           text: escapeText(entry),
-          checkpoint: escapeOrNull(checkpoint) ?? undefined,
+          checkpoint: checkpoint && escapeText(checkpoint),
           release,
           status: state?.status,
-          flow: escapeOrNull(state?.flow) ?? undefined,
+          flow: state?.flow && escapeText(state.flow),
           wake: state?.wakeAt,
           seen: state?.messagesSeen,
         });

@@ -20,11 +20,8 @@ export class Dispatcher {
     notices.on("joined", ({ batch, slots, hasCopies }, from) => {
       const lane = this.byKey.get(batch);
       lane?.join(from, slots);
-      void notices.send(
-        from,
-        "batch",
-        lane ? { batch, copies: hasCopies ? undefined : lane.copiesText } : { batch, isOver: true },
-      );
+      const copies = hasCopies ? undefined : lane?.copiesText;
+      void notices.send(from, "batch", lane ? { batch, copies } : { batch, isOver: true });
     });
   }
 
@@ -47,13 +44,8 @@ export class Dispatcher {
     const { byKey, byPool } = this;
     const known = byPool.get(pool);
     if (known !== undefined) return known;
-    const lane: Lane = new Lane(
-      this.site,
-      this.guests,
-      flow,
-      pool,
-      () => byKey.delete(lane.key) && byPool.delete(pool),
-    );
+    const forget = (): boolean => byKey.delete(lane.key) && byPool.delete(pool);
+    const lane: Lane = new Lane(this.site, this.guests, flow, pool, forget);
     byKey.set(lane.key, lane);
     byPool.set(pool, lane);
     return lane;

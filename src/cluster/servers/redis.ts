@@ -10,6 +10,7 @@ import {
   serverOf,
 } from "../../stores/internal.js";
 import { loadPeer } from "../../support/peer.js";
+import { ALL_WORKERS } from "../notices.js";
 import { takeOverRequests } from "./format-1.js";
 import type { Connection, Server, Settings } from "./server.js";
 
@@ -84,7 +85,7 @@ async function connect(
     queueOptions: () => Promise.resolve([{ connection: ready(), prefix: `${prefix}:jobs` }, undefined]),
     async publish(channel, text) {
       const key =
-        text.length > LONGEST_PUBLISHED && channel !== "workers" && `${prefix}:notice:${randomUUID()}`;
+        text.length > LONGEST_PUBLISHED && channel !== ALL_WORKERS && `${prefix}:notice:${randomUUID()}`;
       if (key) await ready().set(key, text, "PX", KEPT_MS);
       await ready().publish(channelOf(channel), key ? `@${key}` : text);
     },

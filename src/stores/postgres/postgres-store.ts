@@ -1,3 +1,4 @@
+import type { Pool } from "pg";
 import type { Store } from "../../durable/store.js";
 import { checkOptions, describe, UsageError, type Rules } from "../../internal.js";
 import { loadPeer } from "../../support/peer.js";
@@ -32,13 +33,16 @@ const RULES: Rules = {
 /** The SQLSTATEs of a lost connection, a server that is stopping, starting, full or failing over, and a lost race. */
 const PASSING = /^(08...|57P0[1235]|53300|25006|40001|40P01)$/;
 
-export function isRefusal(error: unknown): boolean {
+export const isPostgresUrl = (value: unknown): boolean =>
+  typeof value === "string" && /^postgres(ql)?:\/\//.test(value);
+
+export function isPostgresRefusal(error: unknown): boolean {
   const { severity, code = "" } = error as { severity?: string; code?: string };
   return severity !== undefined && !PASSING.test(code);
 }
 
 /** Names the server for messages, without its password. */
-export function nameOf(urlOrPool: unknown): string {
+export function nameOfPostgres(urlOrPool: unknown): string {
   const host = typeof urlOrPool === "string" && URL.parse(urlOrPool)?.host;
   return host ? `PostgreSQL at ${host}` : "PostgreSQL";
 }
@@ -54,19 +58,26 @@ export function postgresStore(urlOrPool: string | PostgresPool, options?: Postgr
   checkOptions("postgresStore()", options, RULES);
   const { schema = "flow_nodes", leaseMs, outageMs = DEFAULT_OUTAGE_MS } = options ?? {};
   const isUrl = typeof urlOrPool === "string";
-  if (isUrl ? !/^postgres(ql)?:\/\//.test(urlOrPool) : !("totalCount" in Object(urlOrPool))) {
+  if (!isPostgresUrl(urlOrPool) && !("totalCount" in Object(urlOrPool))) {
     // A string is not shown, since it may hold a password.
     throw new UsageError(
       `postgresStore() needs a URL such as "postgres://localhost/app" or a pg.Pool, not ${isUrl ? "this text" : describe(urlOrPool)}.`,
     );
   }
-  const server = nameOf(urlOrPool);
+  const server = nameOfPostgres(urlOrPool);
 
   const connection = new Lazy(async () => {
-    const { pool, end } = isUrl ? await ownPool(urlOrPool, outageMs) : borrow(urlOrPool);
+    const own = isUrl ? await ownPool(urlOrPool, outageMs) : undefined;
+    const pool = (own ?? urlOrPool) as PostgresPool;
+    // When an idle connection breaks, the pool emits an error that ends the process unless someone listens.
+    const ignore = (): void => undefined;
+    pool.on("error", ignore);
+    const end = async (): Promise<void> => (own ? own.end() : void pool.off("error", ignore));
     const query: Query = async (sql, values) => {
       // Several statements give a list of results, of which none is needed.
-      const { rows = [] } = await persistently(server, outageMs, isRefusal, () => pool.query(sql, values));
+      const { rows = [] } = await persistently(server, outageMs, isPostgresRefusal, () =>
+        pool.query(sql, values),
+      );
       return rows.map((row) => (row as { value: string }).value);
     };
     await migrate(query, schema).catch((error: unknown) => {
@@ -79,21 +90,8 @@ export function postgresStore(urlOrPool: string | PostgresPool, options?: Postgr
   return serverStore({ ...queries, close: async () => (await connection.take())?.end() }, leaseMs);
 }
 
-interface Pooled {
-  pool: PostgresPool;
-  end: () => void | Promise<void>;
-}
-
-async function ownPool(connectionString: string, outageMs: number): Promise<Pooled> {
+async function ownPool(connectionString: string, outageMs: number): Promise<Pool> {
   const { default: pg } = await loadPeer(() => import("pg"), "pg");
   const limits = { connectionTimeoutMillis: outageMs, query_timeout: outageMs };
-  const pool = new pg.Pool({ connectionString, allowExitOnIdle: true, ...limits });
-  return { ...borrow(pool), end: () => pool.end() };
-}
-
-/** A pool drops a connection that breaks while it is idle, but ends the process unless someone listens. */
-function borrow(pool: PostgresPool): Pooled {
-  const ignore = (): void => undefined;
-  pool.on("error", ignore);
-  return { pool, end: () => void pool.off("error", ignore) };
+  return new pg.Pool({ connectionString, allowExitOnIdle: true, ...limits });
 }

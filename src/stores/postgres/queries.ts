@@ -27,13 +27,8 @@ export function queriesOn(query: Query, schemaName: string): Omit<Server, "close
   async function write(writes: Write[]): Promise<unknown[]> {
     const [{ kind, id, token, position, time, text, status, checkpoint, release }] = writes as [Write];
     if (writes.length === 1 && kind === "append" && !status && checkpoint === undefined && !release) {
-      const [key] = await query(`SELECT ${schema}.flow_append($1, $2, $3, $4, $5) AS value`, [
-        id,
-        token,
-        position,
-        time,
-        text,
-      ]);
+      const values = [id, token, position, time, text];
+      const [key] = await query(`SELECT ${schema}.flow_append($1, $2, $3, $4, $5) AS value`, values);
       if (key) return [null];
     }
     try {

@@ -1,3 +1,4 @@
+import { Refusal } from "../outage.js";
 import { checkVersion, IS_READY, IS_TIMED } from "../rows.js";
 
 /** Runs a query whose rows have one column of text, `value`. */
@@ -200,6 +201,10 @@ async function versionOf(query: Query, schema: string): Promise<number> {
  * that take a step at once, one succeeds, and the others fail on its first statement and find it done.
  */
 export async function migrate(query: Query, schema: string): Promise<void> {
+  // Another encoding would refuse a run only when it first holds a character outside that. SQL_ASCII takes any bytes.
+  const [encoding = ""] = await query("SELECT current_setting('server_encoding') AS value");
+  if (!["UTF8", "SQL_ASCII"].includes(encoding))
+    throw new Refusal(`A database in ${encoding} cannot hold every text. Create one with ENCODING 'UTF8'.`);
   let version = await versionOf(query, schema);
   while (version < MIGRATIONS.length) {
     const step =

@@ -18,7 +18,7 @@ const FIRST_CONNECT_MS = 50;
 const PINGS_AN_OUTAGE = 4;
 
 export const isClient = (connection: unknown): connection is Redis => "defineCommand" in Object(connection);
-export const isRefusal = (error: unknown): boolean =>
+export const isRedisRefusal = (error: unknown): boolean =>
   (error as Error).name === "ReplyError" && !/^(LOADING|BUSY|READONLY) /.test((error as Error).message);
 
 /** Names the server for messages, without its password. Throws if `connection` is none. */
@@ -39,7 +39,7 @@ export function serverOf(owner: string, connection: unknown): string {
 }
 
 /** `changes` are laid over the options of a client that this makes. One of the user's stays open. */
-export async function connect(
+export async function connectToRedis(
   connection: Connection,
   outageMs: number,
   changes?: RedisOptions,

@@ -1,4 +1,3 @@
 export { redisStore } from "./redis-store.js";
 
-export type { Connection } from "./redis-store.js";
-export type { RedisOptions } from "./redis-store.js";
+export type { Connection, RedisOptions } from "./redis-store.js";

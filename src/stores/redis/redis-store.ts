@@ -1,10 +1,9 @@
 import { unknownAfter, type RunQuery, type RunRow, type Store } from "../../durable/store.js";
 import { checkOptions, is } from "../../internal.js";
 import { Lazy } from "../lazy.js";
-import { persistently } from "../outage.js";
+import { persistently, Refusal } from "../outage.js";
 import {
   checkVersion,
-  escapeOrNull,
   escapeText,
   matches,
   rowOf,
@@ -20,7 +19,7 @@ import {
   type Server,
   type ServerOptions,
 } from "../server-store.js";
-import { connect, isRefusal, serverOf } from "./connection.js";
+import { connectToRedis, isRedisRefusal, serverOf } from "./connection.js";
 import { FORMAT, sourceOf, type ScriptName } from "./scripts.js";
 
 /** A `redis://` or `rediss://` URL, an ioredis client, or options for one that name a `host`, `port`, `path` or `sentinels`. */
@@ -53,14 +52,14 @@ export function redisStore(connection: Connection, options?: RedisOptions): Stor
   const { prefix = "flow-nodes", leaseMs, outageMs = DEFAULT_OUTAGE_MS } = options ?? {};
   const place = serverOf("redisStore()", connection);
   const connected = new Lazy(async () => {
-    const { ready, close } = await connect(connection, outageMs);
+    const { ready, close } = await connectToRedis(connection, outageMs);
     const run: Run = (script, args) =>
-      persistently(place, outageMs, isRefusal, () => {
+      persistently(place, outageMs, isRedisRefusal, () => {
         const [client, name] = [ready(), `flowNodesStore${script}` as const];
         if (!(name in client)) client.defineCommand(name, { numberOfKeys: 1, lua: sourceOf(script) });
         return (client as unknown as Scripted)[name](prefix, JSON.stringify({ ...args, time: Date.now() }));
       });
-    await migrate(run).catch((error: unknown) => {
+    await prepare(run, place).catch((error: unknown) => {
       close();
       throw error;
     });
@@ -77,11 +76,7 @@ export function redisStore(connection: Connection, options?: RedisOptions): Stor
     },
     list: (query = {}) => list(run, query),
     async due(flow, now, limit) {
-      const args = {
-        flow: escapeOrNull(flow) ?? undefined,
-        now: String(now),
-        limit: Math.min(limit, 2 ** 31),
-      };
+      const args = { flow: flow && escapeText(flow), now: String(now), limit: Math.min(limit, 2 ** 31) };
       return (await run<string[]>("DUE", args)).map(unescapeText);
     },
     inbox: async (id, from) => (await run<string[]>("INBOX", { id: escapeText(id), from })).map(unescapeText),
@@ -90,7 +85,9 @@ export function redisStore(connection: Connection, options?: RedisOptions): Stor
   return serverStore(server, leaseMs);
 }
 
-async function migrate(run: Run): Promise<void> {
+async function prepare(run: Run, place: string): Promise<void> {
+  const policy = await run<string | null>("EVICTION", {});
+  if (policy) throw new Refusal(`${place} would evict runs (${policy}). Set maxmemory-policy to noeviction.`);
   let format = 0;
   while (format < FORMAT) format = await run<number>("MIGRATE", {});
   checkVersion("What Redis holds", format, FORMAT);

@@ -199,9 +199,14 @@ redis.call("SET", key("format"), 2)
 redis.call("DEL", key("migrated"))
 return 2`;
 
+/** The policy by which the server may evict a run's keys, if any. Some hosts forbid `INFO`, and are trusted. */
+const EVICTION = `
+local info = redis.pcall("INFO", "memory")
+return type(info) == "string" and string.match(info, "maxmemory:[1-9].*maxmemory_policy:(allkeys%S+)")`;
+
 export const FORMAT = 2;
 
-const SCRIPTS = { WRITE, READ, INBOX, ROWS, PAGE, DUE, MIGRATE };
+const SCRIPTS = { WRITE, READ, INBOX, ROWS, PAGE, DUE, MIGRATE, EVICTION };
 export type ScriptName = keyof typeof SCRIPTS;
 
 export const sourceOf = (name: ScriptName): string => COMMON + SCRIPTS[name];
