@@ -7,10 +7,10 @@ import { ALL_WORKERS } from "./notices.js";
 import type { Site } from "./site.js";
 import type { WaitOptions } from "./types.js";
 
-/** Stores what is asked of a run. It gives the run's `flow` if a worker now has something to do. */
+/** Stores a start, an answer or a message. It returns the run's `flow` if a worker now has something to do. */
 export type Submission = () => Promise<{ flow: string | undefined; receipt?: durable.Receipt }>;
 
-/** The calls that this process has under way as a client. */
+/** This process's client calls in flight. */
 export class Calls {
   private readonly pending = new Set<Promise<unknown>>();
   private readonly followers: Followers;
@@ -45,7 +45,7 @@ export class Calls {
     });
   }
 
-  /** Waits for a run. With a `submission`, the call's signal or timeout fails the run, and does not just end the wait. */
+  /** Waits for a run. With a `submission`, an abort or a timeout also fails the run. */
   async wait(id: string, options: WaitOptions = {}, submission?: Submission): Promise<durable.StoredRun> {
     durable.checkId(id);
     options.signal?.throwIfAborted();
@@ -74,7 +74,7 @@ export class Calls {
     await Promise.allSettled(this.pending);
   }
 
-  /** Fails a run that is in the queue, or has its worker do so. */
+  /** Fails a queued run, or asks the worker that has it to do so. */
   private async fail(id: string, reason: unknown): Promise<void> {
     const { site } = this;
     const end = Date.now() + 2 * site.link.settings.leaseMs;

@@ -13,7 +13,7 @@ import {
 /** The flows that `connect` was given. */
 export class Catalog {
   readonly flows = new Map<string, Definition>();
-  /** By limiter and flow: the path of the first node in that flow that has the limiter. */
+  /** For each limiter and flow: the path of the first node that uses it. See `Rates.windowOf`. */
   readonly limiters = new Map<Limiter, Map<string, string>>();
   hasDistributed = false;
 
@@ -35,12 +35,12 @@ export class Catalog {
     }
   }
 
-  /** The message for a flow that is not here. `holder` names this process in it. */
+  /** The error message for an unknown flow. `holder` is what it calls this process. */
   unknown(name: unknown, holder: string): string {
     return `There is no flow ${describe(name)}: ${holder} has ${quoted(this.flows.keys())}. Add it to the flows of connect().`;
   }
 
-  /** The nodes that have these names, from the top of a flow down. None, if this process lacks any. */
+  /** The nodes along a path of names, from the top of a flow down. Empty if any is missing here. */
   find(flow: string, names: readonly string[]): Vertex[] {
     const top = this.flows.get(flow);
     const found: Vertex[] = [];

@@ -1,7 +1,7 @@
 import { decodeValue, encodeValue, type HeapOptions } from "../durable/internal.js";
 import { describe, messageOf, type FlowEvent } from "../internal.js";
 
-/** An event for another process. Data that cannot be copied fails no run: a note stands in for it. */
+/** Encodes an event for another process. Data that cannot be copied is replaced by a message, so that no run fails. */
 export function packEvent(event: FlowEvent, options: HeapOptions): string {
   try {
     return encodeValue(event, "event", options);

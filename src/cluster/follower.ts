@@ -5,7 +5,7 @@ import { atMost } from "../support/at-most.js";
 import { unpackEvent } from "./events.js";
 import type { Site } from "./site.js";
 
-/** Gives one call its run's events: as the worker sends them, and from the store where some have been lost. */
+/** Passes a run's events to one call's `onEvent`: live from the worker, and from the store if some were lost. */
 export class Follower {
   /** The first thing that the listener threw. */
   failure: { error: unknown } | undefined;
@@ -13,12 +13,12 @@ export class Follower {
   private ending: AbortController | undefined;
   private isSettled = false;
   private queue: Promise<unknown> = Promise.resolve();
-  /** The last event from a worker, with its number in that worker's turn at the run. */
+  /** The last live event, and its sequence number. */
   private last: { event: FlowEvent; index: number } | undefined;
   private isBehind = false;
   /** How far the log has been read. */
   private position: number;
-  /** An event may come both ways, and is known by its time. By time: how many more have come live than from the store. */
+  /** Removes duplicates, since an event may come both live and from the store. By time: live count minus stored count. */
   private readonly surplus = new Map<number, number>();
 
   /** `entries` is the length of the run's log when the call begins. */
@@ -42,7 +42,7 @@ export class Follower {
     }
   }
 
-  /** The store shows the run at rest. `expectsEnd` says that a worker has sent a `run:end`. */
+  /** Call it when the store shows the run paused or ended. `expectsEnd` says that a `run:end` is on its way. */
   settle(expectsEnd: boolean): void {
     this.isSettled = true;
     if (expectsEnd) this.ending ??= new AbortController();
@@ -63,7 +63,7 @@ export class Follower {
 
   private async take(event: FlowEvent, index: number): Promise<void> {
     const isGap = this.last?.index !== index - 1;
-    // What was lost may not be stored yet. Emits are too many to look again at each.
+    // A lost event may not be stored yet, so later events check again. Emits do not, since they are too frequent.
     if (isGap || (this.isBehind && event.type !== "emit"))
       this.isBehind = !(await this.catchUp(event).catch(() => false));
     this.last = { event, index };
@@ -79,7 +79,7 @@ export class Follower {
     });
   }
 
-  /** Gives the lost events that are stored before `next`, or all. Tells whether it has come upon `next` itself. */
+  /** Delivers the stored events before `next` that were missed. Returns whether the store has `next` itself yet. */
   private async catchUp(next: FlowEvent | undefined): Promise<boolean> {
     const { site, id } = this;
     let runId = (this.last?.event ?? next)?.runId ?? 0;

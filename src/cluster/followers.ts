@@ -3,7 +3,7 @@ import { Follower } from "./follower.js";
 import { ALL_WORKERS } from "./notices.js";
 import type { Site } from "./site.js";
 
-/** The calls of this process that want their runs' events as they happen. */
+/** This process's calls that have an `onEvent`. It renews their subscriptions with the workers at each heartbeat. */
 export class Followers {
   private readonly byRun = new Map<string, Set<Follower>>();
   private timer: NodeJS.Timeout | undefined;

@@ -7,9 +7,9 @@ export const BEATS_A_LEASE = 8;
 
 /** This process's connections to the server. */
 export class Link {
-  /** The time between beats. At each beat, a process makes up for any notice or job that was lost. */
+  /** The heartbeat interval. At each beat, a process makes up for lost notices and jobs. */
   readonly beatMs: number;
-  /** Resolves once what an earlier release has left is taken over. */
+  /** Resolves once the drivers are loaded, and the queue of release 0.1 is migrated. */
   readonly opened: Lazy<void>;
   isClosed = false;
   private readonly connection = new Lazy(() => this.server.open());
@@ -25,7 +25,7 @@ export class Link {
     );
   }
 
-  /** Repeats a call until the server has answered it, for at most `outageMs`. */
+  /** Retries a call until the server answers, for at most `outageMs`. */
   async call<Result>(call: (connection: Connection) => Promise<Result>): Promise<Result> {
     if (this.isClosed) throw closed();
     const { server, settings } = this;

@@ -4,23 +4,23 @@ import type { Report } from "./items/chunk.js";
 import type { Link } from "./link.js";
 import type { Ticket } from "./tickets.js";
 
-/** What processes tell each other, by type. */
+/** The messages between processes, by type. */
 interface Types {
   /** To a client: this run has changed, so look at the store. */
   changed: string;
-  /** To a client that follows a run. The events of a worker's turn at it are numbered, so that a loss shows. */
+  /** To a subscriber. Events are numbered, so that it can detect a gap. */
   event: [id: string, event: string, index: number];
-  /** To all workers, at each beat: the runs whose events the sender wants. */
+  /** To all workers, at each heartbeat: the runs whose events the sender wants. */
   following: string[];
   /** To all workers: the sender's graph does not fit this run, or it lacks the flow. */
   misfit: Ticket;
-  /** The reply of a worker that takes that run on. */
+  /** The reply of a worker that accepts that run. */
   fits: string;
   /** To a client: no worker has the flow of this run. */
   unknown: [id: string, message: string];
-  /** To all workers: the call that queued this run has given up. */
+  /** To all workers: the call that queued this run was aborted or timed out. */
   abort: [id: string, reason: string];
-  /** To a run's worker, at each beat: the sender is working on items of this batch. */
+  /** To a run's worker, at each heartbeat: the sender is working on items of this batch. */
   joined: { batch: string; slots: number; hasCopies: boolean };
   /** The reply, with the batch's params and fields if that worker lacks them. */
   batch: { batch: string; copies?: string; isOver?: true };
@@ -31,7 +31,7 @@ type Notice = [type: keyof Types, data: unknown];
 
 export const ALL_WORKERS = "workers";
 
-/** Publish and subscribe between processes. Any notice may be lost: work then goes on at a later beat, from the store. */
+/** Publish and subscribe between processes. A notice may be lost, and a later heartbeat then makes up for it. */
 export class Notices {
   readonly address = randomUUID();
   /** Resolves once every notice so far has been sent or given up. */

@@ -5,7 +5,7 @@ import type { Link } from "./link.js";
 
 const RETRY_MS = 200;
 const IDLE_MS = 500;
-/** On PostgreSQL, adding in bulk makes temporary tables, which costs as much as this many jobs. */
+/** On PostgreSQL, `addBulk` creates temporary tables, which costs as much as adding this many jobs singly. */
 const FEWEST_IN_BULK = 10;
 
 /** A job's data is JSON inside a string, since PostgreSQL's own JSON type cannot hold every text. */
@@ -20,7 +20,7 @@ export interface NewJob<Data> {
   delayMs?: number;
 }
 
-/** One BullMQ queue. A job is tried once: whoever needs it notices that it has been lost. */
+/** One BullMQ queue. BullMQ never retries a job: heartbeats find lost work and queue it again. */
 export class JobQueue<Data> {
   private readonly queue: Lazy<Queue<Payload>>;
   private worker: Worker | undefined;
@@ -30,7 +30,7 @@ export class JobQueue<Data> {
     private readonly link: Link,
     private readonly name: "runs" | "items",
   ) {
-    // Nothing reads BullMQ's stream of events, and each call reports its own trouble.
+    // Nothing reads BullMQ's event stream. Its "error" events are ignored, since each call rejects by itself.
     const own = {
       defaultJobOptions: { removeOnComplete: true, removeOnFail: true },
       streams: { events: { maxLen: 10 } },
@@ -80,14 +80,14 @@ export class JobQueue<Data> {
       stalledInterval: link.beatMs,
       maxStalledCount: 0,
       runRetryDelay: RETRY_MS,
-      // In seconds. A timer a little longer than this outlives a worker that closes while the server is down.
+      // In seconds. Short, since a timer of about this length keeps the process alive if it closes during an outage.
       drainDelay: 1,
     };
     await this.queue.get();
     this.worker = await link.call(async ({ bullmq, queueOptions }) => {
       const [options, backend] = await queueOptions();
       class QueueWorker extends bullmq.Worker {
-        // BullMQ takes the interruption by `pause` for a lost connection, and would wait 100 ms before it stops.
+        // BullMQ mistakes `pause` for a lost connection, and would wait 100 ms before it stops.
         override async delay(...args: Parameters<Worker["delay"]>): Promise<void> {
           if (args.length > 0 || !this.paused) await super.delay(...args);
         }

@@ -7,7 +7,7 @@ const MOST_AT_ONCE = 1000;
 const isSameRate = (one: RateLimitOptions | undefined, other: RateLimitOptions): boolean =>
   one?.limit === other.limit && one.intervalMs === other.intervalMs;
 
-/** Makes each `rateLimit` one window on the server, which all workers take their slots from. */
+/** Enforces each `rateLimit` across all workers, with a sliding window on the server. */
 export class Rates {
   private readonly limiters = new Map<string | Limiter, Limiter>();
   private readonly closing = new AbortController();
@@ -21,7 +21,7 @@ export class Rates {
     for (const limiter of places.keys()) this.of(limiter);
   }
 
-  /** The limiter that stands for a `rateLimit` on all workers. A limiter of the user's own has none. */
+  /** The cluster-wide limiter for a `rateLimit`. `undefined` for a custom limiter, which stays local. */
   of(limiter: Limiter): Limiter | undefined {
     const { rate } = limiter;
     if (rate === undefined) return undefined;
@@ -35,16 +35,16 @@ export class Rates {
     return shared;
   }
 
-  /** Resolves when the server has the last pause. */
+  /** Resolves once the last pause has reached the server. */
   close(): Promise<unknown> {
     this.closing.abort();
     return this.pausing;
   }
 
   /**
-   * Workers cannot compare objects, so unnamed limiters of one rate share a window, and no rate is ever exceeded. A
-   * worker that has several tells them apart: it marks each slot with the places in its flows that have this limiter
-   * ("+") and those that have another ("-"). A slot whose marks contradict a limiter's does not count for it.
+   * Processes cannot compare objects, so unnamed limiters of one rate share a window, which errs on the safe side. A
+   * worker with several such limiters tags each slot with the nodes that use this one ("+") and those that use
+   * another ("-"). A limiter ignores the slots whose tags contradict its own.
    */
   private windowOf(limiter: Limiter, rate: RateLimitOptions): Window {
     const { name, intervalMs } = rate;
@@ -66,7 +66,7 @@ export class Rates {
     return window;
   }
 
-  /** Asks for the slots of all who wait here in one call. While the server is away, nobody gets one. */
+  /** Requests slots for all local waiters in one call. While the server is down, nobody gets one. */
   private limiterOn(window: Window, rate: RateLimitOptions): Limiter {
     const { link, closing, onError } = this;
     const waiting = new Set<() => void>();

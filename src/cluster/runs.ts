@@ -20,19 +20,19 @@ import type { WorkSite } from "./site.js";
 import type { Note, Ticket } from "./tickets.js";
 
 const SWEPT_AT_ONCE = 256;
-/** How long other workers have to say that a run fits them. */
+/** How many heartbeats other workers get to accept a run that does not fit this worker's graph. */
 const OFFER_BEATS = 2;
 
-/** A worker's side of the queue of runs. */
+/** Takes runs from the queue and works on them. */
 export class Runs {
   private readonly flows = new Map<string, { setup: Setup; driver: Driver }>();
   private readonly slots: Semaphore;
   private readonly tasks = new Set<Promise<void>>();
-  /** By run and address: the beats since a process last asked for that run's events. */
+  /** The subscribers to each run's events, with the heartbeats since each last renewed its subscription. */
   private readonly followers = new Map<string, Map<string, number>>();
-  /** The runs that this worker has offered to others. Aborting one ends the wait for a taker. */
+  /** Runs that do not fit here, and are offered to other workers. Aborted when one accepts. */
   private readonly offers = new Map<string, AbortController>();
-  /** The runs that others have offered, and that this worker has taken on. */
+  /** Runs that this worker has accepted from others. */
   private readonly adopted = new Set<string>();
   private readonly draining = new AbortController();
   private readonly handing = new AbortController();
@@ -57,7 +57,7 @@ export class Runs {
     });
   }
 
-  /** Starts a job's runs, gives back those that get no slot soon, and ends when there is room for the next job. */
+  /** Starts a job's runs, and requeues those that get no slot soon. Resolves when a slot is free for the next job. */
   readonly handle = async (tickets: Ticket[]): Promise<void> => {
     const { slots, draining } = this;
     const end = performance.now() + PATIENCE_MS;
@@ -70,7 +70,7 @@ export class Runs {
     if (!draining.signal.aborted) await slots.waitForUnlock();
   };
 
-  /** Finds the runs whose worker has died or whose ticket was lost: those that stay due for a whole beat. */
+  /** Requeues the runs that stay due for a whole heartbeat: their worker has died, or their ticket was lost. */
   async beat(): Promise<void> {
     const { store, tickets } = this.site;
     for (const [id, addresses] of this.followers) {
@@ -131,7 +131,7 @@ export class Runs {
     return driver.work(id, call);
   }
 
-  /** Issues the run's next ticket, if it needs one. Tickets that came while this worker had the run were dropped as busy. */
+  /** Queues the run again if it is due or has a timer. Tickets that came while it was claimed have been dropped. */
   private async passOn({ id, from }: Ticket): Promise<void> {
     const { store, tickets } = this.site;
     const [row] = await store.list({ ids: [id] });
@@ -141,7 +141,7 @@ export class Runs {
       await tickets.issueOnce([{ id, flow: row.flow }], row.wakeAt);
   }
 
-  /** While a release is rolled out, old and new workers take from one queue. A run is refused only if it fits none. */
+  /** Offers a run to the other workers, since old and new code share the queue in a rollout. It fails only if none fits. */
   private async offer(ticket: Ticket): Promise<void> {
     const { notices, link, catalog } = this.site;
     const { id, flow, from } = ticket;

@@ -8,7 +8,7 @@ import type { JobQueue } from "./queue.js";
 import type { Rates } from "./rates.js";
 import type { Tickets } from "./tickets.js";
 
-/** What the parts of any process in a cluster have in common. */
+/** The services that every process in a cluster has. */
 export interface Site {
   link: Link;
   store: Store;
@@ -19,13 +19,13 @@ export interface Site {
   keepEmits: boolean;
 }
 
-/** What the parts of a worker have in common. */
+/** The services that a worker has in addition. */
 export interface WorkSite extends Site {
   items: JobQueue<Chunk>;
   itemSlots: number;
   rates: Rates;
   params: object | undefined;
-  /** By flow: this worker's live objects. */
+  /** For each flow: this worker's clients and other objects that cannot be copied, found by name. */
   supplies: ReadonlyMap<string, Supplies>;
   onEvent: Listener | undefined;
   onError: (error: unknown) => void;

@@ -6,7 +6,7 @@ import { digest } from "./servers/server.js";
 
 const DAY_MS = 86_400_000;
 
-/** Asks a worker to look at a run. What is to be done is in the store, so a ticket may come twice or get lost. */
+/** Asks a worker to look at a run. The work itself is in the store, so a lost or repeated ticket does no harm. */
 export interface Ticket {
   id: string;
   flow: string;
@@ -14,7 +14,7 @@ export interface Ticket {
   from?: string;
 }
 
-/** What a call stores with its request, for the worker that takes that up. */
+/** Stored with a start or an answer, for the worker that carries it out. */
 export interface Note {
   /** The address of a process that wants the run's events. */
   follower?: string;
@@ -23,7 +23,7 @@ export interface Note {
 
 /** The queue of runs. */
 export class Tickets extends JobQueue<Ticket[]> {
-  /** A job costs more than a short run, so a burst of n tickets goes in about √n / 2 jobs: few, but enough to spread. */
+  /** A job costs more than a short run, so n tickets go in about √n / 2 jobs: few, but enough to reach many workers. */
   private readonly burst = new Batcher<Ticket>(async (tickets) => {
     const size = Math.floor(2 * Math.sqrt(tickets.length - 1)) || 1;
     const jobs: NewJob<Ticket[]>[] = [];
@@ -36,12 +36,12 @@ export class Tickets extends JobQueue<Ticket[]> {
     super(link, "runs");
   }
 
-  /** It never fails: the work is stored, and workers find it without a ticket too. */
+  /** Never rejects, since the workers' heartbeats find the run without a ticket too. */
   issue(ticket: Ticket): Promise<unknown> {
     return this.burst.add(ticket).catch(() => undefined);
   }
 
-  /** Adds one job for each run and time, however many ask. None waits over two days, so a deleted run leaves none for long. */
+  /** Adds one job per run and wake time. A delay is at most two days, so that a deleted run's job does not linger. */
   issueOnce(tickets: Ticket[], wakeAt = 0): Promise<void> {
     const now = Date.now();
     const at = Math.min(Math.ceil(wakeAt), now - (now % DAY_MS) + 2 * DAY_MS);

@@ -12,14 +12,14 @@ import type { Site, WorkSite } from "./site.js";
 import type { WorkOptions } from "./types.js";
 
 const DEFAULT_CONCURRENCY = 16;
-/** A job is held only while its runs start, so a few at once keep all slots fed. */
+/** A job is held only until its runs have started, so one job at a time can feed this many slots. */
 const SLOTS_A_JOB = 16;
-/** How long closing waits for a server that may be away. */
+/** How long closing waits for the last writes, since the server may be down. */
 const FLUSH_MS = 1000;
 
 const slots: Rule = [(value) => Number.isSafeInteger(value) && Number(value) >= 1, "a whole number from 1"];
 
-/** This process as a worker. Runs and items have queues and slots apart, so that waiting runs never starve their items. */
+/** A worker. Runs and items have separate queues and slots, so runs that wait for their items cannot starve them. */
 export class Worker {
   readonly started: Promise<void>;
   private readonly site: WorkSite;
@@ -75,7 +75,7 @@ export class Worker {
     await Promise.all([store.list({ limit: 1 }), notices.open(), notices.listen(ALL_WORKERS)]);
     if (catalog.hasDistributed) await items.consume(itemSlots, guests.handle, onError);
     await tickets.consume(Math.ceil(concurrency / SLOTS_A_JOB), runs.handle, onError);
-    // While the server is away, one beat waits for it and the next ones are left out.
+    // Heartbeats are skipped while one waits for the server, so that they do not pile up in an outage.
     let isBeating = false;
     this.timer = setInterval(() => {
       guests.beat();

@@ -13,7 +13,7 @@ interface Waiting<Job> {
   reject(error: unknown): void;
 }
 
-/** Writes together the jobs of one turn of the event loop, and those that had to wait for an earlier write. */
+/** Groups jobs into one write: those of one turn of the event loop, and those that arrive during the previous write. */
 export class Batcher<Job> {
   private readonly waiting: Waiting<Job>[] = [];
   private isBusy = false;

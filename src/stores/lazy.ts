@@ -1,4 +1,4 @@
-/** Something that is opened on first use, and again after it has failed to open or has been closed. */
+/** A resource that opens on first use, and again after a failure or `take`. */
 export class Lazy<Value> {
   private opening: Promise<Value> | undefined;
 
@@ -11,7 +11,7 @@ export class Lazy<Value> {
     }));
   }
 
-  /** Gives it up for closing, if it is open. */
+  /** Hands the resource over to be closed, if it is open. */
   async take(): Promise<Value | undefined> {
     const { opening } = this;
     this.opening = undefined;

@@ -6,15 +6,15 @@ import { messageOf } from "../internal.js";
 const TICKS = 10;
 const RETRY_MS = 25;
 
-/** Trouble with a server, and not with what it holds. */
+/** A server is unreachable or refuses a command, as opposed to holding damaged data. */
 export class ServerError extends StoreError {}
 
-/** The server has answered a call with an error that would be the same next time. */
+/** An error that a retry would not fix. */
 export class Refusal extends ServerError {}
 
 /**
- * Repeats a call to a server until it is answered or refused, for at most `outageMs`. Errors of the driver
- * are not kept as causes, since they can hold a password or a run's state.
+ * Retries a call until the server answers or refuses it, for at most `outageMs`. The driver's error is not kept as a
+ * cause, since it can hold a password or a run's state.
  */
 export function persistently<Result>(
   server: string,

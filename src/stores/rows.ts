@@ -6,14 +6,14 @@ export const STATUSES: RunStatus[] = ["queued", "running", "paused", "completed"
 /** A run's row as a database gives it: in the order of {@link RunRow}, with escaped texts. */
 export type StoredRow = (string | number | null)[];
 
-/** As SQL: the runs that can move now, and those that wait only for a time. */
+/** SQL conditions for the runs that can continue now, and for those that wait only for a timer. */
 export const IS_READY =
   "(status = 'queued' OR status = 'running' OR status = 'paused' AND messages > messages_seen)";
 export const IS_TIMED = "status = 'paused' AND wake_at IS NOT NULL AND messages <= messages_seen";
 
 export const limitOf = (limit = Infinity): number => Math.min(limit, Number.MAX_SAFE_INTEGER);
 
-/** Databases hold neither NUL nor lone surrogates. Such a text becomes U+0001 and its JSON, and others stay. */
+/** Databases cannot hold NUL or lone surrogates, so such a text is stored as U+0001 followed by its JSON. */
 export function escapeText(text: string): string {
   const isPlain = !text.startsWith("\x01") && !text.includes("\0") && text.isWellFormed();
   return isPlain ? text : `\x01${JSON.stringify(text)}`;
@@ -27,7 +27,7 @@ export function escapeOrNull(text: string | undefined): string | null {
   return text === undefined ? null : escapeText(text);
 }
 
-/** For the stores that search in this process. It leaves `ids`, `after` and `limit` to them. */
+/** Filters a row in this process. The caller applies `ids`, `after` and `limit`. */
 export function matches(
   row: RunRow,
   { status = STATUSES, flow, updatedBefore = Infinity }: RunQuery,

@@ -24,17 +24,17 @@ const duration: Rules[string] = [
 ];
 export const SERVER_RULES: Rules = { leaseMs: duration, outageMs: duration };
 
-/** One change, as the server gets it in JSON. After a lost connection it is sent again, and must not count twice. */
+/** One change, sent to the server as JSON. It is resent after a lost connection, so it must be idempotent. */
 export interface Write {
   kind: "claim" | "renew" | "append" | "release" | "send" | "cancel" | "delete";
   id: string;
-  /** Names a claim, a cancellation, a deletion, or a message by its key. */
+  /** The idempotency key of a claim, a cancellation, a deletion or a message. */
   token?: string;
-  /** The caller's time. Leases go by the server's, the only one on which all processes agree. */
+  /** The caller's clock. Leases use the server's instead, since all processes agree on that. */
   time?: number;
   /** The length of a lease. In a release: extra time for whoever has taken the run over meanwhile. */
   ms?: number;
-  /** The entry's place in the log, by which the server notices a repeat, or that it has lost its latest writes. */
+  /** The entry's index in the log. It lets the server detect a resent write, or that it has lost earlier ones. */
   position?: number;
   text?: string;
   checkpoint?: string;
@@ -93,8 +93,8 @@ export function serverStore({ write: writeAll, close, ...reads }: Server, leaseM
 
   async function release(lease: Lease): Promise<void> {
     if (!forget(lease)) return;
-    // A holder that was blocked past its lease may have a successor, which will block on the same step. That one
-    // gets the time for it, or the two would take the run from each other for ever.
+    // If a step blocked this process past its lease, it will block the successor too. The successor's lease is extended,
+    // or the two would take the run from each other for ever.
     const silenceMs = noteSilence(lease);
     const ms = silenceMs > leaseMs ? Math.ceil(2 * silenceMs) : 0;
     // A lease that cannot be given back runs out by itself.
@@ -113,7 +113,7 @@ export function serverStore({ write: writeAll, close, ...reads }: Server, leaseM
       run,
       async append(entry, { state, checkpoint, release }) {
         if (isInDoubt || !leases.has(lease)) throw claimLost(id);
-        // An entry that failed may have been stored all the same, and the next would be taken for its repeat.
+        // A failed append may have been stored anyway. The next would be mistaken for its resend, so none may follow.
         isInDoubt = true;
         await write({
           kind: "append",
@@ -146,7 +146,7 @@ export function serverStore({ write: writeAll, close, ...reads }: Server, leaseM
     },
     cancel: (id) => write({ kind: "cancel", id, token: randomUUID() }),
     async delete(id) {
-      // A deletion leaves an empty row under its token, so that a repeat of it changes nothing and gets the same reply.
+      // A deletion leaves a tombstone under its token, so that a resend changes nothing and gets the same reply.
       const token = randomUUID();
       if ((await write({ kind: "delete", id, token })) !== 1) return false;
       await write({ kind: "release", id: token, token }).catch(() => undefined);

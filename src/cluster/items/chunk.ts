@@ -5,10 +5,10 @@ import type { WorkSite } from "../site.js";
 import type { Frozen } from "./copies.js";
 import type { GuestBatch, Mishap } from "./guest-batch.js";
 
-/** After this long, what has finished is reported and what has not begun is given back. */
+/** After this long, finished work is reported and work that has not begun is handed back. */
 export const PATIENCE_MS = 20;
 
-/** Attempts of one batch that one worker makes, one after another. */
+/** One job of the items' queue: attempts that one worker makes in sequence. */
 export interface Chunk {
   /** The address of the run's worker. */
   owner: string;
@@ -20,7 +20,7 @@ export interface Chunk {
   carriers: (Carrier | null | undefined)[] | undefined;
 }
 
-/** What has become of a chunk since its last report. */
+/** A chunk's progress since its last report. */
 export interface Report {
   batch: string;
   chunk: number;
@@ -91,7 +91,7 @@ export class ChunkRun {
     const { chunk, batch, events, reported: from, busyMs } = this;
     clearTimeout(this.timer);
     this.timer = undefined;
-    // What ends after a cancellation may have been cut short by it.
+    // A result that comes after a cancellation may be incomplete.
     if (batch.guest.run.isStopped) return undefined;
     const report: Report = { batch: chunk.batch, chunk: chunk.number, events };
     if (this.begun < this.end) report.returnedFrom = this.end = this.begun;

@@ -7,7 +7,7 @@ import {
 } from "../../durable/internal.js";
 import { builtInName, Copier, isShared, messageOf, UsageError } from "../../internal.js";
 
-/** Freezing does not reach what these hold, so their frozen copies get a prototype that refuses changes. */
+/** `Object.freeze` does not protect these types, so their copies get a prototype whose mutators throw. */
 const FROZEN = new Map<unknown, object>(
   [Map, Set, Date].map((type) => {
     const changes = Object.getOwnPropertyNames(type.prototype).filter((key) =>
@@ -26,7 +26,7 @@ const FROZEN = new Map<unknown, object>(
 const FROZEN_WRITE =
   /read.?only property|not extensible|^Cannot (delete|redefine) property|^Unable to delete/;
 
-/** Stands in an item for an object that is among its batch's copies, so that the two stay one object. */
+/** Replaces an object that an item shares with the batch's params or fields, so that it arrives as one object. */
 class Reference {
   constructor(readonly name: string) {}
 }
@@ -41,7 +41,7 @@ class ItemCopier extends Copier {
   }
 }
 
-/** Sends values between workers. Data is copied, and a live object is each worker's own, found by its name. */
+/** Encodes values for other workers. Data is copied. A client or function goes by name, and each worker uses its own. */
 export class Copies {
   readonly options: HeapOptions;
   private objects: object[] = [];
@@ -98,7 +98,7 @@ export class Copies {
     return freeze(value, this.objectsIn(value));
   }
 
-  /** Refuses a result with an error in it whose copy would differ, since `post` would behave otherwise. */
+  /** Refuses a result that holds an error which cannot be copied exactly, since `post` could then behave differently. */
   packResult(value: unknown): string {
     const lossy = lossyErrorIn(value, "The result of exec", this.options);
     if (lossy === undefined) return this.pack(value, "The result of exec");
@@ -155,7 +155,7 @@ function freeze(value: unknown, objects: object[]): Frozen {
     const kind = builtInName(object);
     if (ArrayBuffer.isView(object) || /^(ArrayBuffer|URL)/.test(kind ?? ""))
       watched.push([object, Buffer.from(bytesOf(object))]);
-    // Matching writes to a regular expression.
+    // A regular expression stays writable, since matching sets its `lastIndex`.
     else if (kind !== "RegExp") {
       if (FROZEN.has(kind)) Reflect.setPrototypeOf(object, FROZEN.get(kind) as object);
       Object.freeze(object);
@@ -175,7 +175,7 @@ function bytesOf(object: object): Buffer {
     : Buffer.from((object as URL).toString());
 }
 
-/** Turns the runtime's complaint about a frozen object into a mistake, which no retry or fallback hides. */
+/** Turns the TypeError of a write to a frozen object into a `UsageError`, which retries and fallbacks do not hide. */
 export function explainFrozen(error: unknown): unknown {
   const isTypeError = (error as { name?: unknown } | null | undefined)?.name === "TypeError";
   return isTypeError && FROZEN_WRITE.test(messageOf(error)) ? frozen(messageOf(error)) : error;

@@ -1,6 +1,6 @@
-// How a distributed batch works. On the worker that has the run, a `Lane` sends the batch's attempts through the
-// queue in chunks. On any worker, `Guests` takes a chunk, asks the run's worker for the params and fields, makes the
-// attempts (`ChunkRun`), and reports back by notice.
+// How a distributed batch works. On the run's worker, a `Lane` queues the batch's attempts in chunks. On any worker,
+// `Guests` takes a chunk and fetches the params and fields from the run's worker. A `ChunkRun` then calls `exec` for
+// each item, and publishes the results.
 import type { Execution, Remote } from "../../internal.js";
 import type { WorkSite } from "../site.js";
 import type { Guests } from "./guests.js";
@@ -29,8 +29,8 @@ export class Dispatcher {
     return {
       exec: (item) => this.laneOf(flow, item.owner).add(item),
       waitAfter: (item) => retryWaits.get(item),
-      // A distributed item takes its slot of the shared window just before `exec`, on whichever worker. This
-      // process's own limiter only keeps items from filling the workers while they wait for that.
+      // A distributed item takes its cluster-wide slot just before `exec`, on the worker that runs it. The local limiter
+      // only keeps items that would have to wait from filling the workers.
       limiter: (own, { options, run }) =>
         options.distribute && !run.parent ? own : (this.site.rates.of(own) ?? own),
     };

@@ -51,7 +51,7 @@ export interface Mishap {
   waitMs?: number;
 }
 
-/** Encodes, on the run's worker, all that the items of a batch have in common. */
+/** Runs on the run's worker, and encodes what all items of a batch share. */
 export function packBatch(flow: string, step: Execution, copies: Copies): string {
   const { instance, arrivals, params, path } = step;
   const place: Place = { flow, names: [], path, isCaught: false };
@@ -83,7 +83,7 @@ export class GuestBatch {
   readonly findChange: Frozen["findChange"];
   readonly guest: Guest;
   private readonly isCaught: boolean;
-  /** By an item's index: who gets its events, and those of its inner runs. */
+  /** By item index: the listener for the events of that item and of its inner runs. */
   private readonly listeners = new Map<number, Listener>();
 
   /** Throws a `ClusterError` if this worker's graph does not fit. */
@@ -105,7 +105,7 @@ export class GuestBatch {
       if (executionOf(ctx).run === this.guest.run) Object.defineProperty(ctx, "lock", { value: refuseLock });
       return call();
     };
-    // A limiter of the user's own has counted the item on the run's worker.
+    // A custom limiter has already counted the item, on the run's worker.
     const limiter: Remote["limiter"] = (own, { run }) => rates.of(own) ?? (run.parent ? own : NO_LIMIT);
     const setting = { path, params, fields, local, inputs };
     this.guest = guestOf(host, vertices, setting, onEvent, { limiter } as Remote);
@@ -130,7 +130,7 @@ export class GuestBatch {
     }
   }
 
-  /** `retryIf` and `execFallback` get the real error. So where a copy would differ from it, the fallback is called here. */
+  /** `retryIf` and `execFallback` must get the real error, so the fallback runs here if a copy would differ from it. */
   private async recover(item: Execution, error: unknown): Promise<[unknown, Mishap]> {
     let waitMs: number | undefined;
     try {
@@ -152,7 +152,7 @@ export class GuestBatch {
   }
 }
 
-/** The first class that a copy lacks, of an error or of the errors that have caused it. */
+/** The name of the first class that was lost in copying an error and its causes. */
 function lostClassOf(error: unknown, copy: unknown): string | undefined {
   const pairs = new Map([[error, copy]]);
   const causesOf = ({ cause, errors }: Partial<AggregateError>): unknown[] => [cause, errors].flat();

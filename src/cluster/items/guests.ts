@@ -10,11 +10,11 @@ import { GuestBatch } from "./guest-batch.js";
 /** A worker that lacks the node holds a chunk this long before giving it back, so that most go to other workers. */
 const MISFIT_MS = 100;
 
-/** How long a chunk waits for the batch's params and fields. It is then dropped, and a live sender sends it again. */
+/** How many heartbeats a chunk waits for its params and fields. It is then dropped, and resent if its sender is alive. */
 const WAITED_BEATS = 2;
 const REMEMBERED_BEATS = 8 * BEATS_A_LEASE;
 
-/** A batch that this worker has had chunks of. */
+/** This worker's state for one batch whose chunks it has received. */
 interface Visit {
   owner: string;
   batch?: GuestBatch | Error;
@@ -26,7 +26,7 @@ interface Visit {
 /** Works on the items of any worker's runs. */
 export class Guests {
   private readonly visits = new Map<string, Visit>();
-  /** By the address of a run's worker: for how many beats it has not answered a "joined" notice. */
+  /** By address: for how many heartbeats a run's worker has not answered. After a whole lease it counts as dead. */
   private readonly silences = new Map<string, number>();
   private readonly slots: Semaphore;
   private isHandingOver = false;
@@ -49,7 +49,7 @@ export class Guests {
 
   readonly handle = (chunk: Chunk): Promise<void> => this.slots.runExclusive(() => this.work(chunk));
 
-  /** Asks whether each batch still goes on. */
+  /** Asks each batch's sender whether the batch is still running. */
   beat(): void {
     const { silences } = this;
     for (const [owner, beats] of silences)

@@ -11,7 +11,7 @@ import type { Guests } from "./guests.js";
 
 /** A chunk is sized to keep one slot busy for this long. Slower items go one to a job, and so spread evenly. */
 const CHUNK_MS = 5;
-/** About what a job costs. Less work than this is done on the run's own worker. */
+/** About the overhead of one job. Less work than this is done on the run's own worker. */
 const TRIP_MS = 1;
 const LARGEST_CHUNK = 500;
 /** Enough to keep every slot fed, and few enough that one batch does not fill the queue ahead of others. */
@@ -20,7 +20,7 @@ const CHUNKS_A_SLOT = 2;
 /** By node: how long an item of its last batch took. Without that, a batch begins with one item in each job. */
 const lastItemMs = new WeakMap<object, number>();
 
-/** By item: the wait before the next attempt, as the worker that made the last one has worked it out. */
+/** By item: the delay before its retry, as computed by the worker where it failed. */
 export const retryWaits = new WeakMap<Execution, number>();
 const REFUSED: Mishap = { isError: true };
 
@@ -37,11 +37,11 @@ interface Sent {
   attempts: Attempt[];
   /** The attempts from this position on have been given back. */
   end: number;
-  /** "local" needs no job. A job goes from "added" to "quiet" after a beat, and to "missing" if the queue lacks it. */
+  /** Detects a lost job: "added" becomes "quiet" after a heartbeat, and then "missing" if the queue lacks it. */
   state: "local" | "adding" | "added" | "quiet" | "missing";
 }
 
-/** The attempts of one batch, on their way to the workers and back. Trouble with the server is no item's failure. */
+/** Sends one batch's attempts to the workers and collects the results. An outage delays items, and fails none. */
 export class Lane {
   readonly key = randomUUID();
   readonly copiesText: string;
@@ -104,9 +104,9 @@ export class Lane {
     this.schedule();
   }
 
-  /** Sends again what has had no job for a whole beat: its worker has died, or the job or the report was lost. */
+  /** Resends chunks whose job has been missing for a heartbeat: the worker has died, or the job or report was lost. */
   async beat(): Promise<void> {
-    // The engine does not say when a batch has ended. One that goes on after all gets a new lane.
+    // The engine does not signal the end of a batch, so an idle lane closes. Later items open a new one.
     if (this.wasIdle) this.close(undefined);
     this.wasIdle = this.unsettled === 0;
     const check = async ([number, sent]: [number, Sent]): Promise<void> => {
@@ -192,7 +192,7 @@ export class Lane {
       .then(() => jobs.forEach(({ sent }) => (sent.state = "added")));
   }
 
-  /** Refuses the items that cannot be copied, and gives the others with their text. */
+  /** Encodes the items, and fails those that cannot be copied. */
   private pack(taken: Attempt[]): [Attempt[], string] {
     const attempts = taken.filter(({ isSettled }) => !isSettled);
     try {

@@ -10,13 +10,13 @@ import {
 import { UsageError } from "../../internal.js";
 
 const RUNS_A_PAGE = 500;
-/** A request of release 0.1 is a token and then a parcel. */
+/** Release 0.1 stored a request as a UUID followed by the encoded arguments. */
 const TOKEN_LENGTH = 36;
 
 type Call = <Result>(call: (client: Redis) => Promise<Result>) => Promise<Result>;
 
 /**
- * Release 0.1 kept what was asked of a run in keys of its own. This asks it again, once for each prefix. Two
+ * Release 0.1 kept pending starts and answers in separate keys. This submits them again, once for each prefix. Two
  * processes may do so at once: a second start joins the first, and a second answer is refused.
  */
 export async function takeOverRequests(call: Call, prefix: string, access: Access): Promise<void> {
@@ -46,7 +46,7 @@ async function takeOver(call: Call, prefix: string, access: Access, id: string):
   if (opening ?? start) {
     const { shared, input, params: first } = await read(opening);
     const { params = first, timeoutMs } = await read(start?.slice(TOKEN_LENGTH));
-    // One that ended before it began is kept too, where `start` can go on with it unless it was cancelled.
+    // A run that was stopped while queued is kept too, so that `start` can resume it unless it was cancelled.
     const store = start ? access.store : storingAs(access.store, cancelled ? "cancelled" : "paused");
     await enqueue({ ...access, store, name }, id, { shared, input, params, timeoutMs }).catch(
       unlessOvertaken,

@@ -8,10 +8,10 @@ import { digest, type Connection, type Server, type Settings } from "./server.js
 const PARTS = /.{1,7900}/g;
 const RECONNECT_MS = 200;
 const LONGEST_WAIT_S = 1;
-/** A worker keeps two of these to wait for jobs. */
+/** A worker holds two of these connections to wait for jobs. */
 const POOL_SIZE = 8;
 
-/** The table and function behind `takeSlots`. A pause is a row that fills the window. The lock ends with the statement. */
+/** The table and function behind `takeSlots`. A pause is stored as a row that fills the whole window. */
 const tables = (schema: string): string => `
   SELECT pg_advisory_xact_lock(hashtext('${schema}'));
   -- BullMQ makes a queue's sequence with its first job, which may come from a role that cannot.
@@ -63,11 +63,11 @@ async function connect(url: string, schema: string, outageMs: number): Promise<C
     query_timeout: outageMs,
   };
   const pool = new pg.Pool({ ...config, Client, max: POOL_SIZE });
-  // BullMQ uses that class of client only through a pool of ours, and then takes no option for the schema.
+  // BullMQ uses our `Client` only if it is given our pool, and then has no option for the schema.
   class JobsConnection extends bullmq.PostgresConnection {
     override readonly schema = schema;
   }
-  // A worker that misses a job's notification, as when connections are cut, would else wait for up to an hour.
+  // Without this limit, a worker that missed a job's notification would wait for up to an hour.
   class Backend extends bullmq.PostgresQueueBackend {
     override get maximumBlockTimeout(): number {
       return LONGEST_WAIT_S;

@@ -14,11 +14,11 @@ import { ALL_WORKERS } from "../notices.js";
 import { takeOverRequests } from "./format-1.js";
 import type { Connection, Server, Settings } from "./server.js";
 
-/** Redis drops a subscriber that falls megabytes behind, so a longer text waits in a key. */
+/** Redis drops a subscriber that falls megabytes behind, so a longer message is stored, and only its key is published. */
 const LONGEST_PUBLISHED = 32_000;
 const KEPT_MS = 600_000;
 
-/** The window's key lists the sets of marks that are in use. Each set has a key for its slots, and one for its pause. */
+/** The window's key lists the sets of marks in use (see `Window`). Each has one key for slots and one for a pause. */
 const TAKE_SLOTS = `
 local limit, interval, wanted, pause = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local window, own = KEYS[1], KEYS[1] .. ":" .. ARGV[6]
@@ -63,7 +63,7 @@ async function connect(
   { prefix = "flow-nodes", outageMs }: Settings,
 ): Promise<Connection> {
   const [bullmq] = await loadPeer(() => Promise.all([import("bullmq"), import("ioredis")]), "bullmq ioredis");
-  // BullMQ insists that its commands wait for a connection, and closes its own in the middle of a blocking one.
+  // BullMQ requires commands to wait for a connection, and disconnects in the middle of a blocking command.
   const { ready, close } = await connectToRedis(address, outageMs, {
     maxRetriesPerRequest: null,
     disconnectTimeout: 10,

@@ -22,29 +22,29 @@ export interface Window {
 
 /** A server that has not been connected to yet. */
 export interface Server {
-  /** For messages. It holds no password. */
+  /** For error messages, so without the password. */
   name: string;
   store: Store;
-  /** Whether an error would be the same next time. */
+  /** Whether retrying after this error is pointless. */
   isRefusal(error: unknown): boolean;
   /** Loads the drivers. It does not wait for the server. */
   open(): Promise<Connection>;
 }
 
-/** All that differs between Redis and PostgreSQL, besides the store. Each call is one try. */
+/** What differs between Redis and PostgreSQL, besides the store. These calls do not retry. */
 export interface Connection {
   bullmq: typeof import("bullmq");
-  /** What BullMQ's classes take after the name, for one more of them. */
+  /** The constructor arguments of a BullMQ queue or worker that follow its name. */
   queueOptions: () => Promise<[QueueBaseOptions, BackendFactory | undefined]>;
   publish(channel: string, text: string): Promise<void>;
-  /** Goes on after a lost connection. What was published meanwhile is lost. */
+  /** Resubscribes after a lost connection. Messages published in between are lost. */
   subscribe(channel: string, listener: (text: string) => void): Promise<void>;
   /**
    * Takes up to `wanted` free slots of a sliding window, after pausing it for `pauseMs`. Gives the number taken,
    * and the time until it is worth asking again.
    */
   takeSlots(window: Window, wanted: number, pauseMs: number): Promise<[number, number]>;
-  /** Takes over what an earlier release has left. `repeat` is for each of its calls to the server. */
+  /** Migrates what release 0.1 left in its queue. `repeat` retries a call to the server. */
   upgrade?(access: Access, repeat: <Result>(call: () => Promise<Result>) => Promise<Result>): Promise<void>;
   close(): unknown;
 }

@@ -30,7 +30,7 @@ const RULES: Rules = {
   ],
 };
 
-/** The SQLSTATEs of a lost connection, a server that is stopping, starting, full or failing over, and a lost race. */
+/** SQLSTATEs worth a retry: a lost connection, a server that is stopping, starting, full or read-only, and a lost race. */
 const PASSING = /^(08...|57P0[1235]|53300|25006|40001|40P01)$/;
 
 export const isPostgresUrl = (value: unknown): boolean =>

@@ -43,7 +43,7 @@ export function queriesOn(query: Query, schemaName: string): Omit<Server, "close
     }
   }
 
-  /** The reads of one moment are one query. */
+  /** Concurrent reads share one query. */
   const reads = new Batcher<[id: string, from: number | null]>(async (wanted) => {
     const lists = [wanted.map(([id]) => id), wanted.map(([, from]) => from)];
     const texts = await query(`SELECT ${schema}.flow_read($1, $2) AS value`, lists);

@@ -7,10 +7,10 @@ export type Query = (sql: string, values?: unknown[]) => Promise<string[]>;
 export const rowIn = (run: string): string =>
   `json_build_array(${["id", "status", "flow", "created_at", "updated_at", "wake_at", "entries", "messages", "messages_seen"].map((column) => `${run}.${column}`).join()})`;
 
-/** A flow's name as it is indexed. An index takes only short texts, and gives no order to a search for NULL. */
+/** A flow's name as it is indexed. An index holds only short texts, and cannot sort the results of a search for NULL. */
 export const flowKey = (flow: string): string => `coalesce(left(${flow}, 200), '')`;
 
-/** `changed_at` stays behind `updated_at` while a run is at work, so that an entry changes no index of `flow_runs`. */
+/** `changed_at` is indexed, and `updated_at` is not. Plain entries set only the latter, so they update no index. */
 const TABLES = `
   CREATE TABLE flow_runs (
     id text COLLATE "C" PRIMARY KEY,
@@ -45,9 +45,9 @@ const TABLES = `
   CREATE INDEX flow_runs_timed ON flow_runs (${flowKey("flow")}, wake_at) WHERE ${IS_TIMED};`;
 
 /**
- * Applies a list of `Write`s in one round trip, with plans that the server keeps even behind a pooler. Those are
- * made while the tables are small, hence `enable_seqscan`. Rows are locked in the order of their ids, so two
- * calls cannot deadlock. A claim that has ended leaves its `owner`, by which a repeated write is known.
+ * Applies a list of `Write`s in one round trip. The server caches a function's query plans, even behind a pooler. It
+ * makes them while the tables are small, hence `enable_seqscan`. Rows are locked in id order to avoid deadlocks. An
+ * ended claim keeps its `owner`, so that a resent write is recognised.
  */
 const WRITE = `
   CREATE FUNCTION flow_write(writes json) RETURNS text LANGUAGE plpgsql
@@ -157,7 +157,7 @@ const APPEND = `
     RETURN run;
   END $$;`;
 
-/** Gives each run's head and then its entries, after its place in `ids`. Planned anew, a read would cost twice as much. */
+/** Returns each run's row and entries, prefixed with its index in `ids`. Cached plans halve the cost of a read. */
 const READ = `
   CREATE FUNCTION flow_read(ids text[], firsts bigint[]) RETURNS SETOF text LANGUAGE plpgsql STABLE
   SET search_path FROM CURRENT SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
@@ -176,7 +176,7 @@ const READ = `
     END LOOP;
   END $$;`;
 
-/** Each leads from the version that is its index to the next, and begins by adding that to `flow_migrations`. */
+/** Entry n migrates version n to n + 1. Each must begin by recording its version in `flow_migrations`. */
 const MIGRATIONS = [
   `CREATE TABLE flow_migrations (version integer PRIMARY KEY); INSERT INTO flow_migrations VALUES (1); ${TABLES} ${WRITE} ${APPEND} ${READ}`,
 ];
@@ -197,8 +197,8 @@ async function versionOf(query: Query, schema: string): Promise<number> {
 }
 
 /**
- * Each step is one message and so one transaction, which a stalled process cannot leave open. Of processes
- * that take a step at once, one succeeds, and the others fail on its first statement and find it done.
+ * Each step is sent as one query, and so is one transaction that a stalled process cannot leave open. If processes
+ * race, one succeeds, and the others fail on the first statement and find the step done.
  */
 export async function migrate(query: Query, schema: string): Promise<void> {
   // Another encoding would refuse a run only when it first holds a character outside that. SQL_ASCII takes any bytes.

@@ -7,7 +7,7 @@ import { loadPeer } from "../../support/peer.js";
 import type { Connection } from "./redis-store.js";
 
 export interface Connected {
-  /** Throws while the client is away. Left in its queue, a command would still be sent after its caller had given up. */
+  /** Throws while disconnected. Otherwise ioredis would queue the command, and send it after its caller had given up. */
   ready: () => Redis;
   close: () => void;
 }
@@ -38,7 +38,7 @@ export function serverOf(owner: string, connection: unknown): string {
   );
 }
 
-/** `changes` are laid over the options of a client that this makes. One of the user's stays open. */
+/** `changes` override the options of a client that this creates. A client from the user is never closed. */
 export async function connectToRedis(
   connection: Connection,
   outageMs: number,
@@ -64,7 +64,7 @@ export async function connectToRedis(
   };
 }
 
-/** Replaces a connection that has gone silent, which TCP takes many minutes to notice. Gives the way to close the client. */
+/** Reconnects when pings go unanswered, which TCP takes minutes to notice. Returns a function that closes the client. */
 export function keepAlive(client: Redis, outageMs: number): () => void {
   // Counts ticks and not time, so that a blocked event loop is not taken for silence.
   let ticks = 0;
@@ -87,7 +87,7 @@ async function makeClient(connection: Connection, changes?: RedisOptions): Promi
     // After a failover, the address leads to the new primary and the connection to a replica.
     reconnectOnError: ({ message }) => message.startsWith("READONLY "),
   };
-  // A command that a lost connection cuts off fails at once, and the store repeats it while it is still wanted.
+  // Commands fail at once on a lost connection, and the store retries them while the caller still waits.
   const fixed = { maxRetriesPerRequest: 0, disconnectTimeout: 100, ...changes };
   return typeof connection === "string"
     ? new Redis(connection, { ...defaults, ...fixed })

@@ -34,7 +34,7 @@ export interface RedisOptions extends ServerOptions {
 type Run = <Result>(script: ScriptName, args: object) => Promise<Result>;
 type Scripted = Record<`flowNodesStore${ScriptName}`, (prefix: string, args: string) => Promise<never>>;
 
-/** A run's place in the order of all runs, and its row. */
+/** A run's rank by age, and its row. */
 type Placed = [string | number, StoredRow];
 
 /** A script blocks the server, so a long list is read in parts. */

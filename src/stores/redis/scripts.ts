@@ -1,6 +1,6 @@
 /**
- * Every script gets the prefix as its key, and its arguments as one JSON text. An id or a flow's name comes last
- * in each key, so that none can pass for another's.
+ * Every script gets the prefix as its key, and its arguments as one JSON text. An id or a flow's name comes last in
+ * each key, so that a colon in it cannot cause a collision.
  */
 const COMMON = `
 local args = cjson.decode(ARGV[1])
@@ -62,7 +62,7 @@ local function isClaimed(run) return run["until"] and tonumber(run["until"]) > 0
 local function isHeld(run) return isClaimed(run) and run["until"] + (run.grace or 0) > now end
 `;
 
-/** Applies a list of `Write`s. A claim that has ended leaves its `owner`, by which a repeated write is known. */
+/** Applies a list of `Write`s. An ended claim keeps its `owner`, so that a resent write is recognised. */
 const WRITE = `
 local function endClaim(run) set(run, "until", 0, "grace", 0) end
 local function isOver(run) return run.status == "completed" or run.status == "cancelled" end
@@ -151,7 +151,7 @@ return { row, saved[1], start, redis.call("LRANGE", key("log", args.id), start, 
 
 const INBOX = `return redis.call("LRANGE", key("messages", args.id), args.from, -1)`;
 
-/** Gives the place in the order of all runs, and the row, of each of `ids` that exists. */
+/** Returns the row and the rank by age of each run in `ids` that exists. */
 const ROWS = `
 local rows = {}
 for _, id in ipairs(args.ids) do
@@ -160,7 +160,7 @@ for _, id in ipairs(args.ids) do
 end
 return rows`;
 
-/** Like `ROWS`, for the first `count` runs after the place `after` in any of `indexes`. */
+/** Like `ROWS`, for the first `count` runs after the rank `after` in any of `indexes`. */
 const PAGE = `
 local found, rows = {}, {}
 for _, name in ipairs(args.indexes) do
