@@ -6,8 +6,8 @@ import { Places } from "./places.js";
 import { digest, type Print } from "./prints.js";
 
 /**
- * Finds an unfinished hook's old locked calls and inner runs again. A call is a recorded one if today's rules would
- * give both the same name: it has no key, and the record is the only one like it. The user settles any other.
+ * Matches an unfinished hook's `ctx.lock` calls and inner runs to their format-1 records. A match is certain
+ * only if the call has no key and just one record is like it. The option `unmatched` decides all other cases.
  */
 export class OldCalls {
   private readonly used = new WeakMap<Execution, Set<FactOf<"lock">>>();
@@ -15,7 +15,7 @@ export class OldCalls {
 
   constructor(private readonly old: OldRun) {}
 
-  /** The record of this call, if it has been applied. Its name has a hash of the words of `fn`'s source. */
+  /** The record of this call, if it was applied. Format 1 named a call by a hash of the words in `fn`'s source. */
   lock(caller: Execution, fn: () => unknown, key: string | undefined): FactOf<"lock"> | undefined {
     const { origin, phase } = caller;
     const attempt = `${phase} ${this.attemptOf(caller)} `;
@@ -28,7 +28,7 @@ export class OldCalls {
     const site = attempt + digest(String(fn).replace(/\W+/g, "")).slice(0, 8);
     const isOnly = key === undefined && left.length === 1 && used.size === 0;
     let found = left.find((fact) => fact[2].startsWith(site));
-    // Among several calls, a hook that goes by the state may leave out an applied one, and the next would pass for it.
+    // A hook that branches on the state may skip an applied call, and its next call would be mistaken for that one.
     if (!(isOnly && found)) {
       const isSame = this.old.isSame(
         origin,
@@ -50,7 +50,7 @@ export class OldCalls {
     return found;
   }
 
-  /** Call before the recorder sees the run. A run on a state of its own was not recorded. */
+  /** An inner run's fingerprint; call it before `recorder.begin`. Format 1 did not record runs with their own state. */
   printOf({ run, vertex }: Step): Print | undefined {
     const caller = run.parent as Execution;
     if (run.shared !== caller.run.shared) return undefined;
@@ -58,7 +58,7 @@ export class OldCalls {
     return this.old.printer(caller.origin).of(identity);
   }
 
-  /** Gives an inner run the path that it had, or one that no run has had. The recorder has just numbered it. */
+  /** Replaces the path that the recorder has just given an inner run with its old path, or with an unused one. */
   keepPath(root: Step, print: Print | undefined): void {
     const { old } = this;
     const { origin } = root.run.parent as Execution;
@@ -69,7 +69,7 @@ export class OldCalls {
     root.extras.path = pathAt(root, place);
   }
 
-  /** When the last hook before a step's `post`, or before the work inside it, has returned. */
+  /** Checks that no half-done inner run was abandoned. Call it after the last hook before `post` or nested work. */
   checkClaimed(hook: Execution): void {
     const { old } = this;
     const { path, definition } = hook;
@@ -94,7 +94,7 @@ export class OldCalls {
       place !== undefined && old.facts.get("step", pathAt(root, place)) !== undefined;
     const hasBegun = (place: number): boolean => hasEnded(place) || old.facts.hasBegun(pathAt(root, place));
     const isSame = (place: number): boolean => {
-      // Or the start after a refusal would have to claim a run that never began.
+      // This call is about to be refused. Drop its frame, or the next start would expect a run that never began.
       if (old.wordOn(origin) === undefined) old.parts.log.close(placeOf(root).frame);
       return old.isSame(origin, `its hook starts a run that may or may not be ${pathAt(root, place)}`, {
         same: "if it starts all its runs again, in their order",
@@ -108,7 +108,7 @@ export class OldCalls {
       if (!isOnly && hasBegun(place) && !isSame(place))
         while (hasEnded(place)) [place] = places.take([print]);
     } else if (print !== undefined && (attempt === 1 || phase === "fallback")) {
-      // An old run that the hook has not started again may be this one, with an input that is new in each call.
+      // If the input differs on every call, an unmatched old run may still be this one.
       place = places.left(phase === "prep" ? 0 : old.facts.firstRuns.get(origin.path)).find(hasBegun);
       if (place !== undefined && !isSame(place)) place = undefined;
     }
@@ -129,7 +129,7 @@ export class OldCalls {
     const { facts, parts } = this.old;
     if (phase !== "exec") return 0;
     const [part, key] = [this.old.partOf(origin), `attempt ${path}`];
-    // The count never goes back, also where a failed run starts its attempts again.
+    // The count never decreases, even when a failed run restarts its attempts.
     const count = Math.max(part?.number(key) ?? 0, (facts.get("attempt", path)?.[2] ?? 1) + attempt - 1);
     if (attempt > 1) parts.log.put(part, key, count);
     return count;

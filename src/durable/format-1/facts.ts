@@ -1,9 +1,9 @@
 import { OldObjects, type OldChange, type OldValue } from "./objects.js";
 
-/** Fields or params, by key. A key alone is no longer assigned. */
+/** Assignments to fields or params. A key without a value means that its assignment was removed. */
 export type Assignments = ([key: string] | [key: string, value: OldValue])[];
 
-/** docs/stored-format-1.md says what each means. */
+/** A record of a run's progress. docs/stored-format-1.md describes each type. */
 export type Fact =
   | ["run", graph: string[], shared: OldValue, input: OldValue]
   | ["params", params: OldValue, liveKeys: string[]]
@@ -49,7 +49,7 @@ export const isFact = (record: OldRecord): record is Fact => !CHANGES.has(record
 export const pathOfQuestion = (id: string): string => id.slice(0, id.lastIndexOf("#"));
 export const withoutPlace = (path: string): string => path.replace(/\[\d+]$/, "");
 
-/** The paths round this one from the outermost on, and then the path itself. */
+/** The enclosing paths, outermost first, and then the path itself. */
 export function lineageOf(path: string): string[] {
   return [...Array.from(path.matchAll(/[/[]/g), ({ index }) => path.slice(0, index)), path];
 }
@@ -65,18 +65,18 @@ export class Facts {
   params: FactOf<"params"> | undefined;
   ending: FactOf<"failed" | "completed"> | undefined;
   readonly locks = new Map<string, FactOf<"lock">[]>();
-  /** By batch, or by hook with a `/` after its path: the fingerprints of what stands in each place. */
+  /** The fingerprints of each place (item or inner-run number), by a batch's path or a hook's path plus `/`. */
   readonly places = new Map<string, string[][]>();
-  /** How many places were given out last, in one go. */
+  /** By the same paths: how many places the latest `places` fact added. */
   readonly lastAdded = new Map<string, number>();
-  /** By retried hook: the first place of its last attempt. The runs before it no longer count. */
+  /** By retried hook: the first place of its last attempt. Inner runs of earlier attempts no longer count. */
   readonly firstRuns = new Map<string, number>();
   /** By pass, in the order in which they finished. */
   readonly steps = new Map<string, FactOf<"step">[]>();
-  /** The latest of each path that is open or answered. */
+  /** By path: the latest question that is open or answered. */
   readonly questions = new Map<string, OldQuestion>();
   private readonly latest = new Map<string, FactOf<Latest>>();
-  /** By hook: how many runs an attempt has started that began in the process that is being read. */
+  /** By hook: the inner runs of its current attempt, counted only if that attempt began since the last resume. */
   private readonly started = new Map<string, number>();
   private begun: Set<string> | undefined;
 
@@ -93,7 +93,7 @@ export class Facts {
     return (this.begun ??= new Set(this.paths().flatMap(lineageOf))).has(path);
   }
 
-  /** The unfinished steps of which something is recorded. A batch stands for its items. */
+  /** The unfinished steps that have any record. Items are listed under their batch's path. */
   unfinished(): Set<string> {
     // A run's own step counts until the run has ended.
     const unfinished = new Set(this.steps.get("")?.map(([, path]) => path));
@@ -106,7 +106,7 @@ export class Facts {
     return unfinished;
   }
 
-  /** The nodes that have left something for a next lap, unless their batch or their run's hook has finished. */
+  /** The nodes with fields or params kept for a next loop iteration, unless their batch or hook has finished. */
   keepers(): string[] {
     const isOver = (path: string): boolean =>
       this.get("step", path) !== undefined && (this.places.has(path) || this.places.has(`${path}/`));
@@ -161,7 +161,7 @@ export class Facts {
     this.latest.set(`${record[0]} ${record[1]}`, record);
   }
 
-  /** A retry has one `attempt` fact for each of its locked calls and runs, which is stored later than a run's place. */
+  /** Finds a retry's first inner run. Each of its locked calls and runs wrote an `attempt` fact, after any place. */
   private countRuns(hook: string, change: number): void {
     const count = this.started.get(hook);
     if (count === undefined) return;
@@ -179,7 +179,7 @@ export class Facts {
     ];
   }
 
-  /** A DAG has ended with failed steps, which no longer count as finished. */
+  /** Forgets the failed steps of an ended DAG, so that they run again. */
   private undo(paths: readonly string[]): void {
     for (const path of paths) for (const type of ["step", "work"]) this.latest.delete(`${type} ${path}`);
     for (const [pass, steps] of this.steps) {

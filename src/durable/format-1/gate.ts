@@ -2,7 +2,7 @@ import { nextTurn } from "../../internal.js";
 import type { Claim, Update } from "../store.js";
 
 /**
- * Holds a session's writes back until the run is known to fit its flow, so that a refused run stays as it was.
+ * Buffers writes until a format-1 run is known to fit its flow, so that a refused run stays unchanged.
  * No `exec` starts meanwhile, since each waits for the writes before it.
  */
 export class Gate {
@@ -10,7 +10,7 @@ export class Gate {
   private checks = 0;
   private onChecked: (() => void) | undefined;
 
-  /** `held` are entries that come before the session's own. */
+  /** `held` has the entries to write before any new ones. */
   constructor(private readonly held: [entry: string, update: Update][]) {}
 
   guard(claim: Claim): Claim {
@@ -29,7 +29,7 @@ export class Gate {
     if (this.state === "before the run") this.state = "checking";
   }
 
-  /** Has writes wait for a hook whose value is yet to be checked. */
+  /** Delays writes until a hook's promise has settled, since its value may yet be refused. */
   waitFor<Value>(value: Value): Value {
     if (this.state !== "checking" || !(value instanceof Promise)) return value;
     const end = (): unknown => --this.checks === 0 && this.onChecked?.();
@@ -38,7 +38,7 @@ export class Gate {
     return value;
   }
 
-  /** For when such a hook itself waits for a write, or the run has ended. */
+  /** Lets writes through. Call it when the run ends, or when a hook waits for a write and would deadlock. */
   open(): void {
     if (this.state === "checking") this.state = "open";
     this.onChecked?.();

@@ -5,9 +5,9 @@ import { append } from "./facts.js";
 
 type Routes = [action: string, targets: string][];
 
-/** The graph on which a run was started, beside the present one. */
+/** The graph that a run was started on, for comparison with the current one. */
 export class OldGraph {
-  /** All three by place, which is a path of names. */
+  /** These three maps are keyed by a path of node names. */
   private readonly starts = new Map<string, string>();
   private readonly kinds = new Map<string, string>();
   private readonly routes = new Map<string, Routes>();
@@ -38,12 +38,12 @@ export class OldGraph {
     );
   }
 
-  /** What a node of this flow was, if that is known. */
+  /** The kind that a node had in the old graph, if it was there. */
   kindOf(flow: Definition, name: string): string | undefined {
     return this.kinds.get(`${this.places.get(flow) ?? ""}/${name}`);
   }
 
-  /** The flow as it was wired then: itself, unless that has changed. An inner run's graph was not stored. */
+  /** The flow with its old wiring, or the flow itself if that is unchanged or, as for inner runs, was not stored. */
   asItWas(flow: Definition): Definition {
     if (!this.flows.has(flow)) this.flows.set(flow, this.rebuild(flow));
     return this.flows.get(flow) as Definition;

@@ -1,4 +1,4 @@
-// Opens the runs that release 0.1 stored. Loaded only for such a run; docs/stored-format-1.md describes both.
+// Migrates runs stored by release 0.1, and is loaded only for those. See docs/stored-format-1.md.
 import { parse } from "devalue";
 import type { Definition, Journal } from "../../internal.js";
 import type { Setup } from "../access.js";
@@ -17,11 +17,11 @@ import { eventsOf, imageOf, readEntries, recordsBefore } from "./records.js";
 
 export { decodeParcel } from "./objects.js";
 
-/** What the sessions of a run need while facts of format 1 are left in it. */
+/** Lets a run resume while it still depends on format-1 records. */
 export class Takeover {
   private gate = new Gate([]);
 
-  /** `unwritten` is the image of a run that has no entry of format 2 yet. */
+  /** `unwritten` has the converted records of a run that has no format-2 entry yet. */
   constructor(
     private readonly run: Loaded,
     private readonly facts: Facts,
@@ -33,7 +33,7 @@ export class Takeover {
     return this.run.image.root.child("run")?.child(OLD);
   }
 
-  /** The claim that a session is to write to. */
+  /** Wraps the claim, so that nothing is written until the run is known to fit its flow. */
   guard(claim: Claim): Claim {
     const { run, unwritten } = this;
     if (this.frame === undefined) return claim;
@@ -43,7 +43,7 @@ export class Takeover {
     return (this.gate = new Gate(entry ? [[entry, {}]] : [])).guard(claim);
   }
 
-  /** The journal that the session's run is to have. */
+  /** Wraps the recorder in an `OldJournal`, while any format-1 records are left. */
   around(recorder: Journal, parts: Parts, waits: Waits, { unmatched = {} }: Setup): Journal {
     const { frame, facts, graph, gate } = this;
     return frame && graph
@@ -52,7 +52,7 @@ export class Takeover {
   }
 }
 
-/** Fills a run from a log that is all of format 1, if `entries` are given. With a `flow`, readies it for work. */
+/** Loads format-1 `entries`, or else the old log kept in the run's image. Pass `flow` if the run is to be resumed. */
 export function takeOver(
   run: Loaded,
   entries: readonly string[] | undefined,
@@ -73,7 +73,7 @@ export function readEvents({ run }: LogTail, entries: readonly string[], from: n
   return eventsOf(readEntries(run.id, entries, from), run.createdAt);
 }
 
-/** The records of a new run that stands where these entries stood before the step at `path`, if they have that. */
+/** The records of a fork from just before the step at `path`. `undefined` if these entries lack that step. */
 export function fork(
   { run }: LogTail,
   entries: readonly string[],

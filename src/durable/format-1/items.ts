@@ -6,19 +6,19 @@ import type { OldRun } from "./old-run.js";
 import { Places } from "./places.js";
 import { valueIn } from "./prints.js";
 
-/** Where a list differs from the places. */
+/** How the list that `prep` returns now maps to the recorded places. */
 interface Layout {
-  /** By position. */
+  /** Each item's place, by its position in the list. */
   places: number[];
-  /** The positions of items that were worked on, and that `prep` has not given again as they were. */
+  /** The positions of items that were worked on, but that `prep` no longer returns unchanged. */
   lost: number[];
-  /** The only members that those have lost, if the others are known. */
+  /** The only keys of the lost items that may differ, such as a random id, if the rest could be matched. */
   freshKeys?: string[];
 }
 
 const layouts = new WeakMap<Frame, Layout | undefined>();
 
-/** Records the place of each item, and gives the list: with the finished items put back, if `prep` has dropped them. */
+/** Records each item's place, and returns the list, with any finished items that `prep` has dropped put back. */
 export function placeItems(old: OldRun, batch: Execution, prepared: unknown, listing?: Listing): unknown {
   const { facts } = old;
   const { path, definition, run } = batch;
@@ -30,7 +30,7 @@ export function placeItems(old: OldRun, batch: Execution, prepared: unknown, lis
   const all = new Places(recorded);
   let places = all.take(prints);
   const added = list.length - all.taken.size;
-  // When release 0.1 itself resumed with a list of which it knew nothing, it started over in new places.
+  // If release 0.1 resumed and recognised none of the items, it started over in new places.
   const first = added === list.length && facts.lastAdded.get(path) === added ? recorded.length - added : 0;
   let missing = all.left(first);
   // Whether a pass has ended shows when it is replayed.
@@ -51,7 +51,7 @@ export function placeItems(old: OldRun, batch: Execution, prepared: unknown, lis
     layout.lost = [...list.keys()].filter((position) => isDone(first + position));
     layout.freshKeys = freshKeys;
   } else if (missing.length > 0 && missing.every(isDone) && (added === 0 || added < list.length)) {
-    // The old list is whole, so what has come since is no part of it.
+    // Every recorded item is accounted for, so items added since are left out.
   } else if (missing.length > 0 && isSame()) {
     const isKnown = (place: number): boolean => isDone(place) || valueAt(place) !== undefined;
     if (added < missing.length && (added > 0 || !missing.every(isKnown)))
@@ -98,7 +98,7 @@ export function keepPath(old: OldRun, item: Item): void {
   if (place !== undefined) item.extras.path = `${batch.path}[${place}]`;
 }
 
-/** For when work needs a lost item. Only one that has lost no more than its fresh members will do, if the user says so. */
+/** Refuses to use a lost item, unless only its `freshKeys` are in doubt and `unmatched` says "same". */
 function useLost(old: OldRun, batch: Execution, need: string, fix: string): void {
   const { freshKeys } = layoutOf(old, batch) as Layout;
   if (freshKeys === undefined) throw old.refusal(batch, `${need}, which prep no longer gave. ${fix}`);
@@ -106,14 +106,14 @@ function useLost(old: OldRun, batch: Execution, need: string, fix: string): void
   old.isSame(batch, doubt, { same: "to go on with what prep has given now" });
 }
 
-/** A pass whose item is lost can only be one that has ended. */
+/** Refuses to resume an unfinished pass whose item is lost. */
 export function checkNotLost(old: OldRun, { enclosing, position, path }: Item): void {
   const batch = enclosing as Execution;
   if (layoutOf(old, batch)?.lost.includes(position))
     useLost(old, batch, `${path} is half done with an item`, "Have it give that item again.");
 }
 
-/** Calls a batch's `post`. It gets every result, but what is lost of an item cannot be read. */
+/** Calls a batch's `post` with every result. Reading a lost item, or a lost key of one, refuses the run. */
 export function postWithoutLost(old: OldRun, batch: Execution, call: () => unknown): unknown {
   const prepared = batch.prepared as object[];
   const { lost = [], freshKeys } = layoutOf(old, batch) ?? {};

@@ -20,22 +20,22 @@ interface Fork {
 interface Inbox {
   /** By predecessor. The first of each is for the next firing. */
   queues: Map<number, Arrival[]>;
-  /** The fan-outs that had started other branches too when those arrived. */
+  /** The fan-outs that still had other live branches when these arrivals came. */
   origins: Set<Vertex>;
 }
 
 /**
- * The rule by which release 0.1 started nodes: a join waited for every branch that could still reach it, and then
- * took the oldest arrival from each predecessor, of whichever lap. Only it can tell which arrivals old steps used up.
+ * Release 0.1's join rule: wait for every branch that can still arrive, then take the oldest arrival from each
+ * predecessor, from any loop iteration. A replay needs this rule to know which arrivals the old steps consumed.
  */
 export class OldJoins {
   private readonly inboxes = new Map<Vertex, Inbox>();
   /** The nodes that have started and not ended, with the fork that each is on. */
   private readonly running = new Map<Vertex, Fork | undefined>();
   private readonly forks = new WeakMap<Arrival, Fork | undefined>();
-  /** For nodes that cannot repeat: how many predecessors may yet run, or -1 once they are past. */
+  /** For nodes that cannot repeat: how many predecessors may still run, or -1 once the node has run or never will. */
   private readonly undecided: number[];
-  /** Since one branch was last left alone. */
+  /** The nodes that have fanned out since there was last only one live branch. */
   private readonly fannedOut = new Set<Vertex>();
   private readonly waiting = new Set<Vertex>();
   private live = 1;
@@ -52,7 +52,7 @@ export class OldJoins {
     this.running.set(vertices[0] as Vertex, undefined);
   }
 
-  /** What no step has taken yet. */
+  /** The arrivals that no step has consumed yet. */
   get pending(): [target: Vertex, slot: number, arrival: Arrival][] {
     return [...this.inboxes].flatMap(([target, { queues }]) =>
       [...queues].flatMap(([slot, queue]) =>
@@ -61,7 +61,7 @@ export class OldJoins {
     );
   }
 
-  /** A step has ended. Gives what it sends along its edges, marked with its lap as today's joins expect. */
+  /** Ends a step, and returns what it sends along its edges, tagged with its iteration as current joins expect. */
   leave({ vertex, lap, edges, branch }: Step, data: unknown): Arrival {
     if (this.live === 1) this.fannedOut.clear();
     if (this.live === 1) branch = undefined;
@@ -106,7 +106,7 @@ export class OldJoins {
       if (fork.live > 1) origins.add(fork.vertex);
   }
 
-  /** A node that cannot repeat has run or never will, and so may the nodes after it. */
+  /** Marks a node that cannot repeat as decided, then fires or closes each successor that waited only for it. */
   private close(first: Vertex): void {
     const closed = [first];
     for (const { index, edges } of closed) {
@@ -124,7 +124,7 @@ export class OldJoins {
   private mustWait(join: Vertex): boolean {
     const { queues, origins } = this.inboxes.get(join) as Inbox;
     if (!join.isJoin || queues.size === this.live) return false;
-    // A branch that enters a loop does not wait for one that would have to come round it.
+    // A branch that enters a loop does not wait for arrivals over the loop's back edges.
     const hasComeRound = join.incoming.some((edge) => queues.has(edge.slot) && closesLoop(edge));
     const awaited = join.incoming.filter(
       (edge) => !queues.has(edge.slot) && (hasComeRound || !closesLoop(edge)),

@@ -22,12 +22,12 @@ import { replayPass } from "./replay.js";
 import { fits, redo } from "./work.js";
 
 /**
- * Stands round the recorder while a run has facts of format 1 left. Where the run comes to one, it gives the
- * old value in place of the hook's, and the recorder stores that as it would any other.
+ * Wraps the recorder while a run has format-1 facts left. Where a fact holds a hook's value, this returns that
+ * value instead of calling the hook, and the recorder stores it like any other.
  */
 export class OldJournal implements Journal {
   private readonly calls: OldCalls;
-  /** Runs of DAGs that had ended with failed steps. They are walked, so that a later start can repeat just those. */
+  /** DAG runs that ended with failed steps. They are replayed, so that a later start can repeat only those steps. */
   private readonly reopened = new WeakSet<Execution>();
   private readonly pools = new WeakMap<Execution, Pool>();
 
@@ -103,7 +103,7 @@ export class OldJournal implements Journal {
       this.waits.offer(id, { value: () => old.revive(answer.value), accept: () => undefined, refuse });
     }
     transaction.record(undefined, () => log.close(part.child("wait")));
-    // A wait takes its id from the path, at once.
+    // `recorder.wait` reads its id from the path synchronously, so swap in the old id for that call.
     extras.path = id;
     const waiting = recorder.wait(execution, { ...wait, question: { value: old.revive(question) } });
     extras.path = path;
@@ -113,7 +113,7 @@ export class OldJournal implements Journal {
   end(execution: Step | Item, failure?: { error: unknown }): boolean {
     const { old } = this;
     if (!old.frame.isClosed && failure === undefined) {
-      // The nodes of a nested flow keep their fields for its next lap.
+      // The nodes of a nested flow keep their fields for its next loop iteration.
       const mayRepeat =
         execution instanceof Step &&
         execution.definition.start &&
@@ -217,7 +217,7 @@ export class OldJournal implements Journal {
   }
 }
 
-/** A step's path without laps, back to the run or batch-flow pass that its instance belongs to. */
+/** A step's path without iteration numbers, below the run or batch-flow pass that owns its instance. */
 function homeOf(step: Step): string {
   let names = "";
   let execution: Execution = step;

@@ -5,7 +5,7 @@ import type { OldRun } from "./old-run.js";
 import { Places } from "./places.js";
 import { fingerprint, type Print } from "./prints.js";
 
-/** A batch's list as `prep` has given it again, described while it still holds the state that `prep` was given. */
+/** The fingerprints of a batch's list, taken while its items still refer to the state that `prep` was given. */
 export interface Listing {
   prints: Print[];
   freshKeys: string[] | undefined;
@@ -28,8 +28,8 @@ export function listingOf(
 }
 
 /**
- * Items are those of a list in `sources` if one of their members runs through that list, or through a member of its
- * elements. Gives their other members, which may be new in each call of `prep`.
+ * Matches items by position to a list in `sources`: some key of theirs must hold that list's elements, or one
+ * key of those, in order. Returns the items' other keys, whose values may be new in each call of `prep`.
  */
 function freshKeysOf(items: unknown[], sources: unknown[], heap: Heap): string[] | undefined {
   const columnsOf = (list: unknown[]): [string, unknown[]][] =>

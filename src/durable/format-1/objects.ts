@@ -13,7 +13,7 @@ type Edit =
   | ["set", id: number, length: number, positions: number[], members: OldValue[]];
 export type OldChange = Origin | Edit | ["text", id: number, text: string, appendedTo?: number];
 
-/** How an object began and what became of it. A moment is the number of changes that came before. */
+/** An object's creation and later edits. A moment is the number of changes that came before. */
 interface Life {
   origin: Origin;
   moment: number;
@@ -54,7 +54,7 @@ export class OldObjects {
     else (this.byId.get(id) as Life).edits.push([change, moment]);
   }
 
-  /** Format 2's changes for all that `root` leads to at `moment`, short of the ids in `done`, which it adds to. */
+  /** Format-2 changes that create everything reachable from `root` at `moment`. Skips the ids in `done`, and adds to it. */
   convert(root: OldValue, done: Set<number>, moment = Infinity): Change[] {
     const changes: Change[] = [];
     const pending = [root];

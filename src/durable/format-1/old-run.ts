@@ -21,14 +21,14 @@ export function refillCollection(
   }
 }
 
-/** A step's name in the option `unmatched`, which stands for it in all of a batch's items. */
+/** A step's key in the option `unmatched`. One key covers the step in all of a batch's items. */
 const stepOf = ({ path }: Execution): string => path.replace(/\[\d+]/g, "[]");
 
-/** The old log during one session: its facts as live values, and which of them still count. */
+/** A format-1 log while its run is resumed: revives the facts' values, and tracks which facts are still needed. */
 export class OldRun {
   readonly heap: Heap;
   private readonly converted = new Set<number>();
-  /** The keys of the frame's children, by each path that they are at or inside. */
+  /** By path: the keys of the child frames at or inside that path. */
   private readonly inside = new Map<string, string[]>();
 
   constructor(
@@ -48,19 +48,19 @@ export class OldRun {
         append(this.inside, path, key as string);
   }
 
-  /** The frame of an unfinished step, or of an item's batch, while its facts count. */
+  /** The frame that marks a step's old facts as still needed. An item uses its batch's. */
   partOf({ path }: Execution): Frame | undefined {
     return this.frame.isClosed ? undefined : this.frame.child(withoutPlace(path));
   }
 
-  /** Records that a part is used up. With the last one, the run is an ordinary one. */
+  /** Records that a step's old facts are used up. After the last step, the run is purely format 2. */
   close(key: string): void {
     const { log, transaction, run } = this.parts;
     transaction.record(undefined, () => {
       log.close(this.frame.child(key));
       if (this.frame.isClosed || this.frame.children?.size) return;
       log.close(this.frame);
-      // The checkpoint still holds the old log, so it is due.
+      // The checkpoint still holds the old log, so make a new checkpoint due.
       run.sizeSinceCheckpoint += run.checkpointSize;
     });
   }
@@ -92,7 +92,7 @@ export class OldRun {
     }
   }
 
-  /** Makes changes outside any hook, and has them stored as those of a `post` are. */
+  /** Makes changes outside any hook, and stores them as if a `post` had made them. */
   write(execution: Execution, change: () => void): void {
     const { transaction } = this.parts;
     transaction.enter(placeOf(execution), false);
@@ -114,7 +114,7 @@ export class OldRun {
     return new Printer(owner, shared, (object) => this.idOf(object, heap));
   }
 
-  /** What the user has said of this step's unmatched work. It is kept for later sessions. */
+  /** This step's value in the option `unmatched`. It is stored, so later resumes need not repeat it. */
   wordOn(execution: Execution): string | undefined {
     const [part, step] = [this.partOf(execution), stepOf(execution)];
     if (!Object.hasOwn(this.unmatched, step)) return part?.text(`unmatched ${step}`);
@@ -122,7 +122,7 @@ export class OldRun {
     return this.unmatched[step];
   }
 
-  /** For where the log cannot tell whether work is what it was. Refuses the run unless the user has said one of `uses`. */
+  /** Whether `unmatched` calls ambiguous work "same". Refuses the run unless it gives one of the keys of `uses`. */
   isSame(execution: Execution, doubt: string, uses: { same?: string; new?: string }): boolean {
     const word = this.wordOn(execution);
     if (word !== undefined && word in uses) return word === "same";
@@ -132,7 +132,7 @@ export class OldRun {
     throw this.refusal(execution, `${doubt}. Give durable() ${options.join(", or ")}.`);
   }
 
-  /** Stops the run. The error to throw says why it cannot go on exactly where release 0.1 left it. */
+  /** Stops the run, and returns an error that says why it cannot resume where release 0.1 left it. */
   refusal({ path }: Execution, why: string): StoreError {
     const error = new StoreError(
       `Run "${this.parts.run.id}" was stored by release 0.1, and cannot go on at ${path}: ${why}`,
@@ -146,7 +146,7 @@ export class OldRun {
     return error;
   }
 
-  /** Puts substitutes in the place of objects, all through `root` short of the state. Tells whether it could. */
+  /** Replaces objects throughout `root`, except inside the shared state. Returns `false` if a frozen one prevents it. */
   replaceIn(root: object, substitute: (member: unknown) => unknown): boolean {
     const seen = new Set<unknown>();
     let isDone = true;

@@ -1,11 +1,11 @@
 import { append } from "./facts.js";
 import type { Print } from "./prints.js";
 
-/** Finds the numbers that the items of a batch, or the runs of a hook, had in their paths. */
+/** Matches a batch's items, or a hook's inner runs, to their places: the numbers that they had in their paths. */
 export class Places {
   readonly taken = new Set<number>();
   private readonly byPrint = new Map<string, number[]>();
-  /** How far each of those lists has been used. */
+  /** By fingerprint: how many of its places in `byPrint` have been taken. */
   private readonly used = new Map<string, number>();
   private count: number;
 
@@ -16,7 +16,7 @@ export class Places {
       for (const print of prints) append(this.byPrint, print, place);
   }
 
-  /** By identity first, since work may have changed the very object that it is about. */
+  /** Matches by identity before content, since the work may have mutated its own item. */
   take(prints: readonly (Print | undefined)[]): (number | undefined)[] {
     return prints
       .map((print) => this.takeBy(print?.identity))

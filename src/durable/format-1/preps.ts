@@ -24,13 +24,13 @@ export function prepAgain(old: OldRun, step: Execution, call: () => unknown): un
   }
   if (began === undefined) return after(call(), (value) => finish(asItWas(old, step, value)));
 
-  // Recorded runs and locked calls, and the items of a lazy source, belong to the present state.
+  // Inner runs, locked calls and lazy sources need the current state, not a copy of the old one.
   const onPresent = (): unknown => after(withoutWrites(old, step, call), finish);
   if (facts.places.has(`${path}/`) || facts.locks.has(path)) return onPresent();
   return onPast(old, step, began, finish, onPresent);
 }
 
-/** Calls a flow's or batch's `prep` on a copy of the state as it was then, which the work inside has changed since. */
+/** Calls a flow's or batch's `prep` on a copy of the state that it first saw. Nested work has changed it since. */
 function onPast(
   old: OldRun,
   step: Execution,
@@ -46,7 +46,7 @@ function onPast(
     return id === undefined ? undefined : old.revive([id]);
   };
   return after(step.checked(instance.prep(past.value, step)), (value) => {
-    // A list is a copy, since the state's own has changed.
+    // Copy the list: it may belong to the old state, and be swapped below for the current one, which has changed.
     const list = step.definition.batch && isCollection(value) ? [...value] : undefined;
     const made = { value: list ?? value, fields: { ...instance } };
     const listing = list && listingOf(old, step, list, past.value, past.heap);
@@ -61,7 +61,7 @@ function onPast(
   });
 }
 
-/** What `prep` writes before its first `await` is in the state already, or has been overwritten by later work. */
+/** Undoes what `prep` writes before its first `await`: the state has those writes already, or later ones. */
 function withoutWrites({ heap, parts }: OldRun, step: Execution, call: () => unknown): unknown {
   const value = call();
   heap.scan();
@@ -70,7 +70,7 @@ function withoutWrites({ heap, parts }: OldRun, step: Execution, call: () => unk
   return value;
 }
 
-/** A field that the work inside a flow or batch has changed comes back. Any other stays as `prep` has made it. */
+/** Restores the fields that nested work changed. The others stay as `prep` has just set them. */
 function restoreFields(old: OldRun, { path, instance, definition }: Execution): void {
   const [, , stored, prints = []] = old.facts.get("fields", path) ?? [];
   const latest = (old.revive(stored) ?? {}) as Record<string, unknown>;
@@ -84,12 +84,12 @@ function restoreFields(old: OldRun, { path, instance, definition }: Execution): 
   for (const [key, value] of Object.entries(latest)) {
     const print = fingerprint(value, nameOf);
     const isAsMade = first.get(key) === print && fingerprint(Reflect.get(instance, key), nameOf) === print;
-    // A workflow's flow had no state of its own where that was the run's.
+    // A workflow stored `undefined` for its state field when it used the run's state.
     if (!isAsMade && !(definition.adapter && value === undefined)) setOwn(instance, key, value);
   }
 }
 
-/** A question stays as it was shown, whatever `prep` makes of the state now. So does a short value that `exec` has had. */
+/** Prefers the recorded question, or a short value that `exec` was given, to what `prep` returns now. */
 function asItWas(old: OldRun, step: Execution, value: unknown): unknown {
   const asked = old.facts.questions.get(step.path);
   if (asked === undefined) return valueIn(old.facts.get("work", step.path)?.[2] ?? "") ?? value;

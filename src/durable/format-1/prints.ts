@@ -1,4 +1,4 @@
-// The spelling of format 1's fingerprints. Old logs hold them, so nothing here may change.
+// Computes format 1's fingerprints. Old logs hold them, so the output must never change.
 import { hash } from "node:crypto";
 import { stringify } from "devalue";
 import { builtInName, isPlainObject, type Execution } from "../../internal.js";
@@ -18,7 +18,7 @@ export interface Print {
 const DIGEST_LENGTH = 22;
 const MOST_MEMBERS_APART = 32;
 
-/** How format 1 took data apart. Nothing for a live object. */
+/** An object's shape and members in format 1. `undefined` for an object that is not data, such as a client. */
 export function partsOf(object: object): Parts | undefined {
   const name = builtInName(object);
   if (name === "Object") return [Object.getPrototypeOf(object) ? "object" : "dictionary", fieldsOf(object)];
@@ -57,7 +57,7 @@ export function digest(text: string): string {
   return hash("sha256", Buffer.from(text, "utf16le"), "base64url").slice(0, DIGEST_LENGTH);
 }
 
-/** Spells a value out breadth first. `nameOf` may name an object whose contents do not count. */
+/** Spells a value out breadth first, and hashes it unless it is short. `nameOf` may replace an object by a name. */
 export function fingerprint(root: unknown, nameOf: Namer): string {
   const numbers = new Map<object, number>();
   const values = [root];
@@ -79,7 +79,7 @@ export function fingerprint(root: unknown, nameOf: Namer): string {
   return text.length < DIGEST_LENGTH ? text : digest(text);
 }
 
-/** The text or number that a short fingerprint spells out. */
+/** Recovers a string or number from a fingerprint that was too short to be hashed. */
 export function valueIn(print: string): string | number | undefined {
   const [, text, number] = /^\d+"(.*)$|^n(.*);$/s.exec(print) ?? [];
   return text ?? (number === undefined ? undefined : Number(number));
@@ -93,11 +93,11 @@ function partsOfInstance(object: object): Parts {
   ];
 }
 
-/** Prints the values of one hook: its prepared value, its items, its question or its inner runs. */
+/** Fingerprints the values of one hook: its prepared value, its items, its question or its inner runs. */
 export class Printer {
-  /** The live objects that the hook has from its params or its node count by the keys that lead to them. */
+  /** The key path of each object in the hook's params or node. Clients and the like are fingerprinted by that path. */
   private readonly supplied: Map<object, string>;
-  /** Items often have a large part in common. */
+  /** A cache, since items often share a large object. */
   private readonly known = new Map<object, Print>();
 
   /** `idOf` gives the id that an object has in the old log. */

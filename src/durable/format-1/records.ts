@@ -1,4 +1,4 @@
-// What a format-1 log says by itself, without its flow, as records of format 2.
+// Converts a format-1 log to format-2 records, as far as that is possible without its flow.
 import { parse, stringify } from "devalue";
 import type { Goto, NodeError } from "../../internal.js";
 import type { Stored } from "../codec/index.js";
@@ -7,7 +7,7 @@ import { OLD, openEntry, type LogRecord } from "../format.js";
 import { Facts, isFact, lineageOf, pathOfQuestion, type Fact, type OldRecord } from "./facts.js";
 import { toStored, type OldValue } from "./objects.js";
 
-/** The child of the frame `OLD` for a node's fields from its last lap has this before its path. */
+/** Prefixes the keys of the frames under `OLD` that mark a node's fields as kept for its next loop iteration. */
 export const KEPT = "kept ";
 
 export function readEntries(id: string, entries: readonly string[], from = 0): OldRecord[][] {
@@ -51,7 +51,7 @@ export function imageOf(records: readonly OldRecord[], facts = new Facts(records
   return [...image, ...keeping(done, old, objects.nextId)];
 }
 
-/** Keeps converted objects from being dropped, in a list with this id, while old facts may still refer to them. */
+/** Holds converted objects in a list, so that compaction keeps them while old facts may still refer to them. */
 export function keeping(ids: Iterable<number>, frame: number, id: number): LogRecord[] {
   return [
     ["new", id, "Array", Array.from(ids, (kept) => [kept])],
@@ -109,7 +109,7 @@ export function recordsBefore(records: readonly OldRecord[], path: string): OldR
     if (!isFact(record) || record[0] === "kept" || typeof record[1] !== "string") return false;
     return lineageOf(record[0] === "answer" ? pathOfQuestion(record[1]) : record[1]).includes(path);
   });
-  // Only after one of these does the state hold no change that a later fact accounts for.
+  // Cut only after one of these facts. Elsewhere the state may hold changes from work that is not yet recorded.
   const isEnd = ([type]: OldRecord): boolean => /^(step|work|running|paused)$/.test(type);
   return first < 0 ? undefined : records.slice(0, records.slice(0, first).findLastIndex(isEnd) + 1);
 }

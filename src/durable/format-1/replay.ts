@@ -19,7 +19,7 @@ import type { OldGraph } from "./graph.js";
 import { OldJoins } from "./joins.js";
 import type { OldRun } from "./old-run.js";
 
-/** Puts a pass where its old steps have left it, and has the recorder store that. Tells whether it had any. */
+/** Replays a pass's format-1 steps, and has the recorder store its position. Returns whether the pass had begun. */
 export function replayPass(old: OldRun, graph: OldGraph, recorder: Journal, pass: Pass): boolean {
   const { parent } = pass;
   const { definition } = parent;
@@ -36,7 +36,7 @@ export function replayPass(old: OldRun, graph: OldGraph, recorder: Journal, pass
   const steps = old.facts.steps.get(parent.path)?.filter(([, path]) => isNode(path)) ?? [];
   if (steps.length === 0 && asItWas === definition) return false;
 
-  // On a changed graph, the old one says where the run stands, and it goes on from there as any run does.
+  // If the graph has changed, replay on the old one, and then resume on the new one like any other run.
   const walked =
     asItWas === definition
       ? pass
@@ -80,7 +80,7 @@ export function replayPass(old: OldRun, graph: OldGraph, recorder: Journal, pass
   return recorder.resume(pass);
 }
 
-/** Ends the recorded steps in their order, without calling a hook, and tells where the pass then stands. */
+/** Ends the recorded steps in order, without calling hooks, and returns the pass's position after them. */
 function replay(old: OldRun, recorder: Journal, pass: Pass, steps: FactOf<"step">[]) {
   const { parent } = pass;
   const left = new Map(steps.map((fact) => [fact[1], fact]));
@@ -112,13 +112,13 @@ function replay(old: OldRun, recorder: Journal, pass: Pass, steps: FactOf<"step"
       const isChoice =
         step.instance.post !== DEFAULT_HOOKS.post || (returned instanceof Goto && !step.definition.start);
       end(step, old.revive(fact[2]), returned, isChoice);
-      // Each step has all that had changed in its params by then.
+      // Each step's fact holds all changes to the params so far, so only the last is needed.
       if (step.params === parent.params) params = fact[4];
       return true;
     }
     return false;
   };
-  // A step that was passed by left no record.
+  // A bypassed step left no record.
   const endBypassed = (): boolean =>
     [...ready.values()].some((step) => {
       const standIn = step.definition.adapter?.bypass?.(step);

@@ -6,7 +6,7 @@ import { fingerprint, isData, partsOf } from "./prints.js";
 
 const membersOf = (value: unknown): readonly unknown[] => (isObject(value) && partsOf(value)?.[1]) || [];
 
-/** Whether a node's recorded result goes with what its `prep` has given now, short of the changes that the node made. */
+/** Whether a recorded result belongs to the value that `prep` returns now, ignoring the node's own changes to it. */
 export function fits(
   old: OldRun,
   step: Execution,
@@ -58,7 +58,7 @@ export function redo(
   return holder[0];
 }
 
-/** Live members were not stored, and stay. */
+/** Overwrites `target` in place. Members that are not data, such as clients, were never stored and are kept. */
 function refill(target: object, source: object): void {
   const kind = builtInName(target);
   if (kind === "Date") (target as Date).setTime((source as Date).getTime());
