@@ -6,7 +6,7 @@ import { looksAt, watcherOf } from "./watcher.js";
 
 export const LONGEST_ID = 512;
 
-/** What it takes to read and operate runs. Without `name`, those of any flow. */
+/** What is needed to read and manage runs. Without `name`, it covers the runs of every flow. */
 export interface Access {
   store: Store;
   classes: HeapOptions["classes"];
@@ -14,7 +14,7 @@ export interface Access {
   flow?: Definition;
 }
 
-/** What it takes to work on the runs of one flow. */
+/** What is needed to execute the runs of one flow. */
 export interface Setup extends Access {
   flow: Definition;
   name: string;
@@ -45,7 +45,7 @@ export function noSuchRun(id: string): UsageError {
   return new UsageError(`There is no run "${id}". Start it first.`);
 }
 
-/** A run's row and what its log adds up to, as of one moment. Pass `flow` to work on it. */
+/** A consistent read of a run's row and its loaded log. Pass `flow` if the run is to be resumed. */
 export async function readRun(
   { store, classes }: Access,
   id: string,
@@ -88,7 +88,7 @@ export function isUnderWay({ status }: RunRow): boolean {
   return status === "queued" || status === "running";
 }
 
-/** Whether a worker would take the run up, were it not claimed. */
+/** Whether a worker would resume the run if it were unclaimed. */
 export function isDue(row: RunRow): boolean {
   const { status, wakeAt = Infinity, messages, messagesSeen } = row;
   return isUnderWay(row) || (status === "paused" && (messages > messagesSeen || wakeAt <= Date.now()));

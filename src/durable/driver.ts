@@ -15,13 +15,13 @@ export interface WorkerCall extends Pick<RunOptions, "params" | "onEvent" | "sig
   remote?: Remote;
   /** Like `params`, but never stored. */
   ownParams?: object;
-  /** Leaves a run that does not fit the graph as it is, instead of failing it. */
+  /** Skips a run that does not fit the graph, instead of failing it. */
   passesOver?: boolean;
-  /** Wraps the work, which is `go`. It gets the `note` of each request that the work takes up. */
+  /** Wraps `go`, which resumes the run. `notes` has the `note` of each queued start or answer. */
   around?: <Result>(notes: string[], go: () => Promise<Result>) => Promise<Result>;
 }
 
-/** What came of `work`. A "busy" run is claimed by another, an "idle" one is not due, and a "foreign" one does not fit. */
+/** The result of `work`. "busy": claimed elsewhere. "idle": not due. "foreign": does not fit this flow. */
 export type Finding = "worked" | "completed" | "busy" | "idle" | "foreign";
 
 /** Works on the runs of one flow in this process, for a caller or for a worker. */
@@ -64,12 +64,12 @@ export class Driver {
     return answerRun(this.rounds, id, questionId, value, options);
   }
 
-  /** Fails a run that is at work here. */
+  /** Fails a run that this process is working on. */
   stop(id: string, reason: unknown): void {
     this.rounds.latest.get(id)?.session?.stop(reason);
   }
 
-  /** Goes on with a run if it is due, and stores its failure. Rejects only for trouble that fails no run. */
+  /** Resumes a run if it is due. The run's own failure is stored; only other errors, such as an outage, reject. */
   async work(id: string, { passesOver, around, remote, ownParams, ...call }: WorkerCall): Promise<Finding> {
     let finding: Finding = "idle";
     const use: Use = async (row, open) => {
@@ -86,7 +86,7 @@ export class Driver {
         );
       } catch (error) {
         if (session.hasBegun || session.isCutOff) throw error;
-        // A run without a flow's name is another flow's if it does not fit this one.
+        // A run from release 0.1 has no flow name. If it does not fit this graph, it belongs to another flow.
         if ((passesOver || row.flow === undefined) && error instanceof StoreError) finding = "foreign";
         else await session.giveUp(error, call.onEvent);
         return undefined;
@@ -104,7 +104,7 @@ export class Driver {
   }
 }
 
-/** Whether this flow has the place at which a stored run stands. */
+/** Whether a stored run can resume on this flow's graph. */
 export async function fits(setup: Setup, id: string): Promise<boolean> {
   const tail = await setup.store.read(id);
   try {

@@ -2,10 +2,10 @@ import type { FlowEvent } from "../internal.js";
 import { decodeValue, encodeValue, type HeapOptions } from "./codec/index.js";
 import type { EventRecord } from "./format.js";
 
-/** The type of the record that tells a caller in another process what has become of its answer. It is no event of the run. */
+/** A record that tells a caller in another process whether its answer was accepted. `follow` skips it. */
 export const REPLY = "reply";
 
-/** Any error can be stored. Something else that was thrown, and cannot be, is stored as its text. */
+/** Every `Error` is storable. Any other thrown value that is not storable is stored as a string. */
 export function encodeError(error: unknown, options: HeapOptions): string {
   try {
     return encodeValue(error, "error", options);
@@ -14,7 +14,7 @@ export function encodeError(error: unknown, options: HeapOptions): string {
   }
 }
 
-/** A batch stores an `item:end` for each item, so its details are a list, in this order. */
+/** A batch stores an `item:end` for every item, so to save space its details are a list in this order. */
 const OF_ITEM = [
   "index",
   "done",

@@ -19,7 +19,7 @@ export interface ForkOptions<Shared = unknown> {
   edit?(shared: Shared): unknown;
 }
 
-/** The keys of the root frame that are about the source's calls and inbox, and not about where it stands. */
+/** Root-frame keys that describe the source's calls and inbox rather than its progress. */
 const NOT_COPIED = ["messagesSeen", "takeovers", "request", "timeoutMs", "error"];
 
 export async function forkRun(
@@ -34,7 +34,7 @@ export async function forkRun(
   await existingRow(store, id, name);
   const tail = await store.read(id, 0);
   if (tail === undefined) throw noSuchRun(id);
-  // A run of release 0.1 has no flow's name. Loading it refuses it if its graph is another flow's.
+  // A run from release 0.1 has no flow name. Loading it throws if its graph belongs to another flow.
   if (tail.run.flow === undefined) await loadRun(id, classes, tail, flow);
   const records =
     (await forkOfFormat1(tail, options?.before)) ?? (await recordsBefore(tail, options?.before));
@@ -99,7 +99,7 @@ async function editState(
     throw new UsageError(
       "fork(): a DAG or pipeline has no shared state to edit. Fork it without edit, or start a new run.",
     );
-  // Each live object has a stand-in, which is stored under its name again wherever the edit leaves it.
+  // A symbol stands in for each live object, such as a client, so that the edit can move it and keep its name.
   const standIns = new Map<string, symbol>();
   const names = {
     find: (name: string) => standIns.get(name) ?? standIns.set(name, Symbol(name)).get(name),

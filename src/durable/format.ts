@@ -5,7 +5,7 @@ import { StoreError } from "./store.js";
 /** The stored format's version. docs/stored-format.md describes it. */
 export const FORMAT = 2;
 
-/** The key of the frame in which an imported run keeps its format-1 log, with a child for each part that is still needed. */
+/** The key of the frame that holds a run's format-1 log. It has a child for each part still needed. */
 export const OLD = "format 1";
 
 /** Longer paths are not stored: in flows nested thousands deep they would add up to gigabytes. */
@@ -32,7 +32,7 @@ export type LogRecord =
   /** Records that make sense only together, so that a fork takes all of them or none. */
   | [type: "all", records: LogRecord[]];
 
-/** Covers the text's run and position, so that one that is missing, repeated or another run's shows too. */
+/** Includes the run's id and the position, to detect an entry that is missing, repeated or from another run. */
 function checksumOf(body: string, position: number, runId: string): number {
   return crc32(body, crc32(runId, position));
 }

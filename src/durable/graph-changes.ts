@@ -10,7 +10,7 @@ export function kindOf({ batch, start }: Definition): string {
   return (batch ? "batch " : "") + (start ? "flow" : "node");
 }
 
-/** What a flow is known by, since most have no name of their own. */
+/** A flow's default name in the store. It includes the start node, since most flows are unnamed. */
 export function flowNameOf({ name, start, adapter }: Definition): string {
   return start ? `${name}/${adapter?.firstName ?? start.name}` : name;
 }
@@ -59,7 +59,7 @@ export function checkGraph(runId: string, root: Definition, top: Frame | undefin
   );
 }
 
-/** Why the run cannot go on from this node, if so. `isAhead` tells whether an unfinished branch leads to the node. */
+/** Why the run cannot resume at this node, if it cannot. `isAhead`: an unfinished branch leads to the node. */
 function differenceAt(
   plan: Plan,
   vertex: Vertex,
@@ -88,7 +88,7 @@ function differenceAt(
 
 const namesakes = new WeakMap<Plan, Map<string, Vertex[]>>();
 
-/** The nodes that have one name before numbers tell them apart. Those go by wiring order, so a new node can shift them. */
+/** The nodes that share this node's name. They are numbered in wiring order, so adding one can renumber others. */
 function namesakesOf(plan: Plan, { definition }: Vertex): Vertex[] {
   let byName = namesakes.get(plan);
   if (byName === undefined) {

@@ -7,7 +7,7 @@ import { readLog } from "./load.js";
 import { CancelledError, type RunRow, type Store } from "./store.js";
 import { looksAt, MOST_LOOKS, watcherOf } from "./watcher.js";
 
-/** An event's position is its entry's times this, plus its place in that entry, counted from 1. */
+/** An event's position is `entry index * ENTRY + n`, where `n` counts that entry's events from 1. */
 export const ENTRY = 2 ** 24;
 
 /** An event with its place in the run's log. Positions grow, with gaps. */
@@ -40,7 +40,7 @@ export function* eventsIn(records: readonly LogRecord[]): Generator<EventRecord>
   }
 }
 
-/** A run's row, and its events from an entry on. */
+/** A run's row, and its events from entry `from` on. */
 export async function eventsFrom(
   store: Store,
   id: string,
@@ -113,7 +113,7 @@ export async function* followRun(
     const isResting = !isAtWork && !isUnderWay(run) && !(await hasAnswerWaiting(store, run));
     if (isResting && !isDue(run)) return;
     from = run.entries;
-    // A run that is due goes on only if it has a worker, and one in another process shows only by taking it.
+    // A due run needs a worker. One in another process is invisible until it takes the run, so wait only briefly.
     let looks = 0;
     const isLeft = (): boolean =>
       isResting && ++looks > MOST_LOOKS && ![...workers.values()].includes(run.flow);
@@ -124,7 +124,7 @@ export async function* followRun(
   }
 }
 
-/** Nothing is stored after a cancellation, but without a last event a run that was cut off would look finished. */
+/** Makes up a `run:end`. Nothing is stored after a cancellation, and without one the run would look finished. */
 function endOfCancelled({ id, entries, updatedAt }: RunRow, anyPath: string): StoredEvent {
   const path = anyPath.replace(/[/[].*/s, "");
   const node = decodeURIComponent(path);

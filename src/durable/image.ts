@@ -1,7 +1,7 @@
 import { isChange, Objects, type Stored } from "./codec/index.js";
 import type { Key, LogRecord } from "./format.js";
 
-/** One unfinished thing in a run, such as a step, an arrival or a pass, with what is recorded of it. */
+/** The recorded values of one unfinished part of a run, such as a step, a join's input or a pass through a flow. */
 export class Frame {
   readonly values = new Map<Key, Stored>();
   children: Map<Key, Frame> | undefined = undefined;
@@ -17,7 +17,7 @@ export class Frame {
     return this.values.has(key);
   }
 
-  /** What to give the heap to revive. A value that is not there is `undefined`. */
+  /** A value in the form that `Heap.revive` takes. A missing key gives `[]`, which encodes `undefined`. */
   stored(key: Key): Stored {
     const value = this.values.get(key);
     return value === undefined ? [] : value;
@@ -41,7 +41,7 @@ export class Frame {
   }
 }
 
-/** What a log adds up to: the run's objects, and a tree of frames that says where it stands. */
+/** The result of applying a log: the run's objects, and a tree of frames for its unfinished work. */
 export class Image {
   readonly objects = new Objects();
   readonly root = new Frame(0, undefined, "");
@@ -71,7 +71,7 @@ export class Image {
     }
   }
 
-  /** Drops the objects that no frame leads to, and gives records that rebuild this image from nothing. */
+  /** Drops the objects that no frame refers to, and returns the records of a checkpoint. */
   compact(): LogRecord[] {
     const frames = [...this.frames.values()];
     const records: LogRecord[] = this.objects.compact(frames.flatMap(({ values }) => [...values.values()]));

@@ -3,13 +3,13 @@ import type { Loaded } from "./load.js";
 import { requestIn, type Request } from "./queue.js";
 import type { Store } from "./store.js";
 
-/** A message of a topic or an answer to a question in a run's inbox, as JSON. `text` and `request` are encoded values. */
+/** A message or an answer in a run's inbox, stored as JSON. `text` and `request` come from `encodeValue`. */
 export interface Mail {
   time: number;
   text: string;
   topic?: string;
   questionId?: string;
-  /** Marks the reply to an answer. */
+  /** Identifies an answer, so that its sender can find the reply in the log. */
   token?: string;
   request?: string;
   note?: string;
@@ -24,7 +24,7 @@ export function messagesSeenBy({ image }: Loaded): number {
   return image.root.number("messagesSeen") ?? 0;
 }
 
-/** What a queued start and the answers that no question has taken yet ask of the next session, oldest first. */
+/** The options sent with the queued start and with each unused answer, oldest first. */
 export function requestsOf(run: Loaded, unseen: readonly Mail[]): Request[] {
   const { root } = run.image;
   const frames = root.child("inbox")?.list.filter((frame) => frame.has("questionId")) ?? [];
@@ -36,7 +36,7 @@ export function requestsOf(run: Loaded, unseen: readonly Mail[]): Request[] {
   ];
 }
 
-/** The requests as run options, with later ones and at last `given` laid over earlier ones. */
+/** Merges requests into run options. Later requests override earlier ones, and `given` overrides all. */
 export function optionsOf(
   requests: readonly Request[],
   given: RunOptions,

@@ -6,7 +6,7 @@ import { Image } from "./image.js";
 import { Names } from "./names.js";
 import type { LogTail } from "./store.js";
 
-/** A run in memory: what its log adds up to, and the live objects that have been made from that. */
+/** A run in memory: the image built from its log, and the objects revived from that image. */
 export class Loaded {
   readonly image = new Image();
   readonly names = new Names();
@@ -15,7 +15,7 @@ export class Loaded {
   length = 0;
   checkpointSize = 0;
   sizeSinceCheckpoint = 0;
-  /** For a run that release 0.1 began, until all that it recorded has been taken over. */
+  /** Set for a run that release 0.1 began, until all its old records have been migrated. */
   takeover: Takeover | undefined;
 
   constructor(
@@ -34,7 +34,7 @@ function oldEntries({ entries }: LogTail): string[] {
   return count < 0 ? entries : entries.slice(0, count);
 }
 
-/** Pass `flow` to work on the run. A run of format 1 has no flow's name, so its graph is checked against that. */
+/** Pass `flow` if the run is to be resumed. A format-1 run has no flow name, so its graph is checked instead. */
 export async function loadRun(
   id: string,
   classes: Loaded["classes"],
@@ -59,7 +59,7 @@ export async function loadRun(
   return run;
 }
 
-/** The records of each entry of a tail that was read from a position. One of format 1 gives its events alone. */
+/** The records of each entry in a tail read from a position. A format-1 entry gives only its events. */
 export async function readLog(tail: LogTail): Promise<LogRecord[][]> {
   const { run, entries } = tail;
   const [from, old] = [run.entries - entries.length, oldEntries(tail)];
@@ -67,7 +67,7 @@ export async function readLog(tail: LogTail): Promise<LogRecord[][]> {
   return entries.map((entry, index) => events[index] ?? decodeEntry(entry, from + index, run.id));
 }
 
-/** All records of a fork that begins in the part of a whole log that is of format 1. Nothing for any other. */
+/** The records of a fork whose starting point is in the log's format-1 entries. Otherwise `undefined`. */
 export async function forkOfFormat1(
   tail: LogTail,
   before: string | undefined,

@@ -6,29 +6,29 @@ import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
 import type { Claim, Update } from "./store.js";
 
-/** A checkpoint is written when the log has grown by its size, and by at least this much. */
+/** A checkpoint is due once the log has grown by the last checkpoint's size, and by at least this many characters. */
 const CHECKPOINT_AFTER = { running: 100_000, released: 3000 };
 
 const READY = Promise.resolve();
 
-/** Calls `callback` once the promises that are ready have all been served, and before any timer or I/O. */
+/** Calls `callback` once the microtask queue is empty, and before any timer or I/O. */
 export function afterMicrotasks(callback: () => void): void {
   void READY.then(() => nextTick(callback));
 }
 
-/** Changes a run's image and writes the records of that. What is added in one stretch of code is one entry. */
+/** Applies records to a run's image and appends them to the store. Records added in one tick form one entry. */
 export class Log {
   /** How many changes to objects have been written. */
   changes = 0;
-  /** Goes with the next entry. */
+  /** An update to the run's row, written with the next entry. */
   state: Update["state"];
-  /** Called once, when what has been added is about to be written. */
+  /** Called once, just before the pending records are written. */
   beforeFlush: (() => unknown) | undefined;
   private readonly claim: Claim;
-  /** Records are waiting elsewhere that may refer to objects which no frame leads to yet, so none may be dropped. */
+  /** Set while a transaction's records may refer to objects that no frame holds yet. Compaction would drop those. */
   isMidway = false;
   private pending: LogRecord[] = [];
-  /** How many holds keep the records from `heldFrom` on together and unwritten. */
+  /** The number of open `hold` calls. They keep the pending records from `heldFrom` on unwritten. */
   private holds = 0;
   private heldFrom = 0;
   /** Held records that are written even if the hold never ends. They refer to frames below `firstFrame`. */
@@ -38,7 +38,7 @@ export class Log {
   private writing: Promise<void> | undefined;
   private ending: Promise<void> | undefined;
   private waiting: { resolve: () => void; isExcused?: () => boolean }[] = [];
-  /** The image no longer matches the log, which takes only a last word. */
+  /** The image no longer matches the log, so only `end` may still write. */
   private isSpoilt = false;
 
   constructor(
@@ -68,7 +68,7 @@ export class Log {
     for (const key of keys) if (frame?.isClosed === false && frame.has(key)) this.add(["put", frame.id, key]);
   }
 
-  /** `remove` for what would otherwise fail every later start in the same way. */
+  /** Like `remove`, but written even if a hold is dropped. For values that would fail every later start. */
   removeForGood(frame: Frame, ...keys: Key[]): void {
     if (this.isHeld && !frame.isClosed && frame.id < this.firstFrame)
       for (const key of keys) this.certain.push(["put", frame.id, key]);
@@ -84,7 +84,7 @@ export class Log {
     this.push(record);
   }
 
-  /** Until `release`, what is added is not written. It is then stored whole, or dropped whole by `spoil`. */
+  /** Delays new records until `release`. They are then stored together, or all dropped by `spoil`. */
   hold(): void {
     if (this.holds++ === 0) this.heldFrom = this.pending.length;
   }
@@ -101,26 +101,26 @@ export class Log {
     return this.holds > 0;
   }
 
-  /** Drops what is held, and takes no more. */
+  /** Drops the held records, and accepts no new ones. */
   spoil(): void {
     if (this.holds > 0 && !this.isSpoilt) this.pending.length = this.heldFrom;
     this.isSpoilt = true;
   }
 
-  /** Resolves once all that has been added is stored, or once nothing more will be: that stops the run. */
+  /** Resolves once all added records are stored. It also resolves if a write fails, which stops the run. */
   stored(isExcused?: () => boolean): Promise<void> | undefined {
     if (this.pending.length === 0 && this.state === undefined) return this.writing;
     return new Promise((resolve) => this.waiting.push({ resolve, isExcused }));
   }
 
-  /** Lets those go on whom `stored` would now keep waiting for a hold that waits for them. */
+  /** Resolves the `stored` calls that a hold is itself waiting for, which would otherwise deadlock. */
   excuse(): void {
     this.waiting = this.waiting.filter(
       ({ resolve, isExcused }) => !isExcused?.() || (setImmediate(resolve), false),
     );
   }
 
-  /** Writes what is left and `last`, which may refer to the root frame alone, and gives up the claim. */
+  /** Writes the pending records and `last`, and releases the claim. `last` may refer only to the root frame. */
   end(last: LogRecord[], state: Update["state"]): Promise<void> {
     // After a write that has failed, another would leave a gap in the log.
     return (this.ending ??= this.writeLast(last, state));

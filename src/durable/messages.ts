@@ -32,7 +32,7 @@ export async function sendMessage(
   const mail: Mail = { topic, time: Date.now(), text: encodeValue(message, "the message", access) };
   const queues = sending.get(access) ?? new Map<string, Promise<unknown>>();
   const previous = queues.get(id);
-  // Each waits for the one before, so that messages sent together are stored in their order.
+  // Each send waits for the previous one, so that concurrent messages are stored in call order.
   const stored = existingRow(access.store, id, access.name)
     .then((row) => checkMessage(flowOf(row), topic, message))
     .finally(() => previous)
@@ -97,14 +97,14 @@ export async function sendAnswer(
   if (row.status === "cancelled") throw new CancelledError(id);
   const refusal = refusalsOf(run)(questionId, time);
   if (refusal) throw refusal;
-  // Workers pass over a failed run that has mail, so it is queued to take the answer.
+  // Workers skip failed runs, so queue this one for its answer to be used.
   const name = row.flow ?? access.name;
   if ((await post(access, id, mail)) === "failed" && name !== undefined)
     await enqueue({ ...access, name }, id, {});
   return { id, questionId, token, from: row.entries };
 }
 
-/** Resolves once the answer has been taken, or rejects with why not. */
+/** Resolves once the answer is accepted, or rejects with the reason that it was not. */
 export async function replyTo(
   access: Access,
   { id, questionId, token, from }: Receipt,

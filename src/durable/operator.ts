@@ -5,7 +5,7 @@ import { pruneRuns } from "./prune.js";
 import { isOver, type RunStatus } from "./store.js";
 import { watcherOf } from "./watcher.js";
 
-/** One line of `list`. */
+/** One run, as `list` returns it. */
 export interface RunSummary {
   id: string;
   status: RunStatus;
@@ -13,7 +13,7 @@ export interface RunSummary {
   flow: string | undefined;
   createdAt: Date;
   updatedAt: Date;
-  /** When time alone will move a paused run. */
+  /** When a paused run's earliest sleep or timeout ends. */
   wakeAt: Date | undefined;
 }
 
@@ -45,7 +45,7 @@ const among = (statuses: unknown[]): Rule => [
   `${statuses.map((status) => JSON.stringify(status)).join(", ")} or a list of these`,
 ];
 
-/** The calls that look into runs and end them, which a flow's runs in a store and a cluster have alike. */
+/** The calls that inspect and end runs, shared by `DurableRuns` and `Cluster`. */
 export abstract class Operator {
   /** @hidden */
   constructor(private readonly access: Access) {}
@@ -80,7 +80,7 @@ export abstract class Operator {
     for (let next; !(next = await this.make(() => events.next())).done;) yield next.value;
   }
 
-  /** Ends a run for good, wherever it is at work. Returns `false` if it was completed or cancelled already. */
+  /** Ends a run permanently, in whichever process it runs. Returns `false` if it was already completed or cancelled. */
   cancel(id: string): Promise<boolean> {
     const { store, name } = this.access;
     return this.make(async () => {
@@ -101,7 +101,7 @@ export abstract class Operator {
     });
   }
 
-  /** Removes the ended runs that last changed before a time, and returns their number. It leaves those of other flows. */
+  /** Deletes the ended runs that last changed before a time, and returns their number. It skips other flows' runs. */
   async prune(options: PruneOptions): Promise<number> {
     checkOptions("prune()", options, { before: is.anything, status: among(ENDED) });
     const { before, status = ENDED } = { ...options } as Partial<PruneOptions>;
@@ -113,7 +113,7 @@ export abstract class Operator {
     return this.make(() => pruneRuns(this.access, { status: [status].flat(), updatedBefore }));
   }
 
-  /** @hidden Stands round each call that uses the store. */
+  /** @hidden Wraps each call that uses the store, so that a cluster can connect first. */
   protected make<Result>(call: () => Promise<Result>): Promise<Result> {
     return call();
   }

@@ -16,7 +16,7 @@ export async function pruneRuns(access: Access, query: RunQuery): Promise<number
       rows = await access.store.list({ ...query, after, limit: PRUNED_AT_ONCE });
     } catch (error) {
       if (after === undefined || !(error instanceof UsageError)) throw error;
-      // Another prune has deleted the run at which this one stood.
+      // A concurrent prune has deleted the run that was the cursor, so start over.
       after = undefined;
       continue;
     }
@@ -29,15 +29,15 @@ export async function pruneRuns(access: Access, query: RunQuery): Promise<number
   }
 }
 
-/** Tells whether the run was deleted or stays. `undefined` if someone else has deleted it. */
+/** Whether the run was deleted, or `undefined` if another caller has deleted it. */
 async function pruneRun(access: Access, row: RunRow): Promise<boolean | undefined> {
   const { store, name, flow } = access;
   const { id, status, entries } = row;
   if (!isOwner(row, name)) return false;
-  // A run of release 0.1 has no flow's name, so its stored graph says whose it is.
+  // A run from release 0.1 has no flow name, so its stored graph decides which flow owns it.
   const tail = row.flow === undefined && flow ? await store.read(id) : undefined;
   if (tail && !(await loadRun(id, access.classes, tail, flow).catch(() => undefined))) return false;
-  // A failed run can be started again at any moment, so it is first ended for good, under a claim.
+  // A failed run can be restarted at any moment, so cancel it under a claim before deleting it.
   let hasCancelled = false;
   if (status === "failed") {
     const claim = await store.claim(id).catch(unlessBusy);
@@ -51,7 +51,7 @@ async function pruneRun(access: Access, row: RunRow): Promise<boolean | undefine
       await claim.release();
     }
   }
-  // Another prune may hold the run for a moment, and would then leave it to this one.
+  // A concurrent prune may briefly claim the run cancelled above without deleting it, so retry.
   for (; ; await looksAt(store, id)()) {
     const outcome = await store.delete(id).then((wasThere) => wasThere || undefined, unlessBusy);
     if (outcome !== false || !hasCancelled) return outcome;

@@ -7,13 +7,13 @@ import { checkSameStart, recordFirst } from "./opening.js";
 import { CancelledError, type Claim, type RunRow, type RunStatus } from "./store.js";
 import { looksAt } from "./watcher.js";
 
-/** What a call asks of the worker that will make it. `shared` and `input` count only for a new run. */
+/** The arguments of a queued call, stored for a worker. `shared` and `input` count only for a new run. */
 export interface Request {
   shared?: unknown;
   input?: unknown;
   params?: object;
   timeoutMs?: number;
-  /** A text of the caller's own, which the worker is given before the run goes on. */
+  /** Opaque text that the worker gets before the run resumes, such as trace headers. */
   note?: string;
 }
 
@@ -22,8 +22,8 @@ export function requestIn(text: string | undefined, { classes }: Pick<Access, "c
 }
 
 /**
- * Stores a `start` for a worker to make, and gives the run's status after that. A run that is under way or
- * completed stays as it is. It takes the flow's name, but not its code.
+ * Queues a `start` for a worker, and returns the run's status. A run that is queued, running or completed is
+ * left as it is. This needs only the flow's name, so a client can call it without the flow's code.
  */
 export async function enqueue(
   access: Access & { name: string },
@@ -33,7 +33,7 @@ export async function enqueue(
   checkId(id);
   const { store, classes, name } = access;
   const text = encodeValue(request, "start", access);
-  /** Gives `undefined` if the run needs a start that only a claim can store. */
+  /** Returns `undefined` if it has to write and has no claim. */
   const ask = async (row: RunRow | undefined, claim?: Claim): Promise<RunStatus | undefined> => {
     if (row) checkOwner(row, name);
     if (row?.status === "cancelled") throw new CancelledError(id);
@@ -44,7 +44,7 @@ export async function enqueue(
     const { image } = run;
     const log = new Log(claim, run, () => undefined);
     if (row === undefined) recordFirst(run, log, request.shared, request);
-    // A run that has failed before it began keeps what it was given.
+    // A run that failed before its first step keeps the arguments of its earlier start.
     const earlier = requestIn(image.root.text("request"), access);
     const given = Object.entries(request).filter(([key, value]) => value !== undefined && key !== "shared");
     const merged = row && encodeValue({ ...earlier, ...Object.fromEntries(given) }, "start", access);
@@ -64,7 +64,7 @@ export async function enqueue(
   }
 }
 
-/** Fails a run that is waiting for a worker. Gives `false` if one has it by now. */
+/** Fails a run that is waiting for a worker. Returns `false` if a worker has claimed it meanwhile. */
 export function withdraw(access: Access, id: string, error: unknown): Promise<boolean> {
   const fail = async (claim: Claim): Promise<boolean> => {
     const found = claim.run && isDue(claim.run) ? await readRun(access, id) : undefined;

@@ -28,13 +28,13 @@ import { WORK_RULES, Worker, type WorkOptions } from "./worker.js";
 /** Options of {@link durable}. */
 export interface DurableOptions {
   store: Store;
-  /** Says which runs in the store are this flow's. Default: made of the flow's and its start node's names. */
+  /** Identifies this flow's runs in the store. Default: made from the names of the flow and its start node. */
   name?: string;
   /** Classes whose instances are stored by their fields, and come back as instances. */
   classes?: HeapOptions["classes"];
   /** Stores `emit` events too, so that `follow` has them. */
   keepEmits?: boolean;
-  /** For a run of release 0.1 whose refusal asks for it: whether a step's unmatched work is what it had, or new. */
+  /** By step, for a run from release 0.1 whose error asks for it: whether unmatched work is the recorded work or new. */
   unmatched?: Record<string, "same" | "new">;
 }
 
@@ -90,7 +90,7 @@ export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
   }
 
   /**
-   * Starts the run with this id, goes on with it, or returns it if it is completed. For a workflow, a DAG or a
+   * Starts or resumes the run with this id, or returns it if it is completed. For a workflow, a DAG or a
    * pipeline, pass what its `run` takes.
    */
   async start(id: string, shared?: Shared, options?: RunOptions): Promise<RunOutcome<Shared, Output>> {
@@ -98,7 +98,7 @@ export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
     return (await this.driver.start(id, shared, options ?? {})) as RunOutcome<Shared, Output>;
   }
 
-  /** Answers an open question, and goes on. Answers that this object is given at once are all used. */
+  /** Answers an open question, and resumes the run. Concurrent answers on this object are all used. */
   async answer(
     id: string,
     questionId: string,
@@ -109,12 +109,12 @@ export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
     return (await this.driver.answer(id, questionId, answer, options)) as RunOutcome<Shared, Output>;
   }
 
-  /** Stores a message for the run's `ReceiveNode`s of this topic. One whose `key` the run has had is ignored. */
+  /** Stores a message for the run's `ReceiveNode`s of this topic. A repeated `key` is ignored. */
   async send(id: string, topic: string, message: unknown, options?: { key?: string }): Promise<void> {
     await sendMessage(this.setup, () => this.setup.flow, id, topic, message, options);
   }
 
-  /** Starts a worker, which goes on with this flow's runs that are due or whose process has died, until it is closed. */
+  /** Starts a worker, which resumes this flow's runs that are due or whose process has died, until it is closed. */
   work(options?: WorkOptions): Worker {
     checkOptions("work()", options, WORK_RULES);
     checkedRoot(this.setup.flow);
@@ -126,7 +126,7 @@ export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
     return getRun(this.setup, id);
   }
 
-  /** The run once it has ended, or is paused with nothing due. It does none of the run's work. */
+  /** Waits until the run has ended, or is paused and not due. It does not run the flow. */
   async wait(id: string, options?: WaitOptions): Promise<StoredRun<Shared, Output>> {
     checkOptions("wait()", options, { signal: is.signal, timeoutMs: is.timeout });
     options?.signal?.throwIfAborted();
@@ -136,7 +136,7 @@ export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
     >;
   }
 
-  /** Makes a new paused run, as `id` stood before one of its steps. */
+  /** Copies the run `id`, as it was before one of its steps, to a new paused run. */
   fork(id: string, newId: string, options?: ForkOptions<Shared>): Promise<StoredRun<Shared, Output>> {
     return forkRun(this.setup, id, newId, options) as Promise<StoredRun<Shared, Output>>;
   }

@@ -11,20 +11,20 @@ export interface RunRow {
   flow: string | undefined;
   createdAt: number;
   updatedAt: number;
-  /** When time alone will move a paused run. */
+  /** When a paused run's earliest sleep or timeout ends. */
   wakeAt: number | undefined;
   /** The number of entries in its log. */
   entries: number;
-  /** The number of messages that were sent to it. */
+  /** The number of messages sent to the run. */
   messages: number;
-  /** The number of those that the log has taken in. */
+  /** How many of those messages have been copied into the log. */
   messagesSeen: number;
 }
 
 /** A run's log from some position on. */
 export interface LogTail {
   run: RunRow;
-  /** Stands for all entries before `entries`. */
+  /** A snapshot that replaces all entries before those in `entries`. */
   checkpoint: string | undefined;
   /** The last entries of the log, up to its end. */
   entries: string[];
@@ -34,13 +34,13 @@ export interface LogTail {
 export interface Update {
   /** Replaces these parts of the run's row. The first entry always has it. */
   state?: Pick<RunRow, "status" | "flow" | "wakeAt" | "messagesSeen">;
-  /** Replaces the run's checkpoint, and stands for the whole log, this entry included. */
+  /** Replaces the run's checkpoint. It covers the whole log, including this entry. */
   checkpoint?: string;
   /** Ends the claim in the same write. */
   release?: boolean;
 }
 
-/** The sole right to add to one run's log. */
+/** An exclusive lock or lease on one run's log. */
 export interface Claim {
   /** The run as it was when the claim was made. `undefined` for a new one. */
   readonly run: RunRow | undefined;
@@ -73,22 +73,22 @@ export interface Store {
   /** Oldest first. */
   list(query?: RunQuery): Promise<RunRow[]>;
   /**
-   * The ids of unclaimed runs of this flow that can move: those that are queued or running, and paused ones
-   * whose `wakeAt` is not after `now` or that have unseen messages. The longest due comes first: a run
-   * counts from its `wakeAt` if only that makes it due, and otherwise from its last change of state.
+   * The ids of this flow's unclaimed runs that are due: queued or running ones, and paused ones that have
+   * unseen messages or whose `wakeAt` is at most `now`. The longest due comes first. A run is due since its
+   * `wakeAt` if that is the only reason, and otherwise since its last change of state.
    */
   due(flow: string | undefined, now: number, limit: number): Promise<string[]>;
   /**
-   * Adds a message to the inbox, with or without a claim, unless the run has had this `key` or is completed
-   * or cancelled. Gives the run's status, or `undefined` if there is no such run. A run that is completed or
-   * cancelled gives `"known"` for a key that it has had.
+   * Adds a message to the inbox, unless the run has seen this `key` or is completed or cancelled. It needs no
+   * claim. Returns the run's status, or `undefined` if there is no such run. For a completed or cancelled run
+   * that has seen the key, it returns `"known"`.
    */
   send(id: string, message: string, key?: string): Promise<RunStatus | "known" | undefined>;
   /** The messages from position `from` on, in the order in which they were stored. */
   inbox(id: string, from: number): Promise<string[]>;
   /**
-   * Unless the run is completed or cancelled: makes it cancelled, clears `wakeAt`, sets `updatedAt` and ends
-   * its claim. Gives the status that it had.
+   * Marks the run cancelled, clears `wakeAt`, sets `updatedAt` and ends its claim, unless it is already
+   * completed or cancelled. Returns its previous status.
    */
   cancel(id: string): Promise<RunStatus | undefined>;
   /** Removes all of a run, and tells whether there was one. Rejects with a {@link RunBusyError} while it is claimed. */
@@ -108,7 +108,7 @@ export class RunBusyError extends FlowError {
   }
 }
 
-/** What is stored cannot be used: it is damaged, from a newer release, or from another flow. */
+/** The store is unreachable, or its data is damaged, is from a newer release or does not fit the graph. */
 export class StoreError extends FlowError {
   override name = "StoreError";
   static {
@@ -116,7 +116,7 @@ export class StoreError extends FlowError {
   }
 }
 
-/** The run has been ended for good by `cancel`. */
+/** The run has been ended permanently by `cancel`. */
 export class CancelledError extends FlowError {
   override name = "CancelledError";
   static {

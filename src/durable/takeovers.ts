@@ -1,15 +1,15 @@
 import { FlowError } from "../internal.js";
 import { atMost } from "../support/at-most.js";
 
-// A run whose process keeps dying may be the cause, or only its neighbour. Running it alone tells which.
+// A run whose process keeps dying may be the cause, or only a bystander. Running it alone shows which.
 
-/** Of the takeovers in a row that finish no step, how many run beside other runs, and how many are allowed in all. */
+/** Limits on consecutive crash recoveries with no step finished: beside other runs, and in total. */
 const SHARED_TAKEOVERS = 2;
 const MOST_TAKEOVERS = 4;
-/** How long a suspect waits for the other runs to end, and then holds new ones back. */
+/** How long a run that must run alone waits for the others to end, and then how long it blocks new ones. */
 const ALONE_MS = 30_000;
 
-/** The runs at work in any worker of this process, since those all die together. */
+/** The runs in progress in all workers of this process, since a crash kills them all. */
 const atWork = new Set<Promise<unknown>>();
 let alone: Promise<unknown> | undefined;
 

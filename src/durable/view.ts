@@ -8,7 +8,7 @@ import { watcherOf, type Look } from "./watcher.js";
 
 const LAST_DATE = 8.64e15;
 
-/** What an `AskNode` wants to know. Pass `id` to `answer`. */
+/** An `AskNode`'s open question. Pass `id` to `answer`. */
 export interface Question {
   id: string;
   question: unknown;
@@ -22,13 +22,13 @@ export interface StoredRun<Shared = unknown, Output = unknown> {
   /** What `run` would have returned, once the run is completed, or a DAG has ended with failed steps. */
   output: Output | undefined;
   questions: Question[];
-  /** When time alone will move a paused run. */
+  /** When a paused run's earliest sleep or timeout ends. */
   wakeAt?: Date;
   /** Why a failed run failed. */
   error?: unknown;
 }
 
-/** Where `start` or `answer` has brought a run. A failure rejects instead. */
+/** The result of `start` or `answer`. A failure rejects instead. */
 export interface RunOutcome<Shared = unknown, Output = unknown> extends StoredRun<Shared, Output> {
   status: "completed" | "paused";
 }
@@ -40,7 +40,7 @@ export function earliestOf(times: Iterable<number | undefined>): number | undefi
   return first <= LAST_DATE ? Math.ceil(first) : undefined;
 }
 
-/** Shows a run in objects of their own, which the caller may keep and change. `known` has parts that need not be made. */
+/** A copy of the run that the caller may keep and change. Pass `known` if the state has been copied already. */
 export function viewOf(
   run: Loaded,
   status: RunStatus,
@@ -89,7 +89,7 @@ export async function getRun<More = unknown>(
   );
 }
 
-/** The run once it has ended, or is paused with nothing due. `isQueued` says that it exists and is still due. */
+/** Waits until the run has ended, or is paused and not due. `isQueued` skips the first read for a run just queued. */
 export async function waitForRun(
   access: Access,
   id: string,

@@ -3,13 +3,13 @@ import type { Loaded } from "./load.js";
 import { Supplies } from "./names.js";
 import type { RunRow } from "./store.js";
 
-/** In characters of stored text. A run that is smaller than `SMALLEST` loads about as fast as it can be checked. */
+/** In characters of stored text. Below `SMALLEST`, loading a run is about as fast as validating a cached one. */
 const BUDGET = 32_000_000;
 const SMALLEST = 20_000;
 
 const sizeOf = (run: Loaded): number => run.checkpointSize + run.sizeSinceCheckpoint;
 
-/** Keeps the large runs that paused last in memory, so that a long chat is not loaded anew for each answer. */
+/** Caches large, recently paused runs, so that a long chat is not reloaded for each answer. */
 export class WarmRuns {
   private readonly runs = new Map<string, { run: Loaded; createdAt: number }>();
   private size = 0;
@@ -21,7 +21,7 @@ export class WarmRuns {
     for (const id of this.runs.keys()) if (this.size > BUDGET && id !== run.id) this.remove(id);
   }
 
-  /** The run, if neither its log nor its objects have changed since, and its live objects are still the same ones. */
+  /** The cached run, unless its log, its objects or its live values (such as clients) have changed. */
   take(row: RunRow, flow: Definition, params: object | undefined): Loaded | undefined {
     const kept = this.remove(row.id);
     if (kept?.run.length !== row.entries || kept.createdAt !== row.createdAt) return undefined;

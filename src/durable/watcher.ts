@@ -3,19 +3,19 @@ import { follow, timestamp, TimeoutError } from "../internal.js";
 import type { RunRow, Store } from "./store.js";
 
 export const POLL_MS = 50;
-/** Only a claim's first write shows that a worker elsewhere has a run. A call polls this many times for that write. */
+/** How many polls a call waits for a worker in another process, which is invisible until its first write. */
 export const MOST_LOOKS = 2000 / POLL_MS;
 
-/** Someone's interest in a run. */
+/** A subscription to one run's row. */
 interface Watch {
-  /** Is told of the run's row, or of `undefined` if there is no such run, at each look. */
+  /** Called at each poll with the run's row, or with `undefined` if there is no such run. */
   onRow(row: RunRow | undefined): void;
-  /** Only a call that waits has these, which end its wait. */
+  /** `wake` and `fail` end the wait of a call that is waiting for the run. */
   wake?(): void;
   fail?(reason: unknown): void;
 }
 
-/** Resolves with the run's row at the next poll that passes `test`, or with none when a notice says that it has changed. */
+/** Resolves with the next polled row that passes `test`, or with `undefined` if `wake` reports a change first. */
 export type Look = (test?: (row: RunRow | undefined) => boolean) => Promise<RunRow | undefined>;
 
 /** Options of a call that waits for a run. They end the wait, and leave the run alone. */
@@ -25,15 +25,15 @@ export interface WaitOptions {
 }
 
 /**
- * Looks at the rows of all the runs that this process is interested in with one query, until there are none.
- * Its timer is a real one, also where a test has faked the clock.
+ * Polls the rows of all watched runs with one query, for as long as any is watched.
+ * It uses a real timer, even if a test has faked the clock.
  */
 class Watcher {
-  /** By run: how many calls of this process are at work on it, or about to be. */
+  /** By run: how many calls in this process are working on it, or are about to. */
   readonly calls = new Map<string, number>();
-  /** Calling one of these makes a worker of this process look for work at once. Each has its flow's name. */
+  /** This process's workers: a function that makes one poll at once, mapped to its flow's name. */
   readonly workers = new Map<() => void, string | undefined>();
-  /** Is told when a poll has failed. Without it the failure is ignored, and the next poll tries again. */
+  /** Called when a poll fails. If unset, the failure is ignored and the next poll tries again. */
   onFailure: ((error: unknown) => void) | undefined;
   private readonly watches = new Map<string, Set<Watch>>();
   private timer: NodeJS.Timeout | undefined;
@@ -42,7 +42,7 @@ class Watcher {
 
   constructor(private readonly store: Store) {}
 
-  /** Looks at the run's row every few milliseconds. Returns the way to stop. */
+  /** Polls the run's row until the returned function is called. */
   watch(id: string, watch: Watch): () => void {
     if (this.closedBy) watch.fail?.(this.closedBy);
     const watches = this.watches.get(id) ?? new Set();
@@ -54,7 +54,7 @@ class Watcher {
     };
   }
 
-  /** Wakes the calls that wait for a run which another process is said to have changed. */
+  /** Wakes the calls that wait for a run, when another process reports a change to it. */
   wake(id: string): void {
     for (const watch of this.watches.get(id) ?? []) watch.wake?.();
   }
@@ -70,12 +70,12 @@ class Watcher {
     this.fail((this.closedBy = reason));
   }
 
-  /** Looks at a run that this process has just changed, without waiting for the timer. */
+  /** Polls at once for a run that this process has just changed. */
   async notify(id: string): Promise<void> {
     if (this.watches.has(id)) await this.look([id]);
   }
 
-  /** Counts a call as at work on a run. Returns the way to end that. */
+  /** Counts a call as working on a run, until the returned function is called. */
   enter(id: string): () => void {
     this.calls.set(id, (this.calls.get(id) ?? 0) + 1);
     return () => {

@@ -16,13 +16,13 @@ import { POLL_MS, watcherOf } from "./watcher.js";
 
 /** Options of `work`. */
 export interface WorkOptions {
-  /** The most runs that it works on at once. Default 16. */
+  /** The most runs that the worker works on at once. Default 16. */
   concurrency?: number;
-  /** Laid over the params of every run. Live objects, such as clients, go here. */
+  /** Merged over every run's params. Put clients here. Outside a cluster, plain data is stored with the run. */
   params?: object;
-  /** Gets the events of the runs that it works on. */
+  /** Gets the events of this worker's runs. */
   onEvent?: Listener;
-  /** Gets trouble that fails no run, such as a store that is down. Default: a line on standard error. */
+  /** Gets errors that fail no run, such as a store outage. Default: a line on standard error. */
   onError?: (error: unknown) => void;
 }
 
@@ -35,19 +35,19 @@ export const WORK_RULES: Rules = {
 
 const QUIET_MS = 10_000;
 const FETCHED_AT_ONCE = 256;
-/** Runs that release 0.1 stored have no timers and no flow's name, and are looked for less often. */
+/** Runs stored by release 0.1 have no flow name and no timers, so they are polled less often. */
 const NAMELESS_MS = 2000;
-/** The wait after trouble doubles from `first`, up to a limit for trouble with the store or with one run. */
+/** The backoff after an error doubles from `first`, up to `ofStore` for a poll or `ofRun` for one run. */
 const REST_MS = { first: 500, ofStore: 5000, ofRun: 600_000 };
 
-/** Takes up the runs of one flow as they fall due. Made by `work`. */
+/** Resumes the runs of one flow as they fall due. Made by `work`. */
 export class Worker {
   static {
     keepName(this, "Worker");
   }
 
   private readonly active = new Map<string, Promise<void>>();
-  /** The runs that it could not work on, and when to try them again. */
+  /** The runs that are backed off after an error, and when to retry each. */
   private readonly troubled = new Map<string, { restMs: number; until: number }>();
   private readonly drain = new AbortController();
   private readonly abort = new AbortController();
@@ -144,7 +144,7 @@ export class Worker {
     this.wake();
   }
 
-  /** Without `ms`, it lasts until a run has ended. */
+  /** Sleeps until `ms` have passed or `wake` is called, as it is when a run ends. */
   private rest(ms?: number): Promise<void> {
     if (ms !== undefined && this.isWoken) return nextTurn();
     return new Promise((resolve) => {
@@ -157,14 +157,14 @@ export class Worker {
   }
 }
 
-/** A worker's runs have no caller to hear what its listener throws. */
+/** Sends what a listener throws to `report`, since a worker's runs have no caller to reject. */
 export function reporting(onEvent: Listener, report: (error: unknown) => void): Listener {
   const listener: Listener = (event) => void new Promise((resolve) => resolve(onEvent(event))).catch(report);
   listener.aroundHook = onEvent.aroundHook;
   return listener;
 }
 
-/** Hands trouble to `onError`, or prints it. An outage gives the same few errors many times a second. */
+/** Passes errors to `onError`, or prints them without repeats: an outage gives the same few many times a second. */
 export function reporterOf(label: string, onError: WorkOptions["onError"]): (error: unknown) => void {
   const recent = new Set<string>();
   const print = (error: unknown): void => {

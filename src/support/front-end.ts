@@ -27,7 +27,7 @@ import {
   type Wirable,
 } from "../internal.js";
 
-/** Options of a front end's `run`, which takes its input as an argument. */
+/** Options of `run` for a workflow, DAG or pipeline, which takes its input as an argument. */
 export type InputRunOptions = Omit<RunOptions, "input">;
 
 export const without = (rules: Rules, ...names: string[]): Rules =>
@@ -67,10 +67,10 @@ export abstract class FrontEnd implements Wirable {
   }
 }
 
-/** Options of a node that only joins the user's nodes up, so that no flow's `defaults` retry it or spend a slot on it. */
+/** Options for a generated connector node, so that a flow's `defaults` never retry, time out or rate-limit it. */
 export const NO_DEFAULTS: NodeOptions = { maxAttempts: 1, timeoutMs: Infinity, limiter: null as never };
 
-/** A node or flow that a front end generates. Its hooks keep nothing on `this`. */
+/** A node or flow generated for a workflow, DAG or pipeline. Its hooks keep nothing on `this`. */
 export function generate(hooks: Hooks, name: string, options?: NodeOptions & AsyncFlowOptions): Definition {
   const definition = new Definition(hooks, name, ASYNC, options);
   definition.adapter = GENERATED;
@@ -84,8 +84,8 @@ export function isTopOfRun(ctx: Context<unknown>): boolean {
 }
 
 /**
- * What a front end's `post` returns, so that `value` is what its run gives or its successor gets. It takes
- * the edge for `action` where one is wired, and else the default edge.
+ * What a generated `post` returns to make `value` the run's result or the next node's input. It takes the
+ * edge for `action` if one is wired, and otherwise the default edge.
  */
 export function handOn(ctx: Context<unknown>, value: unknown, action: string): unknown {
   if (isTopOfRun(ctx)) return value;
@@ -94,7 +94,7 @@ export function handOn(ctx: Context<unknown>, value: unknown, action: string): u
   return goto(isChoice ? action : DEFAULT_ACTION, value);
 }
 
-/** The step whose edges take this one's action. A node without edges hands it to the flow round it, unless that is a batch. */
+/** The step whose edges route this step's action. A node without edges defers to its flow, unless that is a batch. */
 export function routerOf(ctx: Context<unknown>, stopsAt?: (step: Execution) => boolean): Execution {
   let step = executionOf(ctx);
   while (!step.vertex.next && !step.vertex.labelled && !isTopOfRun(step) && !stopsAt?.(step)) {

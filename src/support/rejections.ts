@@ -1,2 +1,2 @@
-/** The errors by which a check has refused finished work. A durable run does that work anew, with its inner runs. */
+/** Errors from a DAG step's `isValid`. A durable run then repeats the step's inner runs instead of reusing them. */
 export const rejections = new WeakSet<object>();

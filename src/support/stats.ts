@@ -12,7 +12,7 @@ export interface Stats {
   nodes: Record<string, NodeStats>;
 }
 
-/** What is added to as a node runs. */
+/** A node's running totals. */
 export interface Tally {
   runs: number;
   durationMs: number;

@@ -1,11 +1,11 @@
-/** A class of ours whose instances a durable run stores, as their own enumerable fields. */
+/** A library class whose instances a durable run stores, as their own enumerable fields. */
 export interface StorableClass {
   /** Part of the stored format, like the names of the fields. */
   name: string;
   prototype: object;
-  /** Nothing that an instance leads to ever changes, so it is stored once and never compared again. */
+  /** Instances are deeply immutable, so each is stored once and never compared again. */
   isImmutable: boolean;
-  /** Is given each instance that is read back, once all that it leads to is filled in and before that is frozen. */
+  /** Called with each restored instance, after everything that it refers to is filled in and before freezing. */
   onRevived?(instance: object): void;
 }
 

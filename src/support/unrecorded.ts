@@ -1,5 +1,5 @@
-/** Lets a tool loop that is not recorded tell the durable run, if any, whose hook it is in. That run cannot pause. */
+/** Lets an unrecorded tool loop notify the durable run around it. That run must not pause, or the tools would repeat. */
 export const unrecorded: {
-  /** Gives the function to call when the loop has ended. */
+  /** Call when a loop starts, and call the returned function when it ends. */
   onLoop?: () => (() => void) | undefined;
 } = {};
