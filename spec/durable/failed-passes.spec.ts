@@ -9,6 +9,7 @@ import {
   AsyncParallelBatchFlow,
   defineNode,
   NodeError,
+  ReceiveNode,
   type Context,
 } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
@@ -158,14 +159,93 @@ describe("a hook that writes and then throws", () => {
     expect((await runs.start("job")).shared).toEqual({ rejected: [0] });
   });
 
+  it.each(["ctx.local", "its params", "its input", "a field"])(
+    "does not change %s twice if the fallback throws too",
+    async (where) => {
+      let isBroken = true;
+      const load = asyncNode("Load", { exec: () => ({}) });
+      const add = asyncNode("Add", {
+        post(this: object, sum: { total?: number }, _p, _r, { local, params, input }) {
+          const boxes = { "ctx.local": local, "its params": params.row, "its input": input, "a field": this };
+          const box = boxes[where as keyof typeof boxes] as typeof sum;
+          box.total = (box.total ?? 0) + 10;
+          sum.total = isBroken ? raise("down") : box.total;
+        },
+      });
+      load.next(add);
+      const hooks = {
+        prep: () => [{ row: {} }],
+        execFallback: (_p: unknown, error: unknown) => raise(error),
+      };
+      const runs = durable(makeFlow(AsyncBatchFlow, load, hooks), { store: memoryStore() });
+      await expect(runs.start("job", {})).rejects.toThrow("down");
+      isBroken = false;
+      expect((await runs.start("job")).shared).toEqual({ total: 10 });
+    },
+  );
+
+  it("may leave a client in a field and in ctx.local", async () => {
+    class Client {
+      readonly get = (): never => raise("missing");
+    }
+    const fetch = asyncNode("Fetch", {
+      exec(this: { client?: Client }, _params, { local }) {
+        return (local.client = this.client = new Client()).get();
+      },
+    });
+    const flow = makeFlow(AsyncBatchFlow, fetch, { prep, execFallback: () => "skipped" });
+    const { output } = await durable(flow, { store: memoryStore() }).start("job", {});
+    expect(output).toEqual(["skipped", "skipped"]);
+  });
+
+  it("is not given more attempts once its locked writes are stored and the fallback has begun", async () => {
+    const call = () =>
+      asyncNode(
+        "Call",
+        {
+          prep: (log: Log) => log,
+          exec: (log: Log, ctx) => ctx.lock(() => log.rejected.push(ctx.attempt)).then(() => raise("down")),
+        },
+        { maxAttempts: 2 },
+      );
+    await expectAsPlain(
+      () => makeFlow(AsyncBatchFlow, call(), { prep, execFallback: () => settle(2) }),
+      () => ({ rejected: [] }),
+    );
+  });
+
   it("stops a batch with failFast: false if the fallback throws too, and says why", async () => {
     let isBroken = true;
     const hooks = { prep, execFallback: (_params: unknown, error: unknown) => raise(error) };
     const node = check("post", false, () => isBroken);
     const flow = makeFlow(AsyncParallelBatchFlow, node, hooks, { failFast: false });
     const runs = durable<Log>(flow, { store: memoryStore() });
-    await expect(runs.start("job", { rejected: [] })).rejects.toThrow(/then thrown.*Throw before writing/);
+    await expect(runs.start("job", { rejected: [] })).rejects.toThrow(/then thrown.*an error edge/);
     isBroken = false;
     expect((await runs.start("job")).shared).toEqual({ rejected: [0] });
   });
+});
+
+it("a message on which post throws is used up only if the pass's fallback returns", async () => {
+  let isDown = true;
+  class Take extends ReceiveNode<string[]> {
+    override post(got: string[], _prepared: unknown, message: unknown) {
+      if (message === "bad" || isDown) raise(isDown ? "down" : "invalid");
+      got.push(message as string);
+    }
+  }
+  const flow = makeFlow(AsyncBatchFlow, new Take({ topic: "mail" }), {
+    prep: () => [{}, {}, {}],
+    execFallback: (_params: unknown, error: unknown) => (isDown ? raise(error) : "skipped"),
+  });
+  const runs = durable<string[]>(flow, { store: memoryStore() });
+  await runs.start("job", []);
+  for (const message of ["first", "bad", "last"]) await runs.send("job", "mail", message);
+  await expect(runs.start("job")).rejects.toThrow("down");
+  isDown = false;
+  const { shared, output } = await runs.start("job");
+  expect([shared, output]).toEqual([
+    ["first", "last"],
+    ["first", "skipped", "last"],
+  ]);
 });

@@ -2,7 +2,7 @@ import type { Run } from "../internal.js";
 import { addNew } from "./add-new.js";
 import type { Heap } from "./codec/index.js";
 import type { Place } from "./place.js";
-import { givenTo, visit } from "./reach.js";
+import { givenTo, valuesIn } from "./reach.js";
 
 /** Makes the objects of a hook's ended calls the hook's own, so that its changes to them leave the records as they are. */
 export class Detacher {
@@ -45,8 +45,7 @@ export class Detacher {
   /** Leaves out the objects before `from`, and those that `keep`, the hook's step or a run that is going leads to. */
   detach(value: unknown, from: number, keep: unknown[]): void {
     const { heap, place } = this;
-    visit(heap, { places: [place] }, (reached) => keep.push(reached));
-    heap.forget(value, [keep, [...this.borrowers.keys()]], from);
+    heap.forget(value, [keep, valuesIn(heap, { places: [place] }), [...this.borrowers.keys()]], from);
     if (place.hook) place.hook.made = undefined;
   }
 }

@@ -5,7 +5,10 @@ import type { Place } from "./place.js";
 /** What the writer has done, and the fix. */
 const CAUSES = {
   awaits: ["written before its first await", "Make the write in ctx.lock, or move the awaited work to exec"],
-  throws: ["changed the shared state and then thrown to its pass's fallback", "Throw before writing"],
+  throws: [
+    "changed shared data or taken a message, and then thrown to its pass's fallback",
+    "Give the node an error edge, which makes its failure final",
+  ],
 };
 
 interface Hold {
@@ -30,7 +33,7 @@ export class Holds {
 
   add(place: Place, cause: Hold["cause"]): void {
     if (this.has(place) || (place.frame ?? place.outer?.frame)?.isClosed) return;
-    const timeoutMs = lockTimeoutOf(place.execution);
+    const timeoutMs = place.isAlone ? Infinity : lockTimeoutOf(place.execution);
     const giveUp = (): void =>
       this.refuseFor(
         hold,

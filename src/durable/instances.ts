@@ -28,7 +28,9 @@ export class Instances {
     place.home = place;
     place.route = "";
     if (frame?.has("local")) {
-      locals.local = run.heap.revive(frame.stored("local")) as Record<string, unknown>;
+      if (!frame.has("error")) log.remove(frame, "fallbackLocal");
+      const key = frame.has("fallbackLocal") ? "fallbackLocal" : "local";
+      locals.local = run.heap.revive(frame.stored(key)) as Record<string, unknown>;
       const copies = [...frame.values].filter(([key]) => typeof key === "string" && key.startsWith("copy "));
       if (copies.length > 0) locals.copier = new Copier(true);
       for (const [key, stored] of copies) {

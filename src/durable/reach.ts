@@ -93,6 +93,12 @@ export function visit(
   }
 }
 
+export function valuesIn(heap: Heap, reach: Reach): unknown[] {
+  const values: unknown[] = [];
+  visit(heap, reach, (value) => values.push(value));
+  return values;
+}
+
 /** A batch's input is often its whole list, so it is compared for each item only once one of them has read it. */
 function hasInput({ arrivals, enclosing }: Execution): boolean {
   for (let outer = enclosing; outer?.arrivals === arrivals; outer = outer.enclosing)
@@ -121,8 +127,7 @@ export class Restored {
     if (heap.idOf(object) === undefined) return false;
     if (!this.hasVisited) {
       this.hasVisited = true;
-      this.add(statesOf(place));
-      visit(heap, { places: [place] }, (value) => this.add(value));
+      this.add([statesOf(place), valuesIn(heap, { places: [place] })]);
     }
     heap.walk(this.roots.splice(0), (each) => !heap.isState(each) && addNew(found, each));
     return found.has(object);

@@ -205,8 +205,9 @@ export class Recorder implements Journal {
     const mayBeHandled = !isReopened && !isMistake(error) && !execution.scope.isStopped;
     const hasKept = this.hooks.fail(place, error, mayBeHandled);
     place.offer = undefined;
-    // A message is used up unless the next start may give it to this `post` again.
-    const isUsed = mayBeHandled && (place.isCaught || fallback?.isCaught || transaction.holds.has(place));
+    // A message is used up if the failure is handled. Whether a fallback handles it is known only once that has returned.
+    const isUsed = offer !== undefined && mayBeHandled && (place.isCaught || fallback !== undefined);
+    if (isUsed && fallback?.isCaught === false) transaction.holds.add(place, "throws");
     if (isReopened) offer.refuse?.(error);
     else if (isUsed) transaction.record(place, () => offer?.accept());
     else offer?.putBack?.();
@@ -216,8 +217,9 @@ export class Recorder implements Journal {
     // Also at once, since records that wait for a section are lost if this failure ends the run.
     calls?.forgetFailures();
     transaction.record(place, () => {
-      // Once a hook's writes are kept, a resumed pass has to go straight to its fallback.
-      if (fallback && mayBeHandled && (hasKept || place.frame?.has("error") || fallback.frame?.has("error")))
+      // Once some of the failed work is stored, a resumed pass has to go straight to its fallback.
+      const isPartlyStored = hasKept || isUsed || place.frame?.has("firstId") || place.frame?.has("error");
+      if (fallback && mayBeHandled && (isPartlyStored || fallback.frame?.has("error")))
         log.put(fallback.frame, "error", transaction.store(place, error, "error"));
       calls?.forgetFailures();
       log.remove(place.frame, "attempt", "error");

@@ -351,6 +351,6 @@ function pausedInLoop(): UsageError {
 function pausedUnstored(): UsageError {
   return new UsageError(
     "The run waits for a question, a message or a time after a write that cannot be stored yet: by a prep before its first await, " +
-      "or by a hook that then threw to its pass's fallback. Make the write in ctx.lock, or wait in exec.",
+      "or by a hook that then threw to its pass's fallback. Make the prep's write in ctx.lock, or give the node that threw an error edge.",
   );
 }

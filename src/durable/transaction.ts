@@ -5,7 +5,7 @@ import { Holds } from "./holds.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
 import type { Hook, Place } from "./place.js";
-import type { Reach } from "./reach.js";
+import { statesOf, valuesIn, type Reach } from "./reach.js";
 import type { Writes } from "./writes.js";
 
 /** From this many values in the state on, parallel writers that are ready together share their comparisons. */
@@ -215,12 +215,12 @@ export class Transaction implements Watcher {
   keep(place: Place): boolean {
     const { writes } = this;
     const { hook, isInSection, fallback } = place;
-    const inState = { places: [], states: [place] };
+    const reach = { places: [place], states: [place] };
     if (hook && !isInSection) {
       this.switchTo(undefined);
       this.attempt(place, () => writes.check({ places: [place] }, hook));
       const hasWritten = hook.held.size > 0;
-      if (hasWritten) this.attempt(place, () => writes.check(inState, hook));
+      if (hasWritten) this.attempt(place, () => writes.check(reach, hook));
       this.reenter();
       writes.release(hook);
       if (!hasWritten) return false;
@@ -229,9 +229,24 @@ export class Transaction implements Watcher {
       afterMicrotasks(() => this.commit());
     } else this.reenter();
     if (fallback === undefined) return true;
-    // If the fallback throws too, the next start repeats the hook, which must not find its writes in the state.
-    if (!fallback.isCaught && writes.changes(inState).length > 0) this.holds.add(place, "throws");
-    return !isInSection || writes.changes({ places: [place], states: [place] }).length > 0;
+    if (writes.changes(reach).length === 0) return false;
+    // If the fallback throws too, the next start repeats the hook, which must not find its own writes.
+    this.forkPass(place, fallback);
+    if (writes.changes(reach).length === 0) return false;
+    if (!fallback.isCaught) this.holds.add(place, "throws");
+    return true;
+  }
+
+  /** Unlinks the objects that only a failed pass has, so they stay stored as they were. Its fallback gets a new `ctx.local`. */
+  private forkPass(failed: Place, pass: Place): void {
+    const { heap } = this.run;
+    const { local, frame } = pass;
+    const outside = valuesIn(heap, { places: [pass] }).filter((value) => value !== local);
+    heap.forget([local, valuesIn(heap, { places: [failed] })], [outside, statesOf(pass)], 0);
+    this.record(pass, () => {
+      if (heap.check(local, "ctx.local")?.problem) return;
+      this.log.put(frame, "fallbackLocal", this.store(pass, local, "ctx.local"));
+    });
   }
 
   /** A `prep` has reached its first `await`. If it has written, nothing is stored until it has returned. */
