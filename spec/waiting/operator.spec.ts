@@ -87,11 +87,16 @@ describeOnStores("the operator's calls", (fresh) => {
   });
 
   it("fork a run with the messages that it has yet to read", async () => {
-    const runs = runsOf(chain(receive("m")), { store: fresh().open() });
+    const [store, flow] = [fresh().open(), chain(receive("m"), receive("m", { name: "again" }))];
+    const runs = runsOf(flow, { store });
     await runs.start("job", { log: [] });
-    await runs.send("job", "m", 1);
+    for (const message of [1, 2]) await runs.send("job", "m", message);
     await runs.fork("job", "fork");
-    expect((await runs.start("fork")).shared.log).toEqual([1]);
+    // They came with its first entry, so no crash can part them from it.
+    expect(await store.list({ ids: ["fork"] })).toMatchObject([{ entries: 1, messages: 0 }]);
+    expect(await store.due((await runs.list())[0].flow, Date.now(), 9)).toContain("fork");
+    await runs.send("fork", "m", 3);
+    expect((await runs.start("fork")).shared.log).toEqual([1, 2]);
   });
 
   it("ignore a repeated key, also once the run is completed", async () => {

@@ -4,7 +4,8 @@ import { Heap } from "./codec/index.js";
 import { encodeEntry, type EventRecord, type LogRecord } from "./format.js";
 import { editsOfHanded } from "./handing-on.js";
 import { eventsIn } from "./history.js";
-import type { Mail } from "./inbox.js";
+import type { Frame } from "./image.js";
+import { mailFrom } from "./inbox.js";
 import { forkOfFormat1, Loaded, loadRun, readLog } from "./load.js";
 import { noteState } from "./opening.js";
 import type { Claim, LogTail } from "./store.js";
@@ -50,10 +51,26 @@ export async function forkRun(
   // So that an agent's idempotency keys differ from the source's.
   add(["put", 0, "forkId", crypto.randomUUID()]);
   if (options?.edit) await editState(run, records, options);
+  // The messages that the source has read are in its log. The others join them, so that the fork is one write.
+  const unread = options?.before === undefined ? await mailFrom(store, id, tail.run.messagesSeen) : [];
+  const messages = unread.filter(({ topic }) => topic !== undefined);
+  for (const message of messages) {
+    const { image } = run;
+    if (!image.root.child("inbox")) add(["open", image.nextFrame, 0, "inbox"]);
+    const inbox = image.root.child("inbox") as Frame;
+    add([
+      "open",
+      image.nextFrame,
+      inbox.id,
+      image.nextFrame,
+      ...(Object.entries(message).flat() as string[]),
+    ]);
+  }
   const [first] = eventsIn(records);
   if (first) add(["event", "run:end", first[2], first[3], timestamp(), { status: "paused", durationMs: 0 }]);
 
-  const wakeAt = earliestOf(waitsIn(run.image.root).map((wait) => wait.number("until")));
+  const times = waitsIn(run.image.root).map((wait) => wait.number("until"));
+  const wakeAt = messages.length > 0 ? Date.now() : earliestOf(times);
   const refuse = (): never => {
     throw new UsageError(`There is a run "${newId}" already. Give the fork a new id.`);
   };
@@ -66,9 +83,6 @@ export async function forkRun(
     });
   };
   await withClaim(store, newId, write, refuse);
-  // The messages that the source has read came with its log. This copies the unread ones.
-  for (const text of options?.before === undefined ? await store.inbox(id, tail.run.messagesSeen) : [])
-    if ((JSON.parse(text) as Mail).topic !== undefined) await store.send(newId, text);
   const fork = viewOf(run, "paused", wakeAt);
   noteState(newId, fork.shared);
   return fork;
