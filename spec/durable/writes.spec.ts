@@ -523,3 +523,20 @@ it("refuses an item's write to another item that it has reached through ctx.inpu
   first.next(make(AsyncParallelBatchNode, "Each", { prep: (_, { input }) => input, exec }));
   await expect(on(new AsyncFlow(first)).start("job", fresh())).rejects.toThrow("was changed outside post");
 });
+
+it("a second ctx.lock without a key is refused again when the hook skips what is done", async () => {
+  type Pages = Record<string, string>;
+  let hasKeys = false;
+  const fetch = asyncNode("Fetch", {
+    prep: (pages: Pages) => pages,
+    async exec(pages: Pages, ctx) {
+      for (const url of ["a", "b"])
+        if (!pages[url]) await ctx.lock(() => (pages[url] = "saved"), { key: hasKeys ? url : undefined });
+    },
+  });
+  const runs = durable<Pages>(fetch, { store: memoryStore() });
+  await expect(runs.start("job", {})).rejects.toThrow("ctx.lock more than once");
+  await expect(runs.start("job")).rejects.toThrow("ctx.lock more than once");
+  hasKeys = true;
+  expect((await runs.start("job")).shared).toEqual({ a: "saved", b: "saved" });
+});

@@ -7,6 +7,7 @@ import {
   type Run,
   type Step,
 } from "../internal.js";
+import { addNew } from "./add-new.js";
 import { Detacher } from "./detaching.js";
 import { EndOrder, hasOutcome, noteEnd } from "./end-order.js";
 import type { Hooks, Parts } from "./hooks.js";
@@ -55,13 +56,14 @@ export class Calls {
   lock(caller: Execution, fn: () => unknown, key: string | undefined): unknown {
     const { place } = this;
     const { run, transaction, writes, log } = this.parts;
-    const name = this.claim(caller, `lock ${key ?? ""}`, () =>
-      key === undefined
-        ? "it calls ctx.lock more than once. In a durable run, give each call a name of its own: ctx.lock(fn, { key })."
-        : `it calls ctx.lock with the key "${key}" more than once. Give each call its own.`,
-    );
-    this.hasWritten = true;
+    const name = nameOfCall(caller, `lock ${key ?? ""}`);
     const recorded = this.recorded(name);
+    if (!addNew(this.claimed, name) || recorded?.has("ambiguous")) {
+      // A repeated hook that skips what is done would otherwise get the first call's record for its second.
+      if (key === undefined) transaction.record(place, () => log.put(this.recorded(name), "ambiguous", true));
+      throw lockedTwice(key);
+    }
+    this.hasWritten = true;
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
 
@@ -117,11 +119,8 @@ export class Calls {
       return this.recorded(name) !== undefined && !this.claimed.has(name);
     };
     const [identity, ids] = key === undefined ? this.names.nameOf(root, isRecorded) : [key, []];
-    const name = this.claim(caller, `run ${identity}`, () =>
-      key === undefined
-        ? `it starts "${vertex.name}" more than once with the same params and input. In a durable run, give each a name of its own: run(shared, { parent: ctx, key }).`
-        : `it starts more than one run with the key "${key}". Give each its own.`,
-    );
+    const name = nameOfCall(caller, `run ${identity}`);
+    if (!addNew(this.claimed, name)) throw startedTwice(vertex.name, key);
     const hook = this.place.hook as Hook;
     const starter = writes.running?.place.isWithin(this.place) ? writes.running : undefined;
     transaction.commit();
@@ -295,13 +294,6 @@ export class Calls {
     );
   }
 
-  private claim(caller: Execution, what: string, problem: () => string): string {
-    const name = nameOfCall(caller, what);
-    if (this.claimed.has(name)) throw new UsageError(problem());
-    this.claimed.add(name);
-    return name;
-  }
-
   /** The hook's frame, with what it takes to find its calls again. */
   private frameFor(caller: Execution): Frame | undefined {
     const { place } = this;
@@ -326,6 +318,23 @@ export class Calls {
     this.detacher.detach(value, frame.number("from") as number, keep);
     return value;
   }
+}
+
+function lockedTwice(key: string | undefined): UsageError {
+  return new UsageError(
+    key === undefined
+      ? "it calls ctx.lock more than once. In a durable run, give each call a name of its own: ctx.lock(fn, { key }). " +
+          "The first call's write is stored already. If it must not be made again, fork this run before the step."
+      : `it calls ctx.lock with the key "${key}" more than once. Give each call its own.`,
+  );
+}
+
+function startedTwice(flow: string, key: string | undefined): UsageError {
+  return new UsageError(
+    key === undefined
+      ? `it starts "${flow}" more than once with the same params and input. In a durable run, give each a name of its own: run(shared, { parent: ctx, key }).`
+      : `it starts more than one run with the key "${key}". Give each its own.`,
+  );
 }
 
 function callsIn(hook: Frame | undefined, prefix = CALL): Frame[] {
