@@ -1,4 +1,4 @@
-import type { HeapOptions, Store, Supplies } from "../durable/internal.js";
+import type { HeapOptions, Store, LiveValues } from "../durable/internal.js";
 import type { Listener } from "../internal.js";
 import type { Catalog } from "./catalog.js";
 import type { Chunk } from "./items/chunk.js";
@@ -26,7 +26,7 @@ export interface WorkSite extends Site {
   rates: Rates;
   params: object | undefined;
   /** For each flow: this worker's clients and other objects that cannot be copied, found by name. */
-  supplies: ReadonlyMap<string, Supplies>;
+  liveValues: ReadonlyMap<string, LiveValues>;
   onEvent: Listener | undefined;
   onError: (error: unknown) => void;
 }

@@ -1,4 +1,4 @@
-import { reporterOf, Supplies, WORK_RULES } from "../durable/internal.js";
+import { reporterOf, LiveValues, WORK_RULES } from "../durable/internal.js";
 import { checkOptions, UsageError, type Rule } from "../internal.js";
 import { atMost } from "../support/at-most.js";
 import { asClusterError } from "./errors.js";
@@ -40,7 +40,9 @@ export class Worker {
       items: new JobQueue(link, "items"),
       itemSlots: itemConcurrency,
       rates: new Rates(link, catalog.limiters, onError),
-      supplies: new Map(Array.from(catalog.flows, ([name, flow]) => [name, new Supplies(flow, { params })])),
+      liveValues: new Map(
+        Array.from(catalog.flows, ([name, flow]) => [name, new LiveValues(flow, { params })]),
+      ),
       params,
       onEvent,
       onError,

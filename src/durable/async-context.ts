@@ -7,7 +7,7 @@ export interface Watcher {
   onOutsider(): void;
 }
 
-/** Someone whose code runs in an async context of its own. */
+/** A hook in flight, or a transaction's sections. Each has an async context of its own. */
 export interface Actor {
   readonly watcher: Watcher;
   onResume(): void;
@@ -23,7 +23,7 @@ const ACTOR = Symbol("actor");
 type Resource = Partial<Record<typeof ACTOR, number>>;
 
 export const actors = new Map<number, Actor>();
-/** Each is told once, of the next callback of a timer or of I/O that is none of its actors'. */
+/** Each is notified once, before the next timer or I/O callback that belongs to none of its actors. */
 export const watchers = new Set<Watcher>();
 /** Bun and Deno have only part of the async hooks, and say so in no other way. */
 export const isTracking = !("Bun" in globalThis || "Deno" in globalThis);

@@ -19,7 +19,7 @@ const PRINT_LENGTH = 8;
 export class Batches {
   private readonly restored = new WeakMap<Place, Restored>();
 
-  /** `repeatsFailed` is for a call that takes failed items up again. */
+  /** With `repeatsFailed`, items that failed in an earlier session run again. */
   constructor(
     private readonly parts: Parts,
     private readonly repeatsFailed: boolean,
@@ -46,7 +46,7 @@ export class Batches {
       const position = Number(String(item.key).slice(1, -1));
       if (position >= pool.begunBefore) pool.begunBefore = position + 1;
       if (!item.has("failure")) continue;
-      // What an error edge will take has failed for good, and its writes are kept.
+      // A failure that an error edge will take is final, since its writes have been kept.
       if (this.repeatsFailed && !place.isCaught) log.remove(item, "failure");
       else pool.failed.set(position, run.heap.revive(item.stored("failure")) as NodeError);
     }
@@ -62,7 +62,7 @@ export class Batches {
     return item.position in pool.results || pool.failed.has(item.position);
   }
 
-  /** Records a pass's result. An item's is recorded as its hook's. */
+  /** Records a batch-flow pass's result. `Hooks` records that of a batch node's item. */
   finishPass(place: Place): void {
     const { run, log, transaction } = this.parts;
     const { result, index, instance } = place.execution;
@@ -75,7 +75,7 @@ export class Batches {
     });
   }
 
-  /** Records the failure of an item that stops no other. */
+  /** Records the failure of an item of a batch with `failFast: false`. */
   fail(place: Place, error: unknown): void {
     const { log, transaction } = this.parts;
     const { index, segment } = place.execution;
@@ -101,7 +101,7 @@ export class Batches {
     const { transaction, writes } = this.parts;
     const isFirst = pool.started === 0;
     const recorded = place.frame?.child("prints")?.values.size ?? 0;
-    // A write that has passed for a post's in a shared comparison is found when it is made again.
+    // A shared transaction can hide a source's write. Committing here exposes it when the source is replayed.
     if (pool.started <= recorded && (isFirst || pool.counts.resumed > 0)) transaction.commit();
     const wasQuiet = writes.hookCount === 0 && !transaction.isOpen;
     const hook = new Hook(place, false);
@@ -121,7 +121,7 @@ export class Batches {
         const [changed] = isQuiet ? writes.changes(reach) : [];
         if (changed !== undefined) throw sourceWrote(pathTo(this.parts.run.heap, changed, reach));
       });
-      writes.distrust();
+      writes.markUnchecked();
       return pulled;
     };
     const fail = (error: unknown): never => {

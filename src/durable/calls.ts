@@ -13,18 +13,18 @@ import { EndOrder, hasOutcome, noteEnd } from "./end-order.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import type { Log } from "./log.js";
-import { INNER, liveIn, Supplies } from "./names.js";
+import { INNER, liveIn, LiveValues } from "./names.js";
 import { Place, type Hook } from "./place.js";
 import { givenTo, statesOf } from "./reach.js";
 import { isCancelled, Resting } from "./resting.js";
 import { RunNames } from "./run-names.js";
 import { findUnclaimed } from "./unclaimed.js";
 
-/** The frames of a hook's early records have keys that begin with this. */
+/** The prefix of the keys of a hook's recorded calls. */
 const CALL = "call ";
 const nameOfCall = ({ phase }: Execution, what: string): string => `${CALL}${phase} ${what}`;
 
-/** What an unfinished hook records early: its locked calls and inner runs, each known by a name. */
+/** Records an unfinished hook's locked calls and inner runs by name, so that a repeat of the hook does not redo them. */
 export class Calls {
   readonly endOrder = new EndOrder();
   /** It has made a locked call, or started a run on the state. */
@@ -35,9 +35,9 @@ export class Calls {
   private readonly spent = new Set<Frame>();
   private readonly firsts = new Map<string | undefined, Frame | undefined>();
   private readonly open = new Set<Run>();
-  /** For resumed runs that work on copies of their input: each gives the hook's objects the changes to those. */
+  /** A resumed run may work on a stored copy of its input. These copy its changes back to the hook's objects. */
   private readonly passingOn = new Set<() => boolean>();
-  /** Record failures whose errors would come back as another class. Only a later call, which may depend on one, needs that. */
+  /** Failures whose errors would come back as another class. They are recorded only once a later call may depend on them. */
   private readonly lossyFailures: (() => void)[] = [];
   private lastLap: number;
   private readonly names: RunNames;
@@ -69,7 +69,7 @@ export class Calls {
 
     const hook = place.hook as Hook;
     transaction.enter(place, false, hook);
-    // A hook that runs alone has all of its writes stored at its end, if it has written already or is repeated whole.
+    // Storing this call early would also store the hook's own earlier writes. If it is alone, all can wait for its end.
     const isAlone = place.isAlone && this.open.size === 0 && !(hook.isPrep && writes.suspended.size > 0);
     if ((hook.held.size > 0 || place.isWhole) && isAlone && transaction.withdraw()) {
       hook.hasState = true;
@@ -101,19 +101,19 @@ export class Calls {
     return isThenable(value) ? Promise.resolve(value).then(succeed, fail) : succeed(value);
   }
 
-  /** Gives the top step of a run that the hook has started its place, and the run the state that it had. */
+  /** Records the start of an inner run, or restores it if it had begun. Returns the place of its top step. */
   startRun(root: Step): Place {
     const { run: inner, vertex } = root;
     const { run, transaction, writes, log } = this.parts;
     const { heap } = run;
     const { key, params, input } = inner.options;
     const caller = inner.parent as Execution;
-    // Its number would be recorded without what the attempts before it have written.
+    // The attempt's number would be recorded without the writes of the attempts before it.
     const losesWrites =
       (caller.attempt > 1 || caller.phase === "fallback") && this.place.hook?.held.size !== 0;
     this.hasWritten ||= heap.isState(inner.shared);
     if (heap.isState(inner.shared) || losesWrites) this.refuseIfPrepRepeats();
-    run.names.supplies = this.place.supplies;
+    run.names.liveValues = this.place.liveValues;
     const isRecorded = (identity: string): boolean => {
       const name = nameOfCall(caller, `run ${identity}`);
       return this.recorded(name) !== undefined && !this.claimed.has(name);
@@ -124,8 +124,8 @@ export class Calls {
     const hook = this.place.hook as Hook;
     const starter = writes.running?.place.isWithin(this.place) ? writes.running : undefined;
     transaction.commit();
-    // While a section is midway, its changes have been set apart before this hook's code went on.
-    if (!transaction.isOpen || writes.midway)
+    // An open section's changes would pass for this hook's, unless a snapshot has set them apart.
+    if (!transaction.isOpen || writes.sectionSnapshot)
       writes.check(
         { places: [this.place], states: inner.shared === caller.run.shared ? [this.place] : [] },
         hook,
@@ -141,13 +141,13 @@ export class Calls {
     const place = new Place(
       root,
       this.place,
-      new Supplies(root.definition, given, this.place.supplies, INNER.repeat(depth)),
+      new LiveValues(root.definition, given, this.place.liveValues, INNER.repeat(depth)),
     );
     const own = [inner.shared, input];
     const recorded = (place.frame = this.recorded(name));
     if (!this.firsts.has(vertex.name)) this.firsts.set(vertex.name, recorded);
     const lap = (root.lap = recorded?.number("lap") ?? ++this.lastLap);
-    run.names.supplies = place.supplies;
+    run.names.liveValues = place.liveValues;
     if (recorded !== undefined) {
       const objects = [...(recorded.child("objects")?.values ?? [])];
       const passOn = heap.adopt(
@@ -189,13 +189,13 @@ export class Calls {
       });
     }
     this.open.add(inner);
-    // The code of a hook inside this one may have started the run, and then that hook waits for it too.
+    // A hook of an inner run may have used this hook's ctx as the parent. Both then wait for the run.
     for (const { place: waiter } of new Set([hook, starter ?? hook]))
       (waiter.resting ??= new Resting(waiter.execution)).add(inner);
     return place;
   }
 
-  /** An inner run has ended. Its objects are the hook's again, and what the hook does to them is not the run's. */
+  /** Records an inner run's failure, and detaches its objects, so that the hook's later changes leave its record alone. */
   endRun(place: Place, failure: { error: unknown } | undefined): void {
     const { run, transaction, writes, log } = this.parts;
     const inner = place.execution.run;
@@ -230,13 +230,13 @@ export class Calls {
     if (hook && this.open.size === 0) writes.start(hook);
   }
 
-  /** When the hook has returned. It may leave no inner run half done, nor have made one again under another name. */
+  /** Call when the hook has returned. Refuses an inner run that is unfinished, or was repeated under another name. */
   finish(): void {
     const { place } = this;
     const { transaction, log } = this.parts;
     if (place.execution.scope.isStopped) return;
     const [running] = this.open;
-    // A `prep` that is repeated comes before the runs of its `exec`.
+    // A repeated `prep` is not expected to have claimed the runs of its `exec`.
     const unclaimed = findUnclaimed(
       callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL).filter(
         (frame) => !this.spent.has(frame),
@@ -254,8 +254,8 @@ export class Calls {
   }
 
   /**
-   * When an attempt has failed. The next one makes all of its calls anew, but until that has recorded something, a
-   * resumed run repeats this one: an agent's retry goes on from its failed loop. Call it inside a record if it `hasWritten`.
+   * Call when an attempt has failed, inside a record if it `hasWritten`. A retry makes all calls anew. The old records
+   * stay until the retry records something, since an agent's retry goes on from its failed loop.
    */
   endAttempt(execution: Execution, hasWritten: boolean): void {
     if (execution.phase === "exec") {
@@ -266,13 +266,13 @@ export class Calls {
     if (hasWritten) this.frameFor(execution);
   }
 
-  /** When the hook is recorded. */
+  /** Call when the hook is recorded. */
   clear(): void {
     forgetCalls(this.parts.log, this.place.frame);
     this.place.calls = undefined;
   }
 
-  /** When the hook has failed, so that the next start takes its failed runs up again. */
+  /** Call when the hook has failed, so that the next start resumes its failed inner runs. */
   forgetFailures(): void {
     const { log } = this.parts;
     for (const frame of callsIn(this.place.frame))
@@ -285,7 +285,7 @@ export class Calls {
     return frame && this.spent.has(frame) ? undefined : frame;
   }
 
-  /** A `prep` that runs again would see a write that is stored early, and give the rest of its node another value. */
+  /** An unrecorded `prep` is called again on resuming. It would see this call's write, and could give another value. */
   private refuseIfPrepRepeats(): void {
     const { obstacle } = this.place.unrecorded ?? {};
     if (obstacle === undefined) return;
@@ -294,7 +294,7 @@ export class Calls {
     );
   }
 
-  /** The hook's frame, with what it takes to find its calls again. */
+  /** The hook's frame, after recording the attempt and phase that a resumed hook needs to find its calls. */
   private frameFor(caller: Execution): Frame | undefined {
     const { place } = this;
     const { log, transaction } = this.parts;

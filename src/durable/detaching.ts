@@ -4,9 +4,9 @@ import type { Heap } from "./codec/index.js";
 import type { Place } from "./place.js";
 import { givenTo, valuesIn } from "./reach.js";
 
-/** Makes the objects of a hook's ended calls the hook's own, so that its changes to them leave the records as they are. */
+/** Unlinks what a finished call has returned from the store, so that the hook's changes do not alter the call's record. */
 export class Detacher {
-  /** What each run that is going has been given of earlier calls' objects, and how many such runs have each. */
+  /** Earlier calls' objects that each running inner run uses, and how many runs use each. They stay linked. */
   private readonly borrowed = new Map<Run, object[]>();
   private readonly borrowers = new Map<object, number>();
 
@@ -46,6 +46,6 @@ export class Detacher {
   detach(value: unknown, from: number, keep: unknown[]): void {
     const { heap, place } = this;
     heap.forget(value, [keep, valuesIn(heap, { places: [place] }), [...this.borrowers.keys()]], from);
-    if (place.hook) place.hook.made = undefined;
+    if (place.hook) place.hook.madeSnapshot = undefined;
   }
 }

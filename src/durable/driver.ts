@@ -2,7 +2,7 @@ import { UsageError, type Remote, type RunOptions } from "../internal.js";
 import { isDue, type Setup } from "./access.js";
 import { answerRun } from "./answers.js";
 import { loadRun, type Loaded } from "./load.js";
-import { Supplies } from "./names.js";
+import { LiveValues } from "./names.js";
 import { checkSameStart, noteState } from "./opening.js";
 import { checkPlace } from "./session.js";
 import { isBusy, Rounds, type Use } from "./rounds.js";
@@ -37,7 +37,7 @@ export class Driver {
     const collect = ({ status }: RunRow, run: Loaded): RunOutcome | undefined => {
       checkSameStart(run, argument, options);
       if (status !== "completed") return undefined;
-      run.names.supplies = new Supplies(this.setup.flow, { params: options.params });
+      run.names.liveValues = new LiveValues(this.setup.flow, { params: options.params });
       const view = viewOf(run, status, undefined) as RunOutcome;
       noteState(id, view.shared);
       return view;

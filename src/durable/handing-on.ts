@@ -10,12 +10,12 @@ import { statesOf } from "./reach.js";
 import { UsualKeys } from "./usual-keys.js";
 
 /**
- * The key of a frame in a flow's that has an object, a key and a value for each assignment, by number. They are for
- * the node of that name or, with none, for what follows the flow.
+ * The key of the frame that lists the assignments handed to a node, as object, key and value. It is a child of the
+ * flow's frame. With no name, they are for the node after the flow.
  */
 const handedTo = (name = ""): string => `handed to ${name}`;
 
-/** A `prep` that may be called again: where what it was handed is stored, which node gave that, and in which state. */
+/** A `prep` that may be called again. `flow` and `key` locate its frame, and `giver` is the node before it. */
 interface Taker {
   flow: Frame;
   key: string;
@@ -25,14 +25,15 @@ interface Taker {
 
 /**
  * A `post` may hand a value to its successor's `prep` through the state, since no other `post` comes between them.
- * A `prep` that is not recorded at once may be called again after others have, so what was assigned is kept for it.
+ * A `prep` that awaits may be repeated after other `post` hooks have run. So the assignments of the `post` before it
+ * are stored, and lent to the repeated `prep` until its first `await`.
  */
 export class HandingOn {
   /** The latest step to end, until another hook is called. */
   private last: Step | undefined;
-  /** What that has sent, if it has one successor. */
+  /** What `last` has sent, if it has one successor. */
   private sent: Arrival | undefined;
-  /** What an earlier call of the run has kept for the step after the flow that has just ended. */
+  /** Assignments that an earlier session stored for the step after the flow that has just ended. */
   private carried: Stored[] | undefined;
   /** The node of the latest `post`. */
   private giver: unknown;
@@ -45,7 +46,7 @@ export class HandingOn {
     if (this.carried && this.follows(place.execution)) this.keep(place);
   }
 
-  /** Before a `post`, or in place of one. A flow's adds to what its last node has handed on. */
+  /** Call before a `post`, or in place of one. A flow's `post` adds to what its last node has handed on. */
   beginPost({ definition }: Execution): void {
     if (definition.start !== undefined) return;
     this.parts.run.heap.forgetAssignments();
@@ -64,7 +65,7 @@ export class HandingOn {
     const own = frameFor(place);
     if (own !== undefined) transaction.record(place, () => log.close(own));
     if (step.isChoosing) this.learn(place);
-    // A `post` that was midway when the run stopped has no successor in this call.
+    // The run stopped during this `post`, so its successor starts only in the next session.
     if (step.scope.isStopped && step.edges.length <= 1 && !place.isTop)
       transaction.record(place, () => this.store(place, place.outer?.frame, step.edges[0]?.target.name));
   }
@@ -73,7 +74,7 @@ export class HandingOn {
     return Array.isArray(arrivals) ? arrivals.includes(this.sent as Arrival) : arrivals === this.sent;
   }
 
-  /** Call when the first part of a `prep` has ended, and it may be called again. What it has changed itself is left out. */
+  /** Stores what a `prep` was handed, except keys that it has changed itself. Call when it may have to be repeated. */
   keep(place: Place): void {
     const { execution, outer } = place;
     if (this.follows(execution) && !findFrame(place)) this.store(place, outer?.frame, execution.vertex.name);
@@ -93,15 +94,15 @@ export class HandingOn {
 
   /** Calls the first part of a `prep` with what it was handed in the state. */
   whileLent(place: Place, call: () => unknown): unknown {
-    place.takeBack = this.lendTo(place);
+    place.endLending = this.lendTo(place);
     try {
       return call();
     } finally {
-      place.takeBack?.();
+      place.endLending?.();
     }
   }
 
-  /** Gives a function that puts the state right again. */
+  /** Applies the stored assignments, and returns a function that restores the current state. */
   private lendTo(place: Place): (() => void) | undefined {
     const { run, log, transaction, writes } = this.parts;
     const { heap } = run;
@@ -140,7 +141,7 @@ export class HandingOn {
     };
   }
 
-  /** It is stored at once, with the `post`, even if the rest of the log has to wait for the `prep`. */
+  /** Writes the assignments at once, so that they are stored with their `post` even if the log is then held. */
   private store(place: Place, flow: Frame | undefined, name?: string): void {
     const { run, log, transaction } = this.parts;
     if (flow === undefined || (place.isAlone && !place.survivesFailure)) return;

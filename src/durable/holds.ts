@@ -2,7 +2,7 @@ import { lockTimeoutOf, LONGEST_TIMER_MS, UsageError } from "../internal.js";
 import type { Log } from "./log.js";
 import type { Place } from "./place.js";
 
-/** What the writer has done, and the fix. */
+/** For the error message: what the hook has done, and the fix. */
 const CAUSES = {
   awaits: ["written before its first await", "Make the write in ctx.lock, or move the awaited work to exec"],
   throws: [
@@ -12,7 +12,7 @@ const CAUSES = {
 };
 
 interface Hold {
-  /** Whose record it waits for. */
+  /** The hold ends when this is recorded. It starts as `writer`, and moves outward with a failure. */
   place: Place;
   writer: Place;
   cause: keyof typeof CAUSES;
@@ -20,8 +20,8 @@ interface Hold {
 }
 
 /**
- * Holds up the log while it has writes that cannot be kept apart from others', of a hook that may run again. That
- * lasts until the hook is recorded, or something round it has dealt with its failure.
+ * Some hooks write shared data and may still be called again. Later writes build on theirs, so nothing is stored
+ * until such a hook is recorded, or its failure has been handled.
  */
 export class Holds {
   private readonly all = new Set<Hold>();
@@ -56,7 +56,7 @@ export class Holds {
     return false;
   }
 
-  /** Call with the record of a hook, step or item. */
+  /** Call when a hook, step or item is recorded. Ends the holds inside it. */
   release(place: Place): void {
     for (const hold of this.within(place)) {
       clearTimeout(hold.timer);
@@ -65,7 +65,7 @@ export class Holds {
     }
   }
 
-  /** `isKept` is for a failure that the run keeps for a later start, while it goes on. */
+  /** Moves the holds of a failed place outward. `isKept` is for `failFast: false`, where no handler would end them. */
   fail(place: Place, isKept: boolean): void {
     for (const hold of this.within(place)) {
       hold.place = place.outer ?? place;

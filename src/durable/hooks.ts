@@ -27,7 +27,7 @@ export class Hooks {
   private readonly returned: Hook[] = [];
   private recorded: Promise<void> | undefined;
   private onRecorded: (() => void) | undefined;
-  /** Nodes whose `prep` has been seen to return at once, and with nothing live, so that it can share a comparison. */
+  /** Nodes whose `prep` has returned plain data without waiting. Their later calls may share a transaction. */
   private readonly quick = new Set<unknown>();
 
   constructor(private readonly parts: Parts) {
@@ -63,14 +63,14 @@ export class Hooks {
     );
   }
 
-  /** A `prep` has reached its first `await`, or starts something that is recorded apart. It is now work in flight. */
+  /** Ends a `prep`'s section, at its first `await`, locked call or inner run. From here on it is a hook in flight. */
   endFirstPart(place: Place): void {
     const { transaction, writes } = this.parts;
     const { hook } = place;
     if (!place.isInSection || !hook?.isPrep) return;
-    place.takeBack?.();
+    place.endLending?.();
     place.isInSection = false;
-    // Beside an inner run, its hook may yet start another.
+    // In an inner run it is never alone, since the outer hook may start another run.
     const isAlone = place.isAlone && writes.hookCount === 0;
     this.handingOn.keep(place);
     if (!transaction.withdraw(() => isAlone || writes.keepOwn(hook))) {
@@ -91,7 +91,7 @@ export class Hooks {
     checkSamePrep(this.parts, place);
     if (!execution.definition.isWait) await transaction.stored(place);
     transaction.commit();
-    // What the hook that started this run has changed since is not this one's.
+    // Attributes the outer hook's changes first, so that they are not taken for this one's.
     if (writes.suspended.size > 0) {
       transaction.switchTo(undefined);
       transaction.attempt(place, () => writes.check({ places: [place] }));
@@ -99,7 +99,7 @@ export class Hooks {
     execution.throwIfStopped();
     const hook = (place.hook ??= new Hook(place, false));
     writes.start(hook);
-    // An attempt that has paused is still the same one, or the attempts would never run out.
+    // A resumed attempt keeps its number, or a node that pauses in each would never run out of attempts.
     execution.attempt = frame?.number("attempt") ?? execution.attempt;
     try {
       execution.result = await transaction.asHook(
@@ -114,7 +114,7 @@ export class Hooks {
     return execution.result;
   }
 
-  /** Stores what the attempts so far have written, if anything. `end` is told if they have written or made calls. */
+  /** Before a retry or fallback, stores what the failed attempt has written. Calls `end` if it wrote or made calls. */
   keepAttempt(place: Place, end: (hasWritten: boolean) => void): Promise<void> | undefined {
     const { transaction, writes, run } = this.parts;
     const { hook, fields } = place;
@@ -123,7 +123,7 @@ export class Hooks {
     if (transaction.isOpen) return transaction.closed().then(() => this.keepAttempt(place, end));
     transaction.attempt(place, () => {
       writes.check({ places: [place] }, hook);
-      // A node that keeps something live in a field is repeated whole.
+      // A node with a client or function in a changed field cannot be stored, and is repeated whole.
       const isWhole =
         place.isWhole || (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem);
       if (hook.held.size > 0 && !isWhole) {
@@ -143,24 +143,6 @@ export class Hooks {
     place.hook = undefined;
   }
 
-  /**
-   * For a hook that has thrown. Its writes are kept if an error edge or a fallback takes the failure, which
-   * `mayBeHandled` allows, and taken back otherwise. Tells whether any are kept.
-   */
-  fail(place: Place, error: unknown, mayBeHandled: boolean): boolean {
-    const { transaction } = this.parts;
-    const { hook, isInSection, isCaught, fallback } = place;
-    const isKept = mayBeHandled && (isCaught || fallback !== undefined);
-    if (isInSection && hook?.isPrep && !(isKept && isCaught)) this.handingOn.keep(place);
-    if (isInSection && !isKept && !transaction.undo(place)) transaction.refuse(undefined, error);
-    const hasKept = isKept && (isInSection || hook !== undefined) && transaction.keep(place);
-    if (isInSection) transaction.leave(isKept);
-    if (isInSection || isKept) place.hook = undefined;
-    else if (hook) transaction.whenClosed(() => transaction.attempt(place, () => this.takeBack(hook, error)));
-    place.isInSection = false;
-    return hasKept;
-  }
-
   /** Records the hooks that have returned. */
   flush(): void {
     const returned = this.returned.splice(0);
@@ -169,8 +151,8 @@ export class Hooks {
     if (returned.length > 0) this.record(returned);
   }
 
-  /** Where that cannot be done, the run ends with the hook's error, and goes on from what is stored. */
-  private takeBack(hook: Hook, error: unknown): void {
+  /** Undoes a failed hook's writes. If it cannot, it throws, which ends the run; the next start reloads the state. */
+  undo(hook: Hook, error: unknown): void {
     const { execution, survivesFailure, keepsFailure } = hook.place;
     if (this.parts.writes.undo(hook)) return;
     const problem = `it has frozen or sealed a stored object and then failed, which cannot be taken back. Freeze a copy, or do it in post. It failed with: ${messageOf(error)}`;
@@ -212,13 +194,13 @@ export class Hooks {
         this.recorded = new Promise((resolve) => (this.onRecorded = resolve));
         setImmediate(() => transaction.whenClosed(() => this.flush()));
       }
-      // A prep that returns at once is stored with the post before it, which may have handed something on.
+      // A quick prep goes into the same entry as the post before it, so it is never repeated after a hand-on.
       if (hook.isPrep) log.beforeFlush ??= () => transaction.isOpen || this.flush();
       return this.recorded;
     });
   }
 
-  /** If a hook that is recorded only with its step were cancelled now, its writes would pass for an outer hook's. */
+  /** Attributes the writes of a node that is repeated whole. After a cancellation they would pass for an outer hook's. */
   private claimWrites(hook: Hook): void {
     const { transaction, writes } = this.parts;
     if (writes.suspended.size > 0 && writes.active.has(hook) && !transaction.isOpen)
@@ -229,14 +211,14 @@ export class Hooks {
     const { transaction, writes } = this.parts;
     const [first] = hooks as [Hook];
     for (const hook of hooks)
-      if (hook.left) transaction.attempt(hook.place, () => writes.checkUntouched(hook));
-    if (!writes.isAlone(first) || writes.woken)
+      if (hook.ownSnapshot) transaction.attempt(hook.place, () => writes.checkUntouched(hook));
+    if (!writes.isAlone(first) || writes.resumed)
       transaction.attempt(first.place, () => writes.check({ places: hooks.map(({ place }) => place) }));
     const places: Place[] = [];
     transaction.attempt(first.place, () => {
       for (const hook of hooks) {
         const failure = failureIn(hook.place);
-        if (failure !== undefined) this.takeBack(hook, failure);
+        if (failure !== undefined) this.undo(hook, failure);
         if (!blaming(hook.place, () => canRecord(this.parts, hook))) continue;
         writes.release(hook);
         places.push(hook.place);
@@ -299,7 +281,7 @@ export class Hooks {
   }
 }
 
-/** The error of a step that has failed with a result that says so, if the next start runs it again. */
+/** The error in a DAG step's result, if the next start runs that step again. */
 function failureIn(place: Place): unknown {
   const { definition, result } = place.execution;
   return result !== undefined && place.repeatsOnFailure ? definition.adapter?.failureIn?.(result) : undefined;

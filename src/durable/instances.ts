@@ -16,7 +16,7 @@ import { overridesAround } from "./reach.js";
 
 /** Records and restores what a run or pass owns: `ctx.local`, params, and the fields of its nodes' instances. */
 export class Instances {
-  /** By instance or params, which last from lap to lap. */
+  /** Keyed by node instance or params object, since a loop uses the same ones on each lap. */
   private readonly known = new WeakMap<object, Overrides>();
 
   constructor(private readonly parts: Parts) {}
@@ -34,7 +34,7 @@ export class Instances {
       const copies = [...frame.values].filter(([key]) => typeof key === "string" && key.startsWith("copy "));
       if (copies.length > 0) locals.copier = new Copier(true);
       for (const [key, stored] of copies) {
-        const original = place.supplies.common.get((key as string).slice("copy ".length));
+        const original = place.liveValues.common.get((key as string).slice("copy ".length));
         if (original !== undefined) locals.copier?.remember(original, run.heap.revive(stored));
       }
     } else {
@@ -71,7 +71,7 @@ export class Instances {
     const isNew = !this.known.has(instance);
     const { copier } = execution.owner.locals;
     if (isNew && copier !== undefined) {
-      for (const [name, original] of place.supplies.common) {
+      for (const [name, original] of place.liveValues.common) {
         const copy = copier.known(original);
         if (copy === undefined || home.frame?.has(`copy ${name}`)) continue;
         transaction.record(place, () =>
@@ -82,21 +82,21 @@ export class Instances {
     place.fields = this.overridesOf(place, instance, "this", () => ({ ...fieldsOf(definition), params }));
   }
 
-  /** After a value has been stored outside a hook. What it holds of params or fields is stored for its identity. */
+  /** Call after storing a batch's list. Params and fields that share objects with it are stored too, to keep identity. */
   storeAliases(first: Place): void {
     this.parts.transaction.record(first, () => {
       for (const [overrides, place] of overridesAround(first)) this.storeOverrides(place, overrides);
     });
   }
 
-  /** When a step has ended whose instance is not used again: it may hold live things, and is not stored. */
+  /** Call when a step ends. Unless a later lap needs its fields, they are not stored, and so may hold live values. */
   drop(place: Place): void {
     const { fields, execution } = place;
     if (fields === undefined || keptBy(execution)) return;
     place.fields = undefined;
     const { heap } = this.parts.run;
     const { stored } = fields;
-    // What it held may be held elsewhere too.
+    // Changes to stored objects in those fields still count, since others may refer to the same objects.
     if (stored !== undefined)
       this.parts.transaction.record(place, () => {
         for (const object of heap.changes(Object.values(stored)))
@@ -112,7 +112,7 @@ export class Instances {
     const { home } = place;
     const key = `${label} ${place.route}`;
     const stored = heap.revive(home.frame?.stored(key) ?? []) as Dictionary | undefined;
-    // Params that are stored as a whole go on as the object that the state or a prepared value holds.
+    // If the state or a prepared value refers to the params object itself, that revived object is the params.
     const self = stored?.[SELF] as object | undefined;
     if (self !== undefined && !Object.isFrozen(self)) target = self;
     const overrides = new Overrides(

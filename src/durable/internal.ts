@@ -8,7 +8,7 @@ export { Driver, fits, type Finding, type WorkerCall } from "./driver.js";
 export { encodeError } from "./events.js";
 export { forkRun, type ForkOptions } from "./fork.js";
 export { replyTo, sendAnswer, sendMessage, type Receipt } from "./messages.js";
-export { Supplies } from "./names.js";
+export { LiveValues } from "./names.js";
 export { Operator, type RunSummary } from "./operator.js";
 export { enqueue, withdraw, type Request } from "./queue.js";
 export type { DurableOptions } from "./runs.js";

@@ -6,11 +6,11 @@ import type { Hook, Place } from "./place.js";
 import { givenTo, itemsOf, statesOf, visit } from "./reach.js";
 
 /**
- * Some things are a hook's own although others can reach them: its batch item, and the state and input of an inner
- * run. They are noted when its code stops, so that what has changed by the time it goes on is known to be another's.
+ * A hook owns its batch item, and the state and input of its inner run, although others may reach them. They are
+ * snapshotted whenever its code stops. A difference when it resumes is another hook's write: an intrusion.
  */
 export class Intrusions {
-  /** A hook in flight may reach other hooks' items. Until then, nobody has to watch theirs. */
+  /** Some hook in flight may reach other hooks' items. Until one does, items need no snapshots. */
   private isExposed = false;
   private readonly reachesFar = new WeakMap<Place, boolean>();
   private readonly watchers = new WeakMap<object, Hook>();
@@ -26,22 +26,23 @@ export class Intrusions {
     if (active.size + suspended.size === 0) this.isExposed = false;
     if (this.isExposed || !this.mayReachItems(hook)) return;
     this.isExposed = true;
-    for (const other of active) other.left = this.snapshot(other);
+    for (const other of active) other.ownSnapshot = this.snapshot(other);
   }
 
   /** Call when other code takes over from a hook. */
   note(hook: Hook): void {
-    if (hook.left === undefined || hook.left.changed().length > 0) hook.left = this.snapshot(hook);
-    if (hook.left !== undefined) hook.outerTurns = outerTurnsOf(hook);
+    if (hook.ownSnapshot === undefined || hook.ownSnapshot.changed().length > 0)
+      hook.ownSnapshot = this.snapshot(hook);
+    if (hook.ownSnapshot !== undefined) hook.outerTurns = outerTurnsOf(hook);
   }
 
-  /** An object of the hook's own that another hook has changed since. `isAccounted` is for changes of known makers. */
+  /** An object of this hook's that another has changed. `isAccounted` excludes changes whose writer is known. */
   find(hook: Hook, isAccounted: (object: object) => boolean): object | undefined {
-    const changed = hook.left?.changed().filter((object) => !isAccounted(object));
+    const changed = hook.ownSnapshot?.changed().filter((object) => !isAccounted(object));
     if (changed === undefined || changed.length === 0) return undefined;
     const { owner } = hook.place.execution;
     if (hook.outerTurns !== outerTurnsOf(hook) || ("source" in owner && owner.source)) return changed[0];
-    // What nobody else can reach, the hook has handed to a queue or a callback, and that works on its behalf.
+    // If no other hook can reach the object, a queue or callback has changed it on this hook's behalf.
     const reached = this.reachOfOthers(hook);
     return changed.find((object) => reached.has(object));
   }
@@ -51,7 +52,7 @@ export class Intrusions {
     if (isPull || !(execution instanceof Item))
       return isPull || this.flight.active.size > 0 || !place.isAlone;
     if (place.isAlone && this.flight.active.size === 0) return false;
-    // The items of a batch have all else in common.
+    // Cached by batch, since its items reach the same values apart from the item itself.
     let isFar = this.reachesFar.get(outer as Place);
     if (isFar === undefined) {
       isFar = false;
@@ -71,7 +72,7 @@ export class Intrusions {
     return states.some((state) => seen.has(state));
   }
 
-  /** Siblings that have ended could reach what the hook does, apart from its item. */
+  /** What other hooks can reach. This hook's own reach, without its item, stands for siblings that have ended. */
   private reachOfOthers(hook: Hook): Set<object> {
     const { heap, flight } = this;
     const { place } = hook;
@@ -97,7 +98,7 @@ export class Intrusions {
     if (items.length + given.length === 0) return undefined;
     const states = statesOf(place);
     const snapshot = heap.snapshot(items, (object) => {
-      // What two items hold is neither's own, and any change to it is refused as it is.
+      // An object in two items belongs to neither, so any change to it is refused anyway.
       const other = watchers.get(object) ?? hook;
       if (states.includes(object) || (other !== hook && flight.active.has(other))) return false;
       return Boolean(watchers.set(object, hook));
@@ -110,7 +111,7 @@ export class Intrusions {
   }
 }
 
-/** How often the hooks that have started its run have gone on beside it. */
+/** How often the outer hooks that started this hook's run have resumed beside it. */
 function outerTurnsOf({ place }: Hook): number {
   let turns = 0;
   for (let outer = place.outer; outer; outer = outer.outer) turns += outer.hook?.turns ?? 0;

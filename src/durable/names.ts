@@ -12,8 +12,8 @@ import { addNew } from "./add-new.js";
 const CONTAINERS = new Set(["Object", "Array", "Map", "Set"]);
 const LEAVES = /^(Date|RegExp|URL|URLSearchParams|ArrayBuffer)$/;
 
-/** The live values that one run has been given, each named by the way to it from params or a node's fields. */
-export class Supplies {
+/** A run's clients, functions and shared objects. They cannot be stored, so each is named by its path from params or a field. */
+export class LiveValues {
   private found:
     { names: Map<unknown, string>; values: Map<string, unknown>; common: Map<string, object> } | undefined;
 
@@ -21,7 +21,7 @@ export class Supplies {
   constructor(
     private readonly flow: Definition,
     private readonly given: Record<string, unknown>,
-    private readonly outer?: Supplies,
+    private readonly outer?: LiveValues,
     private readonly prefix = "",
   ) {}
 
@@ -38,7 +38,7 @@ export class Supplies {
     return this.search().common;
   }
 
-  private search(): NonNullable<Supplies["found"]> {
+  private search(): NonNullable<LiveValues["found"]> {
     if (this.found !== undefined) return this.found;
     const { names, values, common } = (this.found = {
       names: new Map(),
@@ -90,21 +90,21 @@ function entriesOf(container: object): [key: string, member: unknown][] {
   });
 }
 
-/** What the heap asks about live values. It answers for the run whose values are being stored or revived. */
+/** Looks up live values for the heap, in whichever run or inner run is being stored or revived. */
 export class Names {
-  /** Without any, as when a run is only looked at, a live value comes back as `undefined`. */
-  supplies: Supplies | undefined;
+  /** Unset when a run is only read, as by `get`. A live value then comes back as `undefined`. */
+  liveValues: LiveValues | undefined;
   readonly used = new Map<string, unknown>();
 
   nameOf(value: unknown): string | undefined {
-    const name = this.supplies?.nameOf(value);
+    const name = this.liveValues?.nameOf(value);
     if (name !== undefined && !isInner(name)) this.used.set(name, value);
     return name;
   }
 
   find(name: string): unknown {
-    const value = this.supplies?.find(name);
-    if (value === undefined && this.supplies !== undefined) {
+    const value = this.liveValues?.find(name);
+    if (value === undefined && this.liveValues !== undefined) {
       throw new UsageError(
         `The run holds the live object ${name}, which is never stored and is not there now. Put it back, or pass it again.`,
       );

@@ -99,7 +99,7 @@ export function settleParams(
   // A copy, since the caller may change its own while the run goes on.
   const params =
     isPlainObject(given) && isPlainObject(stored) ? { ...stored, ...cloneData(given) } : cloneData(given);
-  names.supplies = undefined;
+  names.liveValues = undefined;
   const isData = (value: unknown): boolean => heap.check(value, "params")?.problem === undefined;
   let data: unknown = isPlainObject(params) || !isData(params) ? undefined : params;
   const live: string[] = [];

@@ -18,14 +18,14 @@ const SAME = "same";
 export class Overrides {
   /** What is stored. There is none until something differs. */
   stored: Dictionary | undefined;
-  /** The latest `visit` that has come by. */
+  /** The number of the latest `visit`, so that one visit sees this only once. */
   visitedIn = 0;
-  /** Those of the originals. */
+  /** The keys of `originals`. */
   private readonly keys: Key[];
-  /** For each of them. */
+  /** For each of `keys`: what tells whether its value is still as it was copied. */
   private readonly pristine: (Pristine | typeof SAME | undefined)[];
 
-  /** `onFirst` is told of `stored` while that is still empty. */
+  /** `onFirst` gets `stored` when it is created, still empty. */
   constructor(
     readonly target: Dictionary,
     readonly originals: Dictionary,

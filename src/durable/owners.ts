@@ -10,8 +10,8 @@ export interface InFlight {
   readonly suspended: ReadonlySet<Hook>;
   /** The hook whose code has run last, unless a section's has since. */
   readonly running: Hook | undefined;
-  /** The same, if it is a suspended one. */
-  readonly woken: Hook | undefined;
+  /** `running`, if that hook also has inner runs going. */
+  readonly resumed: Hook | undefined;
   /** Who has changed each object that is held back. */
   readonly holders: ReadonlyMap<object, Hook>;
 }
@@ -25,9 +25,9 @@ export type OwnerOf = (object: object) => Hook | undefined;
  * A cancelled hook keeps its item, and what no other reaches.
  */
 export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
-  const { active, suspended, running, woken } = flight;
-  const suspects = [...(woken ? [woken] : []), ...active].filter((hook) => !hook.isCancelled);
-  // A hook that waits for its inner runs leaves a change to their work, if they have any in flight.
+  const { active, suspended, running, resumed } = flight;
+  const suspects = [...(resumed ? [resumed] : []), ...active].filter((hook) => !hook.isCancelled);
+  // A hook that waits for its inner runs is a suspect only if none of their hooks is in flight.
   for (const hook of [...suspended].reverse())
     if (!suspects.some(({ place }) => place.isWithin(hook.place))) suspects.push(hook);
 
@@ -36,7 +36,7 @@ export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
   for (const hook of new Set([...suspects, ...active])) {
     const [item] = itemsOf(hook.place);
     if (typeof item !== "object") continue;
-    // An item that holds the state itself does not make all of that its own.
+    // An item may refer to the whole state, which does not make the state part of the item.
     const states = statesOf(hook.place);
     heap.walk(item, (object) => {
       if (states.includes(object) || inSeveral.has(object) || inItems.get(object) === hook) return false;
@@ -46,16 +46,17 @@ export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
   let byReach: OwnerOf | undefined;
   return (object) => {
     const ofItem = inItems.get(object);
-    // Others may reach an item too. Its hook finds their changes when it goes on, which a cancelled one may not.
+    // If another hook has made this change, the item's hook notices when it resumes. A cancelled one may never resume.
     const isSole = ofItem !== undefined && active.has(ofItem) && !inSeveral.has(object);
-    if (isSole && (!ofItem.isCancelled || ofItem === running || ofItem.left?.holds(object))) return ofItem;
+    if (isSole && (!ofItem.isCancelled || ofItem === running || ofItem.ownSnapshot?.holds(object)))
+      return ofItem;
     return (byReach ??= ownersByReach(heap, flight, suspects, inItems))(object);
   };
 }
 
 function ownersByReach(
   heap: Heap,
-  { active, woken, holders }: InFlight,
+  { active, resumed, holders }: InFlight,
   suspects: Hook[],
   inItems: ReadonlyMap<object, Hook>,
 ): OwnerOf {
@@ -66,7 +67,7 @@ function ownersByReach(
     const { place, isCancelled } = hook;
     const { run } = place.execution;
     const { shared, parent } = run;
-    // An inner run that has one piece of work in flight may leave a state of its own to that.
+    // The only work in an inner run owns that run's state, unless an outer run has the same one.
     const hasOwn =
       place.hasInnerRunAlone && !heap.isState(shared) && statesOf(place).lastIndexOf(shared) === 0;
     const states = statesOf(place).slice(hasOwn ? 1 : 0);
@@ -74,8 +75,8 @@ function ownersByReach(
     const claim = (object: object): boolean => {
       const owner = owners.get(object);
       if (owner === hook || owner === MANY || (hasRivals && states.includes(object))) return false;
-      if (owner && (isCancelled || (owner === woken && place.isWithin(owner.place)))) return false;
-      const isFirst = !owner || (hook === woken && owner.place.isWithin(place));
+      if (owner && (isCancelled || (owner === resumed && place.isWithin(owner.place)))) return false;
+      const isFirst = !owner || (hook === resumed && owner.place.isWithin(place));
       owners.set(object, isFirst ? hook : MANY);
       return true;
     };
@@ -92,6 +93,6 @@ function ownersByReach(
     // It does not matter who has changed an item that will never run again.
     if (ofItem) return ofItem.place.outer?.frame?.isClosed ? (holders.get(object) ?? owner) : undefined;
     const isCommon = heap.isState(object) || given.has(object);
-    return isCommon && (owner.isCrowded || suspects.length > 1) ? undefined : owner;
+    return isCommon && (owner.hasOverlapped || suspects.length > 1) ? undefined : owner;
   };
 }

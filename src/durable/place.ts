@@ -3,32 +3,32 @@ import { newActorId } from "./async-context.js";
 import type { Calls } from "./calls.js";
 import type { Snapshot } from "./codec/index.js";
 import type { Frame } from "./image.js";
-import type { Supplies } from "./names.js";
+import type { LiveValues } from "./names.js";
 import type { Overrides } from "./overrides.js";
 import type { Resting } from "./resting.js";
 import type { Offer } from "./waits.js";
 
-/** What the recorder knows of one step or item. */
+/** The recorder's state for one step or batch item. */
 export class Place {
-  /** Absent for a step that is not recorded, and for a batch node's item until it has something to record early. */
+  /** Where it is stored. A batch node's item has no frame until it uses `ctx.lock` or an inner run. */
   frame: Frame | undefined;
   /** The top step of its run, or its batch-flow pass: where `ctx.local` and the nodes' fields are recorded. */
   home: Place;
-  /** Its path from there without laps, which names its instance. */
+  /** Its path from `home`, without laps. The node's fields are stored under this name. */
   route = "";
   fields: Overrides | undefined;
   params: Overrides | undefined;
-  /** For a home: `ctx.local`. */
+  /** `ctx.local`. Set only on a `home`. */
   local: object | undefined;
-  supplies: Supplies;
-  /** Its `prep` or work that has started and is not recorded yet. */
+  liveValues: LiveValues;
+  /** Its `prep` or `exec` that has started and is not recorded yet. */
   hook: Hook | undefined;
   calls: Calls | undefined;
   resting: Resting | undefined;
-  /** Its `post`, or the first part of its `prep`, is midway. */
+  /** Its `post` is running, or its `prep` is and has not awaited yet. See `Transaction`. */
   isInSection = false;
-  /** While its `prep` is shown what it was first handed: puts the state right again. */
-  takeBack: (() => void) | undefined;
+  /** Set while a repeated `prep` sees the values that were handed on to it. Restores the current state. */
+  endLending: (() => void) | undefined;
   /** The answer or message that its `post` is about to get. */
   offer: Offer | undefined;
   /** Its hooks are not recorded one by one, but all together after `post`. */
@@ -37,7 +37,7 @@ export class Place {
   unrecorded: { obstacle: Error; print: string } | undefined;
   /** Its `prep` did nothing but read, so that a failure may give it another call. */
   mayPrepAgain = false;
-  /** The run goes on after a failure here, so what a hook that throws has written must be told from others' writes. */
+  /** The run may go on after a failure here. Its writes must be undoable, so it shares no transaction. */
   readonly survivesFailure: boolean;
   /** An error edge of this run takes a failure here. */
   readonly isCaught: boolean;
@@ -49,13 +49,13 @@ export class Place {
   constructor(
     readonly execution: Execution,
     readonly outer: Place | undefined,
-    supplies?: Supplies,
+    liveValues?: LiveValues,
   ) {
-    this.supplies = supplies ?? (outer as Place).supplies;
+    this.liveValues = liveValues ?? (outer as Place).liveValues;
     this.home = this.isTop || outer === undefined ? this : outer.home;
     const isInner = this.isTop && outer !== undefined;
     this.survivesFailure = isInner || outer?.survivesFailure === true || isRecoverablePass(execution);
-    // A failure goes to the nearest of these: the step's error edge, its pass's fallback, and what takes the outer one's.
+    // A failure goes to the step's error edge, or else to its pass's fallback, or else where the outer step's would.
     const hasEdge = !(execution instanceof Item) && execution.vertex.onError !== undefined;
     const next = this.isTop || hasEdge ? undefined : outer;
     const hasFallback = fallsBack(next?.execution);
@@ -77,13 +77,13 @@ export class Place {
     return isAloneIn(this.execution, undefined);
   }
 
-  /** Whether it has an inner run to itself, and so that run's input and state. */
+  /** Whether it is the only work in an inner run, and so may change that run's input and state. */
   get hasInnerRunAlone(): boolean {
     const { root, parent } = this.execution.run;
     return parent !== undefined && (this.isTop || isAloneIn(this.execution, placeOf(root)));
   }
 
-  /** Whether a result that reports a failure, as a DAG's step gives, leaves it to be run again. */
+  /** Whether the next start runs it again if it returns a failure, as a DAG's step does. */
   get repeatsOnFailure(): boolean {
     return !this.isCaught && this.execution.definition.adapter?.wouldRepeat?.(this.execution) === true;
   }
@@ -96,23 +96,24 @@ export class Place {
   }
 }
 
-/** A `prep` that has awaited, or the work of a node or item, from its start until it is recorded. */
+/** A hook in flight, until it is recorded: a `prep` after its first `await`, or `exec` with its retries and fallback. */
 export class Hook {
   readonly id = newActorId();
   /** The objects that it has changed, which nobody else may store. */
   readonly held = new Set<object>();
   /** Other work has been in flight beside it since the state was last seen unchanged. */
-  isCrowded = false;
+  hasOverlapped = false;
   /** It has several inner runs going. */
   hasRunsAtOnce = false;
-  /** What it has been given for its own, as it left that when other code last took over. */
-  left: Snapshot | undefined;
-  /** How often its code has gone on beside its inner runs, and the sum of that for the hooks round it at `left`. */
+  /** Its item, or its inner run's state and input, as they were when its code last stopped. See `Intrusions`. */
+  ownSnapshot: Snapshot | undefined;
+  /** How often its code has resumed while its inner runs were going. */
   turns = 0;
+  /** The sum of the outer hooks' `turns` when `ownSnapshot` was taken. */
   outerTurns = 0;
-  /** The new objects in what it has changed, which cannot be stored before it is. */
-  made: Snapshot | undefined;
-  /** It has the state in a way that cannot be seen, such as a closure. */
+  /** The new objects inside its held changes. Nobody else may change them, since a repeat would make them anew. */
+  madeSnapshot: Snapshot | undefined;
+  /** It may reach the shared state through a closure, so the state is compared for it too. */
   hasState = false;
   /** It asks a lazy source for an item. */
   isPull = false;
@@ -123,7 +124,7 @@ export class Hook {
     public isPrep: boolean,
   ) {}
 
-  /** It may go on for a while, but is in nobody's way: its value will be dropped. */
+  /** Its code may still be running, but its value will be dropped. */
   get isCancelled(): boolean {
     return this.place.execution.scope.isStopped;
   }

@@ -13,7 +13,7 @@ import type { Place } from "./place.js";
 export class Position {
   /** By arrival, and then by the name of its target. An arrival that is not recorded has none. */
   private readonly frames = new WeakMap<Arrival, Map<string, Frame | undefined>>();
-  /** The paths of restored waits, flows and hooks with inner runs, most of which will not move in this call, each with its `node:start`. */
+  /** By path: the held-back `node:start` of each restored step that may only go on waiting. See `recordsFor`. */
   private readonly resting = new Map<string, EventRecord | undefined>();
   private readonly restored = new WeakMap<Step, Frame>();
 
@@ -157,7 +157,7 @@ export class Position {
     return true;
   }
 
-  /** Call for a restored step that may not move. */
+  /** Call for a restored step that may only go on waiting in this session. */
   mayRest({ path }: Step): void {
     if (path.length <= LONGEST_PATH) this.resting.set(path, undefined);
   }

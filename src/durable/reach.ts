@@ -5,17 +5,17 @@ import type { Heap, Snapshot } from "./codec/index.js";
 import type { Overrides } from "./overrides.js";
 import type { Place } from "./place.js";
 
-/** Is shown each value that a hook can change, with its name in messages. */
+/** Gets each root value that a hook can change. `label` names it in error messages. */
 type Visitor = (value: unknown, label: string, place: Place) => void;
 
 /** What to look at: all that these steps and items can reach, and the shared state of these runs. */
 export interface Reach {
   places: readonly Place[];
   states?: readonly Place[];
-  /** Further values, and whose they are. */
+  /** Further values, which belong to the place `by`. */
   values?: readonly unknown[];
   by?: Place;
-  /** Whether to look at `ctx.input`. By default, unless it is a batch's and no item has read it. */
+  /** Whether to include `ctx.input`. Default: see `hasInput`. */
   withInput?: boolean;
   /** For a message: what the change is measured from, if not from what is stored. */
   since?: Snapshot;
@@ -49,7 +49,7 @@ export function* overridesAround(first: Place): Generator<[Overrides, Place]> {
     for (const overrides of [place.fields, place.params]) if (overrides) yield [overrides, place];
 }
 
-/** Shows `visitor` all that is in reach. A hook reaches what the hooks that started its run do, by their closures. */
+/** Visits all roots in reach. In an inner run these include the outer hooks' roots, which closures may pass in. */
 export function visit(
   heap: Heap,
   { places, states = NONE, values = NONE, by, withInput }: Reach,
@@ -106,7 +106,7 @@ function hasInput({ arrivals, enclosing }: Execution): boolean {
   return true;
 }
 
-/** The objects that a step or item gets from the store when it is repeated. They are looked for only when asked. */
+/** The objects that a repeated step or item would get from the store. They are listed lazily. */
 export class Restored {
   private readonly found = new Set<object>();
   private readonly roots: unknown[] = [];
@@ -134,7 +134,7 @@ export class Restored {
   }
 }
 
-/** Names a change by the first way that leads to it. */
+/** For error messages: the first path that leads to a changed object, such as `shared.rows[2].total`. */
 export function pathTo(heap: Heap, object: object, reach: Reach): string {
   let path: string | undefined;
   visit(heap, { ...reach, states: reach.by ? [reach.by] : reach.places.slice(0, 1) }, (value, label) => {

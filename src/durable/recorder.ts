@@ -1,6 +1,5 @@
 import {
   DEFAULT_HOOKS,
-  isMistake,
   Item,
   Pool,
   Step,
@@ -16,31 +15,33 @@ import { isTracking, NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
 import { Calls } from "./calls.js";
 import { hasOutcome, noteEnd } from "./end-order.js";
+import { Failures } from "./failures.js";
 import { checkGraph, kindOf } from "./graph-changes.js";
 import { Hooks, type Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
 import { Instances } from "./instances.js";
-import type { Supplies } from "./names.js";
-import { isAloneIn, outlastsFailure, Place, placeOf, stopsNoOther } from "./place.js";
+import type { LiveValues } from "./names.js";
+import { isAloneIn, outlastsFailure, Place, placeOf } from "./place.js";
 import { Position } from "./position.js";
 import type { Waits } from "./waits.js";
 
-/** What one call of a run starts from. */
+/** What one session of a run starts from. */
 export interface Opening {
-  supplies: Supplies;
+  liveValues: LiveValues;
   params: object | undefined;
   /** Whether items and DAG steps that have failed are taken up again. */
   repeatsFailed: boolean;
-  /** Told of the run before its first step. */
+  /** Called before the run's first step. */
   onStart(top: Place): void;
 }
 
-/** The engine's journal: hands each moment of a run to the part that records and restores it. */
+/** Implements the engine's `Journal`, and passes each call on to the class that records and restores that part. */
 export class Recorder implements Journal {
   readonly hooks: Hooks;
   readonly position: Position;
   hasInnerRuns = false;
   private readonly batches: Batches;
+  private readonly failures: Failures;
   private readonly instances: Instances;
   private readonly pools = new WeakMap<Place, Pool>();
 
@@ -51,6 +52,7 @@ export class Recorder implements Journal {
   ) {
     this.hooks = new Hooks(parts);
     this.batches = new Batches(parts, opening.repeatsFailed);
+    this.failures = new Failures(parts, this.hooks, this.batches);
     this.instances = new Instances(parts);
     this.position = new Position(parts);
     parts.transaction.begin();
@@ -64,7 +66,7 @@ export class Recorder implements Journal {
     if (execution.extras.record !== undefined) return false;
     if (execution === execution.run.root) return this.beginRun(execution);
     const outer = placeOf(execution.enclosing as Execution);
-    this.parts.run.names.supplies = outer.supplies;
+    this.parts.run.names.liveValues = outer.liveValues;
     if (execution instanceof Item && this.batches.begin(outer, execution)) return true;
     const place = new Place(execution, outer);
     if (!isTracking && !place.isAlone) throw needsNode("works in parallel");
@@ -90,7 +92,7 @@ export class Recorder implements Journal {
     const { run, log, transaction } = this.parts;
     const { parent } = group;
     const place = placeOf(parent);
-    run.names.supplies = place.supplies;
+    run.names.liveValues = place.liveValues;
     if (group instanceof Pool) {
       this.pools.set(place, group);
       this.batches.resume(place, group);
@@ -105,7 +107,7 @@ export class Recorder implements Journal {
         transaction.record(place, () => (place.frame = log.open(place.outer?.frame, parent.segment)));
       this.instances.openHome(place, group.locals);
       this.instances.begin(place);
-      // It has failed, and what it or its fallback has written is stored. So it must not have another go.
+      // The pass has failed and some of that is stored, so it goes straight to its fallback.
       if (place.frame?.has("error")) group.giveUp(run.heap.revive(place.frame.stored("error")));
     }
     return this.position.resume(group, place.frame);
@@ -115,14 +117,14 @@ export class Recorder implements Journal {
     if (kind === "run") return runAs(NOBODY, call);
     const place = placeOf(execution);
     const { run, transaction } = this.parts;
-    run.names.supplies = place.supplies;
+    run.names.liveValues = place.liveValues;
     switch (kind) {
       case "prep":
         return this.hooks.prep(place, call);
       case "work":
         return this.hooks.work(place, call);
       case "retry":
-        // Such a fallback only reports the failure, and the step will run again.
+        // A DAG step's fallback only reports the failure. The step will run again, so its writes are not kept.
         if (execution.phase === "fallback" && place.repeatsOnFailure) return call();
         return after(
           this.hooks.keepAttempt(place, (hasWritten) =>
@@ -166,7 +168,7 @@ export class Recorder implements Journal {
     const place = execution.madeExtras?.record as Place | undefined;
     if (failure && execution instanceof Step && execution.run.isStopped) this.hooks.handingOn.stop(execution);
     if (place === undefined || this.parts.transaction.isOver) return false;
-    if (failure !== undefined) return this.fail(place, failure.error);
+    if (failure !== undefined) return this.failures.record(place, failure.error);
     if (execution instanceof Step) this.finish(place, execution);
     else if (!place.isWhole) this.batches.finishPass(place);
     return false;
@@ -198,40 +200,6 @@ export class Recorder implements Journal {
     place.isInSection = false;
   }
 
-  private fail(place: Place, error: unknown): boolean {
-    const { transaction, log } = this.parts;
-    const { execution, offer, calls, fallback } = place;
-    const isReopened = offer?.refuse !== undefined && !execution.scope.isStopped;
-    const mayBeHandled = !isReopened && !isMistake(error) && !execution.scope.isStopped;
-    const hasKept = this.hooks.fail(place, error, mayBeHandled);
-    place.offer = undefined;
-    // A message is used up if the failure is handled. Whether a fallback handles it is known only once that has returned.
-    const isUsed = offer !== undefined && mayBeHandled && (place.isCaught || fallback !== undefined);
-    if (isUsed && fallback?.isCaught === false) transaction.holds.add(place, "throws");
-    if (isReopened) offer.refuse?.(error);
-    else if (isUsed) transaction.record(place, () => offer?.accept());
-    else offer?.putBack?.();
-    if (execution.scope.isStopped || isReopened) return isReopened;
-
-    const mayPrepAgain = place.mayPrepAgain && calls === undefined;
-    // Also at once, since records that wait for a section are lost if this failure ends the run.
-    calls?.forgetFailures();
-    transaction.record(place, () => {
-      // Once some of the failed work is stored, a resumed pass has to go straight to its fallback.
-      const isPartlyStored = hasKept || isUsed || place.frame?.has("firstId") || place.frame?.has("error");
-      if (fallback && mayBeHandled && (isPartlyStored || fallback.frame?.has("error")))
-        log.put(fallback.frame, "error", transaction.store(place, error, "error"));
-      calls?.forgetFailures();
-      log.remove(place.frame, "attempt", "error");
-      if (mayPrepAgain && !place.frame?.has("result") && !place.frame?.child("wait"))
-        log.remove(place.frame, "prepared");
-    });
-    if (stopsNoOther(execution)) this.batches.fail(place, error);
-    if (execution.vertex.onError === undefined || execution instanceof Item)
-      transaction.record(place, () => transaction.holds.fail(place, place.keepsFailure));
-    return false;
-  }
-
   private callsOf(place: Place): Calls {
     this.hooks.endFirstPart(place);
     if (place.hook === undefined) {
@@ -245,7 +213,7 @@ export class Recorder implements Journal {
     return (place.calls ??= new Calls(this.parts, place, this.hooks));
   }
 
-  /** Tells whether the run has ended already. */
+  /** Begins the top run or an inner one. Returns whether its outcome is recorded already. */
   private beginRun(root: Step): boolean {
     const { run: loaded, log, transaction } = this.parts;
     const { run, definition } = root;
@@ -253,7 +221,7 @@ export class Recorder implements Journal {
     const calls =
       run.parent && run.journal === run.parent.run.journal ? this.callsOf(placeOf(run.parent)) : undefined;
     if (!isTracking && calls !== undefined) throw needsNode("starts an inner run");
-    const place = calls?.startRun(root) ?? new Place(root, undefined, this.opening.supplies);
+    const place = calls?.startRun(root) ?? new Place(root, undefined, this.opening.liveValues);
     if (calls === undefined) {
       place.frame = image.root.child("run") ?? log.open(image.root, "run", "kind", kindOf(definition));
       this.opening.onStart(place);
@@ -267,7 +235,7 @@ export class Recorder implements Journal {
         this.position.mayRest(root);
       } else transaction.record(place, () => log.put(place.frame, "kind", kindOf(definition)));
     }
-    loaded.names.supplies = place.supplies;
+    loaded.names.liveValues = place.liveValues;
     const { frame } = place;
     if (frame && hasOutcome(frame)) {
       const isFailure = !frame.has("output");
@@ -282,7 +250,7 @@ export class Recorder implements Journal {
     return run.hasEnded;
   }
 
-  /** A result that reports a failure leaves the run where it stands, so that it can be taken up again. */
+  /** Records the output and drops the run's frames. A failed DAG keeps them, so that the next start resumes it. */
   private finishRun(place: Place, isFailure: boolean): void {
     const { log, transaction, run } = this.parts;
     const frame = place.frame as Frame;

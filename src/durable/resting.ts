@@ -5,7 +5,7 @@ export class Paused extends FlowError {
   override name = "Paused";
 }
 
-/** Has a hook rest while all of the runs that it waits for do, so that the run round it can pause. */
+/** Marks a hook as idle while all of its inner runs are, so that the outer run can pause. */
 export class Resting {
   private settling: Promise<void> | undefined;
   private readonly open = new Set<Run>();
@@ -36,7 +36,7 @@ export class Resting {
     void this.settle();
   }
 
-  /** When the hook has ended, and so waits for nothing. Resolves when it has its slot back. */
+  /** Call when the hook has ended. Resolves when it has its concurrency slot back. */
   end(): Promise<void> | undefined {
     this.open.clear();
     this.resting.clear();

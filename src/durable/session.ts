@@ -18,7 +18,7 @@ import type { Parts } from "./hooks.js";
 import { mailFrom, messagesSeenBy, optionsOf, requestsOf, type Mail } from "./inbox.js";
 import type { Loaded } from "./load.js";
 import { Log } from "./log.js";
-import { Supplies } from "./names.js";
+import { LiveValues } from "./names.js";
 import { noteState, recordStart, settleParams } from "./opening.js";
 import type { Place } from "./place.js";
 import { checkGraph } from "./graph-changes.js";
@@ -100,7 +100,7 @@ export class Session {
     const { shared: queued = argument, ...options } = optionsOf(requestsOf(run, unseen), given);
     const settled = settleParams(run, flow, options.params, ownParams);
     const { params } = settled;
-    const supplies = (run.names.supplies = new Supplies(flow, { params }));
+    const liveValues = (run.names.liveValues = new LiveValues(flow, { params }));
     log.hold();
     const { shared, input } = isNew
       ? recordStart(run, log, flow, queued, options)
@@ -118,7 +118,7 @@ export class Session {
     this.waits.begin(unseen);
 
     const unwatch = watcherOf(store).watch(run.id, { onRow: (row) => this.notice(row) });
-    const opening = { supplies, params, repeatsFailed, onStart: (top: Place) => this.adopt(top) };
+    const opening = { liveValues, params, repeatsFailed, onStart: (top: Place) => this.adopt(top) };
     const recorder = new Recorder(this.parts, this.waits, opening);
     try {
       // Stores the start and the count of takeovers first, since a hook may crash the process.
@@ -246,7 +246,7 @@ export class Session {
     await transaction.closed();
     if (transaction.isOver) throw this.early?.reason;
     this.waits.refuseRest();
-    // To its caller a DAG's failure is a result. It is stored as a failure, so that `start` goes on from it.
+    // A DAG returns its failure as a result. It is stored as a failure, so that `start` goes on from it.
     const error = this.setup.flow.adapter?.failureIn?.(output);
     await this.end(error === undefined ? "completed" : "failed", undefined, error);
     noteState(this.run.id, shared);

@@ -5,30 +5,31 @@ import { Holds } from "./holds.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
 import type { Hook, Place } from "./place.js";
-import { statesOf, valuesIn, type Reach } from "./reach.js";
+import type { Reach } from "./reach.js";
 import type { Writes } from "./writes.js";
 
 /** From this many values in the state on, parallel writers that are ready together share their comparisons. */
 const LARGE_STATE = 10_000;
 
 /**
- * Stores the writes of a `post`, a `prep` or a locked call together with the records that account for them.
- * The state is compared before such a section, to find stray writes, and after it. Records made meanwhile wait.
- * If other code runs while a section awaits, the state is compared before and after that code too.
+ * A section is code that may write anything: a `post`, a locked function, or a `prep` until its first `await`.
+ * A transaction stores a section's writes and its records atomically. The state is compared before the section, to
+ * find stray writes, and after it. If other code runs while the section awaits, it is compared round that code too.
  */
 export class Transaction implements Watcher {
   /** After a refusal or the run's end, nothing more is recorded. */
   isOver = false;
-  /** Timers and I/O have had a turn since the last transaction. */
+  /** The event loop has turned since the last transaction. */
   isNewTurn = false;
   readonly holds: Holds;
-  /** The actor that all sections run as. */
+  /** The async context that all sections run in. */
   readonly id = newActorId();
   private untrack: (() => void) | undefined;
   private openSections = 0;
-  /** Whose sections are in the transaction, and who has changed what is to be stored with it. */
+  /** The places whose sections are in the transaction. */
   private readonly writers = new Set<Place>();
-  private readonly touched = new Set<Place>();
+  /** The places whose hooks have thrown, and whose changes are stored with it. See `keep`. */
+  private readonly failed = new Set<Place>();
   private queue: { place: Place | undefined; record: () => void }[] = [];
   private waiting: (() => void)[] = [];
   private isShared = false;
@@ -61,7 +62,7 @@ export class Transaction implements Watcher {
     return runAs(this.id, call);
   }
 
-  /** Passes on what a section has returned. A run inside it that is cancelled fails at once, but its writes go on. */
+  /** Delays a section's rejection until its inner runs' `post` hooks have ended: a cancelled run rejects before that. */
   untilQuiet({ execution }: Place, value: unknown): unknown {
     if (!isThenable(value)) return value;
     return Promise.resolve(value).catch(async (error: unknown) => {
@@ -78,42 +79,42 @@ export class Transaction implements Watcher {
 
   onOutsider(): void {
     const { active, running } = this.writes;
-    // With one hook in flight, there is nobody else whose callback it could be.
+    // A callback with no async context is taken for the running hook's, if that is the only one in flight.
     if (running === undefined || active.size > 1 || !active.has(running)) this.switchTo(undefined);
   }
 
-  /** Before the code of a hook runs, or a callback that may be any hook's. */
+  /** Call before a hook's code runs. `undefined` stands for a callback that could be any hook's. */
   switchTo(hook: Hook | undefined): void {
     const { writes } = this;
     if ((hook && hook === writes.running) || this.isOver) return;
-    // A lazy source shares the comparison of the steps round it. What it writes there is refused on resuming.
+    // A commit for each pull of a lazy source would end shared transactions. A write by it is caught on resuming.
     if (!hook?.isPull) this.commit();
     if (this.isOpen && this.openSections === 0) return;
     this.attempt(hook?.place, () => {
-      if (this.isOpen && writes.hookCount > 0) writes.midway ??= writes.snapshotChanges(this.reach);
+      if (this.isOpen && writes.hookCount > 0) writes.sectionSnapshot ??= writes.snapshotChanges(this.reach);
       writes.switchTo(hook);
     });
     if (hook && this.untrack) watchers.add(this);
   }
 
-  /** Before the code of a section runs, and before its changes are stored or taken back. */
+  /** Checks what other code has changed. Call before a section resumes, and before its changes are stored or undone. */
   private reenter(): void {
     const { writes } = this;
     if (writes.hookCount > 0 && this.untrack) watchers.add(this);
-    if (writes.running === undefined && writes.midway === undefined) return;
+    if (writes.running === undefined && writes.sectionSnapshot === undefined) return;
     this.attempt(writes.running?.place ?? [...this.writers][0], () => {
       writes.switchTo(undefined);
-      if (writes.midway) writes.check(this.reach);
+      if (writes.sectionSnapshot) writes.check(this.reach);
     });
-    writes.midway = undefined;
+    writes.sectionSnapshot = undefined;
   }
 
   private get reach(): Reach {
-    return { places: [...this.writers, ...this.touched], states: [...this.writers] };
+    return { places: [...this.writers, ...this.failed], states: [...this.writers] };
   }
 
   get isOpen(): boolean {
-    return this.writers.size > 0 || this.touched.size > 0;
+    return this.writers.size > 0 || this.failed.size > 0;
   }
 
   /** Whether several writers are in the transaction, so that their changes cannot be told apart. */
@@ -121,12 +122,12 @@ export class Transaction implements Watcher {
     return this.writers.size > 1;
   }
 
-  /** Runs `record` all or nothing. If it throws, that is a refusal of `place`, which ends the run. */
+  /** Runs `record` atomically. If it throws, the run fails at `place`. */
   attempt(place: Place | undefined, record: () => void): void {
     if (this.isOver) return;
     this.log.hold();
     try {
-      if (place) this.run.names.supplies = place.supplies;
+      if (place) this.run.names.liveValues = place.liveValues;
       record();
       this.log.release();
     } catch (error) {
@@ -141,13 +142,16 @@ export class Transaction implements Watcher {
     this.onRefusal(place ? place.execution.failure(error) : error);
   }
 
-  /** Makes records now or, while a section may be midway, when the transaction is stored. */
+  /** Runs `record` now or, if a transaction is open, at its commit. */
   record(place: Place | undefined, record: () => void): void {
     if (this.isOpen) this.queue.push({ place, record });
     else this.attempt(place, record);
   }
 
-  /** Stores a value from inside `record`, without the changes that hooks in flight have made to it. `isFresh` is for a holder that the recorder has just filled itself. */
+  /**
+   * Stores a value without the changes that hooks in flight have made to it. Call inside a record. `isFresh` says
+   * that the recorder has just filled this object itself, so that only its members are checked.
+   */
   store(place: Place, value: unknown, label: string, replaced?: unknown, isFresh = false): Stored {
     const { heap, names } = this.run;
     if (typeof value === "object" && !this.isCommitting) {
@@ -159,11 +163,11 @@ export class Transaction implements Watcher {
         });
       heap.scan();
     }
-    names.supplies = place.supplies;
+    names.liveValues = place.liveValues;
     return heap.store(value, label, replaced);
   }
 
-  /** Before a section. One that `mayShare` leaves the transaction open for others that are ready too. */
+  /** Call before a section. With `mayShare` and a large state, sections that are ready together share one transaction. */
   enter(place: Place, mayShare: boolean, caller?: Hook): void {
     const isShared =
       mayShare && this.run.heap.stateSize > LARGE_STATE && !place.survivesFailure && !place.isAlone;
@@ -176,7 +180,7 @@ export class Transaction implements Watcher {
         this.attempt(place, () => this.writes.check({ places: [place], states: [place] }, caller));
       this.isShared = isShared;
       if (isShared) afterMicrotasks(() => this.commit());
-      // A long comparison would use up the run's turn, and so part the steps that are to share the next one.
+      // A long comparison would use up the time slice, and so split up the steps that could share the next one.
       if (isShared && this.isNewTurn) place.execution.run.timeSlice.restart();
       this.isNewTurn = false;
     }
@@ -186,16 +190,16 @@ export class Transaction implements Watcher {
     this.log.isMidway = true;
   }
 
-  /** After a section. With `isPending`, the record that accounts for it has yet to be made, in this stretch of code. */
+  /** Call after a section. `isPending` delays the commit for records that the caller is about to make. */
   leave(isPending = false): void {
     this.openSections--;
     if (isPending || this.isShared) afterMicrotasks(() => this.commit());
     else this.commit();
   }
 
-  /** Ends a section that has stored nothing and shared nothing, and leaves its changes to be found later. */
+  /** Closes an unshared transaction without storing its changes, which then count as the hook's. Returns whether it could. */
   withdraw(isApart = () => true): boolean {
-    if (this.isMixed || this.touched.size > 0 || !isApart()) return false;
+    if (this.isMixed || this.failed.size > 0 || !isApart()) return false;
     this.openSections--;
     this.writers.clear();
     this.log.isMidway = false;
@@ -204,49 +208,32 @@ export class Transaction implements Watcher {
     return true;
   }
 
-  /** Ends a section that has thrown, and takes its changes back. Tells whether it could: they may be mixed with others. */
+  /** Undoes the changes of a section that has thrown. Returns `false` if it cannot, as when they are mixed with others'. */
   undo(place: Place): boolean {
     this.reenter();
     const changed = this.writes.changes({ places: [place], states: [place] });
     return (changed.length === 0 || !this.isMixed) && this.writes.takeBack(changed, place);
   }
 
-  /** Has the next commit store what a hook or section that has thrown has changed. Tells whether there is any. */
+  /** Adds the changes of a hook or section that has thrown to the next commit. Returns `false` if the hook made none. */
   keep(place: Place): boolean {
     const { writes } = this;
-    const { hook, isInSection, fallback } = place;
-    const reach = { places: [place], states: [place] };
-    if (hook && !isInSection) {
-      this.switchTo(undefined);
-      this.attempt(place, () => writes.check({ places: [place] }, hook));
-      const hasWritten = hook.held.size > 0;
-      if (hasWritten) this.attempt(place, () => writes.check(reach, hook));
+    const { hook } = place;
+    if (hook === undefined || place.isInSection) {
       this.reenter();
-      writes.release(hook);
-      if (!hasWritten) return false;
-      this.touched.add(place);
-      this.log.isMidway = true;
-      afterMicrotasks(() => this.commit());
-    } else this.reenter();
-    if (fallback === undefined) return true;
-    if (writes.changes(reach).length === 0) return false;
-    // If the fallback throws too, the next start repeats the hook, which must not find its own writes.
-    this.forkPass(place, fallback);
-    if (writes.changes(reach).length === 0) return false;
-    if (!fallback.isCaught) this.holds.add(place, "throws");
+      return true;
+    }
+    this.switchTo(undefined);
+    this.attempt(place, () => writes.check({ places: [place] }, hook));
+    const hasWritten = hook.held.size > 0;
+    if (hasWritten) this.attempt(place, () => writes.check({ places: [place], states: [place] }, hook));
+    this.reenter();
+    writes.release(hook);
+    if (!hasWritten) return false;
+    this.failed.add(place);
+    this.log.isMidway = true;
+    afterMicrotasks(() => this.commit());
     return true;
-  }
-
-  /** Unlinks the objects that only a failed pass has, so they stay stored as they were. Its fallback gets a new `ctx.local`. */
-  private forkPass(failed: Place, pass: Place): void {
-    const { heap } = this.run;
-    const { local, frame } = pass;
-    const outside = valuesIn(heap, { places: [pass] }).filter((value) => value !== local);
-    heap.forget([local, valuesIn(heap, { places: [failed] })], [outside, statesOf(pass)], 0);
-    this.record(pass, () => {
-      if (heap.check(local, "ctx.local")?.problem) return;
-      this.log.put(frame, "fallbackLocal", this.store(pass, local, "ctx.local"));
-    });
   }
 
   /** A `prep` has reached its first `await`. If it has written, nothing is stored until it has returned. */
@@ -258,14 +245,14 @@ export class Transaction implements Watcher {
   stored(place: Place): Promise<void> | undefined {
     if (this.isOpen && !this.isOver)
       return new Promise<void>((resolve) => this.waiting.push(resolve)).then(() => this.stored(place));
-    // The hook round a run that has failed may be about to fail too, which nothing should delay.
+    // An inner run that has failed does not wait, since its hook may be about to fail too.
     if (place.execution.run.isStopped) return undefined;
     const isNeeded = (): boolean => this.holds.needs(place);
-    // Work that cannot wait for the log gives such a failure a turn to stop it.
+    // Work that a hold is waiting for cannot wait for the log. It yields once, so that a pending failure can stop it.
     return isNeeded() ? nextTurn() : this.log.stored(isNeeded);
   }
 
-  /** Calls `callback` as soon as no section is midway, with all that sections have written stored. */
+  /** Calls `callback` as soon as no transaction is open. */
   whenClosed(callback: () => void): void {
     this.commit();
     if (this.isOpen) this.waiting.push(() => this.whenClosed(callback));
@@ -277,7 +264,7 @@ export class Transaction implements Watcher {
     return new Promise((resolve) => this.whenClosed(resolve));
   }
 
-  /** Runs `record`, and stores with it what it has made of `reach`, which has been checked. */
+  /** Runs `record`, and then stores the changes in `reach`. The caller has checked whose they are. */
   write(reach: Reach, record: () => void): void {
     this.writes.checkMade();
     this.isCommitting = true;
@@ -293,9 +280,9 @@ export class Transaction implements Watcher {
     const { log, run, queue, waiting } = this;
     const places = [...this.writers];
     this.writers.clear();
-    if (this.touched.size > 0) {
-      places.push(...this.touched);
-      this.touched.clear();
+    if (this.failed.size > 0) {
+      places.push(...this.failed);
+      this.failed.clear();
     }
     log.isMidway = false;
     this.queue = [];
@@ -307,10 +294,10 @@ export class Transaction implements Watcher {
       try {
         this.write({ places }, () => {
           const top = this.top();
-          run.names.supplies = top.supplies;
+          run.names.liveValues = top.liveValues;
           if (places.some(({ execution }) => execution.run.shared === top.execution.run.shared))
             run.heap.storeState(top.execution.run.shared);
-          // Another step's record may lead to changes of hooks in flight that no comparison has seen yet.
+          // Another step's record may refer to objects that a hook in flight has changed, so `store` checks those.
           const own = this.writes.hookCount > 0 ? new Set([undefined, ...places]) : undefined;
           const hasOthers = own !== undefined && queue.some(({ place }) => !own.has(place));
           this.writes.store({ places: hasOthers ? places : [], states: places });

@@ -5,7 +5,7 @@ import type { Frame } from "./image.js";
 const SAME_RUNS =
   "Start the same runs each time, with a key where their input varies; to go through a list that they shorten, use a batch flow";
 
-/** Why a hook may not return with such runs. */
+/** Inner runs that make the hook's return an error, and the reason for the message. */
 export interface Unclaimed {
   runs: Frame[];
   why: string;

@@ -4,7 +4,7 @@ import { forgetCalls } from "./calls.js";
 import type { Parts } from "./hooks.js";
 import type { Hook, Place } from "./place.js";
 
-/** Whether a hook's value can be recorded. If not, it will be called again with what it has written left out. */
+/** Whether a hook's value can be recorded. If not, the hook is marked to be repeated, or refused if that is unsafe. */
 export function canRecord({ transaction, writes, run }: Parts, hook: Hook): boolean {
   const { place, isPrep } = hook;
   const { execution, fields } = place;
@@ -12,7 +12,7 @@ export function canRecord({ transaction, writes, run }: Parts, hook: Hook): bool
   const value = isPrep ? execution.prepared : execution.result;
   const isSource =
     isPrep && batch !== undefined && typeof value === "object" && value !== null && !isCollection(value);
-  run.names.supplies = place.supplies;
+  run.names.liveValues = place.liveValues;
   fields?.update(false);
   const { problem, lossy } =
     (isSource ? undefined : run.heap.check(value, isPrep ? "the prepared value" : "the result")) ?? {};
@@ -46,7 +46,7 @@ export function canRecord({ transaction, writes, run }: Parts, hook: Hook): bool
   return false;
 }
 
-/** The inner runs of a node that is repeated whole were started for what its `prep` gave the first time. */
+/** Refuses a repeated `prep` that gives other data, since the recorded inner runs were started for the old data. */
 export function checkSamePrep({ transaction, log }: Parts, place: Place): void {
   const { frame, unrecorded } = place;
   if (!unrecorded || (frame?.text("print") ?? unrecorded.print) === unrecorded.print) return;

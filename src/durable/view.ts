@@ -53,7 +53,7 @@ export function viewOf(
     classes,
     names: {
       nameOf: () => undefined,
-      find: (name) => run.names.used.get(name) ?? run.names.supplies?.find(name),
+      find: (name) => run.names.used.get(name) ?? run.names.liveValues?.find(name),
     },
   });
   const error = status === "failed" ? root.text("error") : undefined;

@@ -34,7 +34,7 @@ interface Waiter {
   isWoken?: boolean;
 }
 
-/** Gives each wait its answer, its message or its time, and lets its branch rest until there is one. */
+/** Delivers answers, messages and timeouts to the wait nodes. A branch that waits is idle, so the run can pause. */
 export class Waits {
   /** By question id. */
   private readonly answers = new Map<string, Offer>();
@@ -154,7 +154,7 @@ export class Waits {
         }
       } else if (this.deferred.has(id)) await this.rest(execution, id, { until: Infinity, topic });
       else if (Date.now() < until) await this.rest(execution, id, { until, topic });
-      // What was sent in time counts, however late the run hears of it.
+      // Mail that was sent before the deadline counts, so the inbox is read once more before timing out.
       else if ((wait.question ?? topic) && !hasRead) hasRead = await this.readInbox().then(() => true);
       else break;
     }
@@ -205,7 +205,7 @@ export class Waits {
 
   private recordWait(place: Place, id: string, { question, topic, until }: Wait): void {
     const { log, transaction, run } = this.parts;
-    run.names.supplies = place.supplies;
+    run.names.liveValues = place.liveValues;
     const { attempt } = place.execution;
     // A copy, so that it stays as it was shown.
     const shown = question && run.heap.copy(question.value);

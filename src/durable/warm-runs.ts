@@ -1,6 +1,6 @@
 import type { Definition } from "../internal.js";
 import type { Loaded } from "./load.js";
-import { Supplies } from "./names.js";
+import { LiveValues } from "./names.js";
 import type { RunRow } from "./store.js";
 
 /** In characters of stored text. Below `SMALLEST`, loading a run is about as fast as validating a cached one. */
@@ -26,8 +26,8 @@ export class WarmRuns {
     const kept = this.remove(row.id);
     if (kept?.run.length !== row.entries || kept.createdAt !== row.createdAt) return undefined;
     const { heap, image, names } = kept.run;
-    const supplies = (names.supplies = new Supplies(flow, { params }));
-    for (const [name, value] of names.used) if (supplies.find(name) !== value) return undefined;
+    const liveValues = (names.liveValues = new LiveValues(flow, { params }));
+    for (const [name, value] of names.used) if (liveValues.find(name) !== value) return undefined;
     const frames = [image.root];
     heap.scan();
     for (const frame of frames) {

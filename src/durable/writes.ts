@@ -10,22 +10,21 @@ import { isAloneIn, type Hook, type Place } from "./place.js";
 import { overridesAround, pathTo, visit, type Reach } from "./reach.js";
 
 /**
- * Keeps the rule for writes outside `post` and `ctx.lock`: a hook may change only what no other work in flight
- * can reach. Such a change is held back until that hook is recorded. Any other is refused.
+ * Enforces the rule for writes outside `post` and `ctx.lock`: a hook may change only what no other work in flight
+ * can reach. Such a change is "held": left out of the store until that hook is recorded. Any other is refused.
  */
 export class Writes implements InFlight {
   readonly active = new Set<Hook>();
   readonly suspended = new Set<Hook>();
   running: Hook | undefined;
   readonly holders = new Map<object, Hook>();
-  /** What the sections that are midway had changed when other code took over from them. */
-  midway: Snapshot | undefined;
-  /** Makes what tells of a hook's resuming. */
+  /** What the open sections had changed when they awaited, and other code began to run. */
+  sectionSnapshot: Snapshot | undefined;
+  /** Set by the transaction, which has to hear when a hook's code resumes. */
   declare actorFor: (hook: Hook) => Actor;
-  /** The states that have been compared since anything may have changed them unseen. None are listed until then. */
+  /** The states that have been compared since `markUnchecked`. Before its first call, all count as compared. */
   private checked: Set<unknown> | undefined;
-  /** The hooks that hold changes. */
-  private readonly makers = new Set<Hook>();
+  private readonly holdingHooks = new Set<Hook>();
   private readonly intrusions: Intrusions;
   private readonly heap: Heap;
 
@@ -39,17 +38,17 @@ export class Writes implements InFlight {
     if (this.active.has(hook)) return;
     this.intrusions.admit(hook);
     if (!this.suspended.delete(hook)) actors.set(hook.id, this.actorFor(hook));
-    // Two or more are all marked already.
+    // One is enough: if several are active, they are marked already.
     for (const other of this.active) {
       if (other.isCancelled) continue;
-      hook.isCrowded = other.isCrowded = true;
+      hook.hasOverlapped = other.hasOverlapped = true;
       break;
     }
     this.active.add(hook);
   }
 
   stop(hook: Hook): void {
-    if (hook.isCrowded) this.distrust();
+    if (hook.hasOverlapped) this.markUnchecked();
     this.active.delete(hook);
     this.suspended.delete(hook);
     actors.delete(hook.id);
@@ -57,13 +56,13 @@ export class Writes implements InFlight {
   }
 
   suspend(hook: Hook): void {
-    if (hook.isCrowded) this.distrust();
+    if (hook.hasOverlapped) this.markUnchecked();
     this.active.delete(hook);
     this.suspended.add(hook);
-    hook.left = undefined;
+    hook.ownSnapshot = undefined;
   }
 
-  get woken(): Hook | undefined {
+  get resumed(): Hook | undefined {
     return this.running && this.suspended.has(this.running) ? this.running : undefined;
   }
 
@@ -71,11 +70,11 @@ export class Writes implements InFlight {
     return this.active.size + this.suspended.size;
   }
 
-  /** Before the code of `next` runs, or some that is no hook's. Settles whose the changes so far are. */
+  /** Call before the code of `next` runs, or code that is no hook's. Attributes the changes so far. */
   switchTo(next: Hook | undefined): void {
-    const { running, woken } = this;
+    const { running, resumed } = this;
     // A hook shares all that it can reach with its inner runs, so that is compared before and after its code.
-    if (woken) this.check({ places: [woken.place] });
+    if (resumed) this.check({ places: [resumed.place] });
     else if (running) this.intrusions.note(running);
     this.running = undefined;
     if (next && !this.suspended.has(next)) this.checkUntouched(next);
@@ -83,28 +82,28 @@ export class Writes implements InFlight {
       this.check({ places: [next.place] });
       next.turns++;
       if (this.active.size === 1)
-        for (const hook of this.active) hook.isCrowded ||= !hook.place.hasInnerRunAlone;
+        for (const hook of this.active) hook.hasOverlapped ||= !hook.place.hasInnerRunAlone;
     }
     this.running = next;
   }
 
-  /** Refuses a change that another hook has made to what is this one's own. */
+  /** Refuses a change that another hook has made to this one's item, or to its inner run's state or input. */
   checkUntouched(hook: Hook): void {
-    if (hook.left === undefined || hook === this.running || hook.isCancelled) return;
+    if (hook.ownSnapshot === undefined || hook === this.running || hook.isCancelled) return;
     let ownerOf: OwnerOf | undefined;
     const isAccounted = (object: object): boolean => {
-      if (this.midway?.has(object) || this.heap.isAsStored(object)) return true;
+      if (this.sectionSnapshot?.has(object) || this.heap.isAsStored(object)) return true;
       const owner = this.holders.get(object) ?? (ownerOf ??= findOwners(this.heap, this))(object);
       return owner !== undefined && owner !== hook;
     };
     const object = this.intrusions.find(hook, isAccounted);
-    if (object) throw this.refusal(object, { places: [hook.place], since: hook.left });
+    if (object) throw this.refusal(object, { places: [hook.place], since: hook.ownSnapshot });
   }
 
   /** Refuses others' changes to new objects that an unfinished hook holds: it would make those anew, without them. */
-  checkMade(hooks: Iterable<Hook> = this.makers): void {
-    for (const { made, place } of hooks) {
-      const object = made?.changed().find((each) => this.heap.idOf(each) === undefined);
+  checkMade(hooks: Iterable<Hook> = this.holdingHooks): void {
+    for (const { madeSnapshot, place } of hooks) {
+      const object = madeSnapshot?.changed().find((each) => this.heap.idOf(each) === undefined);
       if (object === undefined || place.hook === this.running) continue;
       throw new UsageError(
         `${pathTo(this.heap, object, { places: [place], states: [place] })} was made by ${place.execution.path}, and ` +
@@ -126,11 +125,11 @@ export class Writes implements InFlight {
 
   /** Whether every change can only be this hook's. */
   isAlone(hook: Hook): boolean {
-    return !hook.isCrowded && this.active.size === 1 && this.active.has(hook);
+    return !hook.hasOverlapped && this.active.size === 1 && this.active.has(hook);
   }
 
-  /** Has each state compared before its next section. */
-  distrust(): void {
+  /** A stray write may have gone unseen, so each state is compared before its next section. */
+  markUnchecked(): void {
     (this.checked ??= new Set()).clear();
   }
 
@@ -145,7 +144,7 @@ export class Writes implements InFlight {
   }
 
   releaseChanges(hook: Hook): void {
-    if (!this.makers.delete(hook)) return;
+    if (!this.holdingHooks.delete(hook)) return;
     for (const object of hook.held) {
       this.heap.release(object);
       this.holders.delete(object);
@@ -153,13 +152,13 @@ export class Writes implements InFlight {
     hook.held.clear();
   }
 
-  /** Takes back what a hook that has failed has changed, and tells whether it could. */
+  /** Undoes a failed hook's changes. Returns `false` if it has frozen an object, which cannot be undone. */
   undo(hook: Hook): boolean {
     if (this.active.has(hook)) this.check({ places: [hook.place] }, hook);
     return this.discard(hook);
   }
 
-  /** The same for the changes that are known already. */
+  /** Like `undo`, without looking for further changes. */
   discard(hook: Hook): boolean {
     const changed = [...hook.held];
     this.release(hook);
@@ -185,12 +184,12 @@ export class Writes implements InFlight {
     return changed;
   }
 
-  /** Finds the hook that has made each change, and holds the change for it. `caller` is a hook that asks. */
+  /** Holds each change in `reach` for the hook that has made it, or throws. If `caller` runs alone, all are its own. */
   check(reach: Reach, caller?: Hook): void {
-    const { midway } = this;
-    const [mixed] = midway?.changed() ?? [];
-    if (mixed !== undefined) throw this.refusal(mixed, { ...reach, since: midway });
-    const changed = this.changes(reach).filter((object) => !midway?.has(object));
+    const { sectionSnapshot } = this;
+    const [mixed] = sectionSnapshot?.changed() ?? [];
+    if (mixed !== undefined) throw this.refusal(mixed, { ...reach, since: sectionSnapshot });
+    const changed = this.changes(reach).filter((object) => !sectionSnapshot?.has(object));
     if (changed.length > 0) {
       const ownerOf = caller && this.isAlone(caller) ? () => caller : findOwners(this.heap, this);
       const owners = new Set<Hook>();
@@ -201,18 +200,18 @@ export class Writes implements InFlight {
         this.hold(object, owner);
         owners.add(owner);
       }
-      // The hook that has made a change may end before the one whose item it has changed goes on.
+      // Checked now, since an intruding hook may end before the item's own hook resumes.
       for (const owner of owners) this.checkUntouched(owner);
     }
-    for (const hook of this.makers) {
-      if (hook.made && this.suspended.has(hook) && hook !== this.running) this.checkMade([hook]);
+    for (const hook of this.holdingHooks) {
+      if (hook.madeSnapshot && this.suspended.has(hook) && hook !== this.running) this.checkMade([hook]);
       else this.noteMade(hook);
     }
     for (const { execution } of reach.states ?? []) {
       this.checked?.add(execution.run.shared);
       if (this.active.size === 1)
         for (const hook of this.active)
-          hook.isCrowded &&= hook.place.execution.run.shared !== execution.run.shared;
+          hook.hasOverlapped &&= hook.place.execution.run.shared !== execution.run.shared;
     }
   }
 
@@ -221,7 +220,7 @@ export class Writes implements InFlight {
     const { heap, names, image } = this.run;
     const store = (value: unknown, label: string, place: Place): void => {
       if (typeof value !== "object") return;
-      names.supplies = place.supplies;
+      names.liveValues = place.liveValues;
       if (heap.idOf(value) !== undefined) heap.store(value, label);
       else for (const object of heap.changes(value)) heap.store(object, `${label}…`);
     };
@@ -229,14 +228,14 @@ export class Writes implements InFlight {
     const { nextId } = image.objects;
     visit(heap, reach, store, isStoring);
     if (image.objects.nextId === nextId) return;
-    // What has just been stored may hold the same data as fields or params that were passed over before it.
+    // A newly stored object may also be in a field or param that was skipped as unchanged. That alias is stored too.
     const all = reach.places.flatMap((place) => [...overridesAround(place)]);
     if (!all.some(([overrides]) => isStoring(overrides) && overrides.update(true))) return;
     heap.scan();
     this.store(reach);
   }
 
-  /** Holds for a `prep` what it has changed before its first `await`, and tells so, if all that is its own. */
+  /** If a `prep` has changed only its own fields, params and `ctx.local` before its first `await`, holds those changes. */
   keepOwn(hook: Hook): boolean {
     const { heap } = this;
     const { place } = hook;
@@ -257,13 +256,13 @@ export class Writes implements InFlight {
   private hold(object: object, hook: Hook): void {
     this.heap.hold(object);
     hook.held.add(object);
-    this.makers.add(hook);
+    this.holdingHooks.add(hook);
     this.holders.set(object, hook);
   }
 
   private noteMade(hook: Hook): void {
     const { heap } = this;
-    hook.made = heap.snapshot(
+    hook.madeSnapshot = heap.snapshot(
       [...hook.held],
       (object) => hook.held.has(object) || heap.idOf(object) === undefined,
     );

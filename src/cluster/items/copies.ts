@@ -3,7 +3,7 @@ import {
   encodeValue,
   lossyErrorIn,
   type HeapOptions,
-  type Supplies,
+  type LiveValues,
 } from "../../durable/internal.js";
 import { builtInName, Copier, isShared, messageOf, UsageError } from "../../internal.js";
 
@@ -48,10 +48,10 @@ export class Copies {
   private references = new Map<object, Reference>();
   private readonly live = new Set<unknown>();
 
-  constructor(supplies: Supplies, classes: HeapOptions["classes"]) {
+  constructor(liveValues: LiveValues, classes: HeapOptions["classes"]) {
     const nameOf = (value: unknown): string | undefined => {
       if (value instanceof Reference) return value.name;
-      const name = supplies.nameOf(value);
+      const name = liveValues.nameOf(value);
       const isOwn =
         typeof value !== "object" || isShared(value as object) || /(^|:)params\b/.test(name ?? "");
       if (name === undefined || !isOwn) return undefined;
@@ -59,7 +59,7 @@ export class Copies {
       return name;
     };
     const find = (name: string): unknown => {
-      const value = name.startsWith("#") ? this.objects[Number(name.slice(1))] : supplies.find(name);
+      const value = name.startsWith("#") ? this.objects[Number(name.slice(1))] : liveValues.find(name);
       if (value === undefined)
         throw new UsageError(
           `A worker lacks the live object ${name}. Give all workers the same params and fields.`,

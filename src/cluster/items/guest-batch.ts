@@ -1,4 +1,4 @@
-import { lossyErrorIn, type Supplies } from "../../durable/internal.js";
+import { lossyErrorIn, type LiveValues } from "../../durable/internal.js";
 import {
   AsyncNode,
   DEFAULT_HOOKS,
@@ -87,13 +87,13 @@ export class GuestBatch {
   private readonly listeners = new Map<number, Listener>();
 
   /** Throws a `ClusterError` if this worker's graph does not fit. */
-  constructor({ catalog, supplies, classes, rates }: WorkSite, text: string) {
+  constructor({ catalog, liveValues, classes, rates }: WorkSite, text: string) {
     const [{ flow, names, path, isCaught }, packed] = JSON.parse(text) as [Place, string];
     const vertices = catalog.find(flow, names);
     const definition = vertices.at(-1)?.definition;
     const misfit = `This worker has a different graph for flow "${flow}", and leaves the items of ${path} to others.`;
     if (!definition?.options.distribute) throw new ClusterError(misfit);
-    this.copies = new Copies(supplies.get(flow) as Supplies, classes);
+    this.copies = new Copies(liveValues.get(flow) as LiveValues, classes);
     const { value, findChange } = this.copies.unpackBatch(packed);
     const { params, this: fields, "ctx.local": local, "ctx.input": inputs } = value as Parts;
     if (Object.keys(fieldsOf(definition)).some((key) => !(key in fields))) throw new ClusterError(misfit);

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import type { Supplies } from "../../durable/internal.js";
+import type { LiveValues } from "../../durable/internal.js";
 import { Queue, type Execution, type Step } from "../../internal.js";
 import { carrierOf, type Carrier } from "../../support/carrier.js";
 import { unpackEvent } from "../events.js";
@@ -69,7 +69,7 @@ export class Lane {
     private readonly pool: Execution["owner"],
     private readonly onClose: () => void,
   ) {
-    this.copies = new Copies(site.supplies.get(flow) as Supplies, site.classes);
+    this.copies = new Copies(site.liveValues.get(flow) as LiveValues, site.classes);
     this.copiesText = packBatch(flow, pool.parent as Step, this.copies);
     this.itemMs = lastItemMs.get((pool.parent as Step).definition);
     this.workers.set(site.notices.address, site.itemSlots);

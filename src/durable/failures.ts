@@ -1,0 +1,105 @@
+import { isMistake, Item } from "../internal.js";
+import type { Batches } from "./batches.js";
+import type { Hooks, Parts } from "./hooks.js";
+import { stopsNoOther, type Place } from "./place.js";
+import { statesOf, valuesIn } from "./reach.js";
+
+/**
+ * Records the failure of a step or item. If an error edge or a batch flow's fallback takes it, the failed hook's
+ * writes are kept, as in a plain run. Otherwise they are undone, since the next start calls that hook again.
+ */
+export class Failures {
+  constructor(
+    private readonly parts: Parts,
+    private readonly hooks: Hooks,
+    private readonly batches: Batches,
+  ) {}
+
+  /** Returns whether the step starts again, as a question does when its `post` has rejected the answer. */
+  record(place: Place, error: unknown): boolean {
+    const { transaction } = this.parts;
+    const { execution, offer, calls, fallback } = place;
+    const { isStopped } = execution.scope;
+    const isReopened = offer?.refuse !== undefined && !isStopped;
+    const isHandled =
+      !isReopened && !isStopped && !isMistake(error) && (place.isCaught || fallback !== undefined);
+    const hasKept = this.endHook(place, error, isHandled);
+    place.offer = undefined;
+    if (isReopened) offer.refuse?.(error);
+    else if (!isHandled) offer?.putBack?.();
+    else if (offer !== undefined) {
+      // If the fallback throws too, the next start must give the message to this `post` again.
+      if (fallback?.isCaught === false) transaction.holds.add(place, "throws");
+      transaction.record(place, () => offer.accept());
+    }
+    if (execution.scope.isStopped || isReopened) return isReopened;
+
+    // Done now as well as in the record, which is lost if it waits for a section and this failure ends the run.
+    calls?.forgetFailures();
+    if (isHandled && fallback) this.skipToFallback(place, fallback, error, hasKept || offer !== undefined);
+    this.prepareRepeat(place);
+    if (stopsNoOther(execution)) this.batches.fail(place, error);
+    if (execution.vertex.onError === undefined || execution instanceof Item)
+      transaction.record(place, () => transaction.holds.fail(place, place.keepsFailure));
+    return false;
+  }
+
+  /** Keeps or undoes the writes of the hook that has thrown. Returns whether any will be stored. */
+  private endHook(place: Place, error: unknown, isKept: boolean): boolean {
+    const { transaction } = this.parts;
+    const { hook, isInSection, isCaught, fallback } = place;
+    if (isInSection && hook?.isPrep && !(isKept && isCaught)) this.hooks.handingOn.keep(place);
+    if (isInSection && !isKept && !transaction.undo(place)) transaction.refuse(undefined, error);
+    let hasKept = isKept && (isInSection || hook !== undefined) && transaction.keep(place);
+    if (hasKept && fallback) hasKept = this.keepForFallback(place, fallback);
+    if (isInSection) transaction.leave(isKept);
+    if (isInSection || isKept) place.hook = undefined;
+    else if (hook)
+      transaction.whenClosed(() => transaction.attempt(place, () => this.hooks.undo(hook, error)));
+    place.isInSection = false;
+    return hasKept;
+  }
+
+  /**
+   * The fallback must see the failed hook's writes, but if it throws too, the repeated hook must not. So what only the
+   * pass can reach stays stored as it was, and any other write holds up the log. Returns whether there is such a write.
+   */
+  private keepForFallback(failed: Place, pass: Place): boolean {
+    const { run, log, transaction, writes } = this.parts;
+    const { heap } = run;
+    const { local, frame } = pass;
+    const hasChanges = (): boolean => writes.changes({ places: [failed], states: [failed] }).length > 0;
+    if (!hasChanges()) return false;
+    const outside = valuesIn(heap, { places: [pass] }).filter((value) => value !== local);
+    heap.forget([local, valuesIn(heap, { places: [failed] })], [outside, statesOf(pass)], 0);
+    transaction.record(pass, () => {
+      if (heap.check(local, "ctx.local")?.problem) return;
+      log.put(frame, "fallbackLocal", transaction.store(pass, local, "ctx.local"));
+    });
+    if (!hasChanges()) return false;
+    if (!pass.isCaught) transaction.holds.add(failed, "throws");
+    return true;
+  }
+
+  /** Once part of the failed work is stored, a resumed pass must not repeat it, and goes straight to its fallback. */
+  private skipToFallback(failed: Place, pass: Place, error: unknown, hasKept: boolean): void {
+    const { log, transaction } = this.parts;
+    transaction.record(failed, () => {
+      if (hasKept || failed.frame?.has("firstId") || failed.frame?.has("error") || pass.frame?.has("error"))
+        log.put(pass.frame, "error", transaction.store(failed, error, "error"));
+    });
+  }
+
+  /** The next start gets a full set of attempts, and calls a `prep` that only read again, so that a fix to it helps. */
+  private prepareRepeat(place: Place): void {
+    const { log, transaction } = this.parts;
+    const { calls } = place;
+    const mayPrepAgain = place.mayPrepAgain && calls === undefined;
+    transaction.record(place, () => {
+      const { frame } = place;
+      calls?.forgetFailures();
+      log.remove(frame, "attempt", "error");
+      if (mayPrepAgain && !frame?.has("result") && !frame?.child("wait")) log.remove(frame, "prepared");
+    });
+  }
+}
