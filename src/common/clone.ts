@@ -73,7 +73,7 @@ export function cloneData<Value>(root: Value): Value {
 }
 
 const MAX_RECURSION = 200;
-/** Searching a list of this many costs less than making a map, which most params then never need. */
+/** Up to this many copied objects are looked up in a list. Most params are smaller, and so need no map. */
 const MOST_LISTED = 32;
 
 /** Copies data. An object that several of the values given to it hold is copied once. */
@@ -101,7 +101,7 @@ export class Copier {
     return rootCopy;
   }
 
-  /** Replaces the members of an object that is nobody else's by their copies. */
+  /** Replaces the members of a fresh shallow copy by their deep copies. */
   copyMembers<Holder extends object>(holder: Holder): Holder {
     this.fill(holder, "Object", 0);
     this.copy(undefined);

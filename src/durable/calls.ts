@@ -16,7 +16,7 @@ import type { Log } from "./log.js";
 import { INNER, liveIn, LiveValues } from "./names.js";
 import { Place, type Hook } from "./place.js";
 import { givenTo, statesOf } from "./reach.js";
-import { isCancelled, Resting } from "./resting.js";
+import { isCancelled, IdleTracker } from "./idle-tracker.js";
 import { RunNames } from "./run-names.js";
 import { findUnclaimed } from "./unclaimed.js";
 
@@ -191,7 +191,7 @@ export class Calls {
     this.open.add(inner);
     // A hook of an inner run may have used this hook's ctx as the parent. Both then wait for the run.
     for (const { place: waiter } of new Set([hook, starter ?? hook]))
-      (waiter.resting ??= new Resting(waiter.execution)).add(inner);
+      (waiter.idleTracker ??= new IdleTracker(waiter.execution)).add(inner);
     return place;
   }
 

@@ -168,7 +168,7 @@ export class Hooks {
   }
 
   private rethrow(place: Place, error: unknown): unknown {
-    return after(place.resting?.end(), () => {
+    return after(place.idleTracker?.end(), () => {
       throw error;
     });
   }
@@ -178,7 +178,7 @@ export class Hooks {
     const { transaction, writes, log } = this.parts;
     const { place } = hook;
     place.calls?.finish();
-    return after(place.resting?.end(), () => {
+    return after(place.idleTracker?.end(), () => {
       // Its value is dropped, and the step fails with the reason of the cancellation.
       place.execution.throwIfStopped();
       if (place.isWhole) {

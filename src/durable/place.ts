@@ -5,7 +5,7 @@ import type { Snapshot } from "./codec/index.js";
 import type { Frame } from "./image.js";
 import type { LiveValues } from "./names.js";
 import type { Overrides } from "./overrides.js";
-import type { Resting } from "./resting.js";
+import type { IdleTracker } from "./idle-tracker.js";
 import type { Offer } from "./waits.js";
 
 /** The recorder's state for one step or batch item. */
@@ -24,7 +24,7 @@ export class Place {
   /** Its `prep` or `exec` that has started and is not recorded yet. */
   hook: Hook | undefined;
   calls: Calls | undefined;
-  resting: Resting | undefined;
+  idleTracker: IdleTracker | undefined;
   /** Its `post` is running, or its `prep` is and has not awaited yet. See `Transaction`. */
   isInSection = false;
   /** Set while a repeated `prep` sees the values that were handed on to it. Restores the current state. */

@@ -14,7 +14,7 @@ export class Position {
   /** By arrival, and then by the name of its target. An arrival that is not recorded has none. */
   private readonly frames = new WeakMap<Arrival, Map<string, Frame | undefined>>();
   /** By path: the held-back `node:start` of each restored step that may only go on waiting. See `recordsFor`. */
-  private readonly resting = new Map<string, EventRecord | undefined>();
+  private readonly waiting = new Map<string, EventRecord | undefined>();
   private readonly restored = new WeakMap<Step, Frame>();
 
   constructor(private readonly parts: Parts) {}
@@ -131,9 +131,9 @@ export class Position {
       const step = pass.stepAt(vertex, arrivals, branch);
       if (!vertex.canRepeat && pass.parent.extras.kept === undefined) kept.delete(vertex.definition);
       this.restored.set(step, child);
-      const mayRest =
+      const mayWait =
         vertex.definition.isWait || vertex.definition.start !== undefined || child.has("innerRuns");
-      if (mayRest) this.mayRest(step);
+      if (mayWait) this.mayWait(step);
       joins.occupy(vertex, branch);
       startable.push(step);
     }
@@ -158,20 +158,20 @@ export class Position {
   }
 
   /** Call for a restored step that may only go on waiting in this session. */
-  mayRest({ path }: Step): void {
-    if (path.length <= LONGEST_PATH) this.resting.set(path, undefined);
+  mayWait({ path }: Step): void {
+    if (path.length <= LONGEST_PATH) this.waiting.set(path, undefined);
   }
 
   /** The records to store for an event. The start of a restored step is left out until something happens in it. */
   recordsFor(event: EventRecord): EventRecord[] {
-    const { resting } = this;
+    const { waiting } = this;
     const [, type, path] = event;
-    if (resting.size === 0) return [event];
-    if (type === "node:start" && resting.has(path)) return (resting.set(path, event), []);
+    if (waiting.size === 0) return [event];
+    if (type === "node:start" && waiting.has(path)) return (waiting.set(path, event), []);
     const records = [];
     for (const { index } of path.matchAll(/[/[]|$/g)) {
-      const start = resting.get(path.slice(0, index));
-      if (start && resting.delete(start[2])) records.push(start);
+      const start = waiting.get(path.slice(0, index));
+      if (start && waiting.delete(start[2])) records.push(start);
     }
     return [...records, event];
   }

@@ -232,7 +232,7 @@ export class Recorder implements Journal {
       );
       if (place.frame?.has("kind") && !place.frame.has("output")) {
         checkGraph(loaded.id, definition, place.frame);
-        this.position.mayRest(root);
+        this.position.mayWait(root);
       } else transaction.record(place, () => log.put(place.frame, "kind", kindOf(definition)));
     }
     loaded.names.liveValues = place.liveValues;

@@ -23,7 +23,7 @@ import { noteState, recordStart, settleParams } from "./opening.js";
 import type { Place } from "./place.js";
 import { checkGraph } from "./graph-changes.js";
 import { Recorder } from "./recorder.js";
-import { Paused } from "./resting.js";
+import { Paused } from "./idle-tracker.js";
 import { CancelledError, type Claim, type RunRow, type RunStatus } from "./store.js";
 import { Transaction } from "./transaction.js";
 import { earliestOf, viewOf, type RunOutcome } from "./view.js";
@@ -167,16 +167,16 @@ export class Session {
       if (!this.isIdle || run.hasEnded || this.waits.isWaking) return;
       this.wakeAt = earliestOf(this.waits.times);
       const { active, suspended } = this.parts.writes;
-      if (run.isDraining) run.rest();
+      if (run.isDraining) run.goIdle();
       else if ([...active, ...suspended].some(({ id }) => actors.get(id)?.loops)) run.stop(pausedInLoop());
       else run.stop(new Paused("The run is paused."), true);
     };
     run.idling = {
-      rest: () => {
+      goIdle: () => {
         this.isIdle = true;
         pauseIfIdle().catch((error: unknown) => this.stop(error));
       },
-      rouse: () => Promise.resolve(void (this.isIdle = false)),
+      wake: () => Promise.resolve(void (this.isIdle = false)),
     };
   }
 

@@ -152,8 +152,8 @@ export class Waits {
             throw new PermanentError(`${messageOf(error)} It has been dropped.`, { cause: error });
           }
         }
-      } else if (this.deferred.has(id)) await this.rest(execution, id, { until: Infinity, topic });
-      else if (Date.now() < until) await this.rest(execution, id, { until, topic });
+      } else if (this.deferred.has(id)) await this.idleUntilWoken(execution, id, { until: Infinity, topic });
+      else if (Date.now() < until) await this.idleUntilWoken(execution, id, { until, topic });
       // Mail that was sent before the deadline counts, so the inbox is read once more before timing out.
       else if ((wait.question ?? topic) && !hasRead) hasRead = await this.readInbox().then(() => true);
       else break;
@@ -226,26 +226,30 @@ export class Waits {
       transaction.record(place, () => log.close(place.frame?.child("wait")));
   }
 
-  private async rest(execution: Execution, id: string, waiter: Omit<Waiter, "wake">): Promise<void> {
+  private async idleUntilWoken(
+    execution: Execution,
+    id: string,
+    waiter: Omit<Waiter, "wake">,
+  ): Promise<void> {
     const { owner, scope } = execution;
     let cancel!: (reason: unknown) => void;
     const woken = new Promise<void>((resolve, reject) => {
       const wake = (): void => {
-        resting.isWoken = true;
+        entry.isWoken = true;
         resolve();
       };
-      const resting: Waiter = { ...waiter, wake };
-      this.waiters.set(id, resting);
+      const entry: Waiter = { ...waiter, wake };
+      this.waiters.set(id, entry);
       scope.watch((cancel = reject));
     });
-    owner.rest();
+    owner.goIdle();
     try {
       await woken;
     } finally {
       this.waiters.delete(id);
       scope.unwatch(cancel);
     }
-    await owner.rouse();
+    await owner.wake();
   }
 
   private topicOf(topic: string): { queue: Queue<Frame>; returned: Frame[] } {

@@ -16,7 +16,7 @@ export interface Wirable {
 export interface Mode {
   isAsync: boolean;
   batch?: "sequential" | "parallel";
-  /** For a batch: hands a step's items out. A class brings it along, so that a bundler can leave batches out. */
+  /** Makes a batch's `Pool`. The batch classes pass it in, so that a bundle without them has no pool. */
   startPool?: (step: unknown) => unknown;
   /** Its `exec` waits for an answer, a message or a time, and applies `timeoutMs` itself. */
   isWait?: boolean;
@@ -30,9 +30,9 @@ export const ON_ERROR = Symbol("error");
 export interface Route {
   action: string | typeof ON_ERROR;
   targets: readonly Definition[];
-  /** Orders all wiring. The numbers after it stand for its targets. */
+  /** A sequence number across all wiring calls. Its targets take the numbers after it. */
   wiredAt: number;
-  /** The node may go anywhere and these are merely all the places: they do not make a target a join. */
+  /** The edge is only a possible one, as from a workflow's `DYNAMIC` method, and does not make its target a join. */
   isGuess: boolean;
 }
 
@@ -75,7 +75,7 @@ const NO_ROUTES: readonly Route[] = [];
 let wirings = 0;
 /** Changes when a node that is part of any plan is wired again. */
 export let planVersion = 0;
-/** Changes then too, and when something new leads into a plan. */
+/** Changes with `planVersion`, and when a node is wired into a planned graph. Graphs are then validated again. */
 export let checkVersion = 0;
 
 /** All that the engine knows about one node: its hooks, options and edges. */

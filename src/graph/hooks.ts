@@ -1,6 +1,6 @@
 import type { Context, Hooks } from "./context.js";
 
-/** Any value, as `unknown` is. Its last member tells the compiler's checks that a hook is not overridden. */
+/** Accepts any value, like `unknown`. Its last member lets the type checks tell that a hook is not overridden. */
 // eslint-disable-next-line @typescript-eslint/no-empty-object-type, @typescript-eslint/no-invalid-void-type -- all values
 export type Inherited = {} | null | undefined | void | { isInherited: true };
 

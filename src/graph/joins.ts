@@ -27,8 +27,9 @@ class Inbox {
   /** By predecessor, in the order of their laps. */
   readonly queues: (Queue<Arrival> | undefined)[] = [];
   size = 0;
-  /** Of the arrivals that are next in turn: their lap, and whether one came by an edge that closes a loop. */
+  /** The lap of the arrivals that are next. */
   branch: Branch | undefined = undefined;
+  /** One of those came by an edge that closes a loop. */
   hasComeRound = false;
   isRunning = false;
   running: Firings = undefined;
@@ -37,7 +38,7 @@ class Inbox {
   /** Where the search for a branch to wait for has got to. */
   trail: Trail | undefined = undefined;
   slot = 0;
-  /** Joins to look at again when this node is left. */
+  /** Joins to check again when this node has run. */
   watchers: Set<Vertex> | undefined = undefined;
 }
 
@@ -46,7 +47,7 @@ function isDue(queue: Queue<Arrival> | undefined, firing: Firings): boolean {
   return queue !== undefined && queue.size > 0 && compareLaps(queue.peek()?.branch?.firing, firing) <= 0;
 }
 
-/** In `undecided`: the node has run or never will; it has started. */
+/** Special values in `undecided`. A closed node has run or never will. */
 const CLOSED = -1;
 const STARTED = 2 ** 29;
 
@@ -67,7 +68,7 @@ export class Joins {
   /** Rises whenever one branch is left alone, after which earlier firings no longer matter. */
   private epoch = 0;
 
-  /** `occupied` are the nodes at which the pass has a branch. What they do not lead to is out of the running. */
+  /** `occupied` are the nodes at which the pass has a branch. A node that they do not lead to is closed. */
   constructor(
     { vertices }: Plan,
     occupied: readonly Vertex[],
@@ -93,7 +94,7 @@ export class Joins {
     }
   }
 
-  /** Takes note of a node that is running already. Tells whether it is past all that leads to it. */
+  /** Registers a node that is running already. Returns whether none of its predecessors can still run. */
   occupy(vertex: Vertex, branch: Branch | undefined): boolean {
     const isPast = vertex.canRepeat || this.undecided[vertex.index] === 0;
     this.live++;
@@ -103,7 +104,7 @@ export class Joins {
     return isPast;
   }
 
-  /** Takes note of what was on its way to these nodes when a run was interrupted. */
+  /** Delivers the arrivals that were pending when a durable run was interrupted. */
   redeliver(pending: readonly (readonly [target: Vertex, slot: number, arrival: Arrival])[]): void {
     for (const [target, slot, arrival] of pending) {
       this.live++;
@@ -179,7 +180,7 @@ export class Joins {
     }
   }
 
-  /** A node that cannot repeat has run or never will, and so may the nodes after it. */
+  /** Closes a node that cannot repeat. A successor with no open predecessor left starts if it has arrivals, or else closes too. */
   private close(first: Vertex): void {
     const { undecided } = this;
     let others: Vertex[] | undefined;
@@ -211,7 +212,7 @@ export class Joins {
     this.start(vertex, arrivals.length > 1 ? arrivals : (arrivals[0] as Arrival), branch);
   }
 
-  /** Takes an arrival at the head of its queue into the next turn, unless it is of a later lap. */
+  /** Adds the arrival at the head of a queue to those that the node's next lap will take, unless it is of a later lap. */
   private lineUp(vertex: Vertex, inbox: Inbox, slot: number, { branch }: Arrival, isFirst: boolean): void {
     const order = isFirst ? -1 : compareLaps(branch?.firing, inbox.branch?.firing);
     if (order < 0) inbox.hasComeRound = false;

@@ -2,7 +2,7 @@ import { DEFAULT_ACTION, type Definition } from "./definition.js";
 import { orderGraph } from "./order.js";
 import type { Vertex } from "./plan.js";
 
-/** Each level of loops within loops costs a pass over them. Below this, any order without a cycle does. */
+/** Each level of nested loops costs a pass over its nodes. Deeper ones get a plain depth-first order. */
 const DEEPEST = 16;
 
 /**
@@ -32,8 +32,8 @@ export function upstreamFirst(vertices: readonly Vertex[], heads = new Set<Verte
 }
 
 /**
- * Where a loop begins. Going back is mostly a choice, and wired last: so that is the way in whose edges from
- * within the loop are labelled and latest. Others that its own predecessors go back to begin beside it.
+ * The nodes at which a loop begins. A back edge is mostly labelled and wired last, so of the loop's entry nodes this
+ * prefers the one with such edges. Entry nodes that the same back edges lead to begin the loop with it.
  */
 function headsOf(loop: Set<Vertex>): Set<Vertex> {
   const members = [...loop];

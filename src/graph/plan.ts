@@ -132,7 +132,7 @@ function sortBy<Entry>(list: Entry[], compare: (a: Entry, b: Entry) => number): 
     if (compare(list[position - 1] as Entry, list[position] as Entry) > 0) return void list.sort(compare);
 }
 
-/** Names that were chosen keep them. Repeats become `Name2`, `Name3`. */
+/** Explicit names are kept. Repeated class names become `Name2`, `Name3`. */
 function nameUniquely(vertices: readonly Vertex[]): void {
   const owners = new Map<string, Vertex>();
   for (const vertex of vertices) {
@@ -152,7 +152,7 @@ function nameUniquely(vertices: readonly Vertex[]): void {
   }
 }
 
-/** Ranks by counting edges off from the start. That reaches every node only where none can repeat. */
+/** A topological sort from the start. It reaches every node only if the graph has no loop. */
 function rankWithoutLoops(vertices: readonly Vertex[]): boolean {
   const left = vertices.map(({ incoming }) => incoming.length);
   const reached = vertices.slice(0, left[0] === 0 ? 1 : 0);
@@ -178,7 +178,7 @@ export function closesLoop({ source, target, isGuess }: Edge): boolean {
   return !isGuess && target.rank <= source.rank;
 }
 
-/** A node's name as it stands in paths, where four characters have a meaning. */
+/** Escapes the characters that have a meaning in paths. */
 export function escapeName(name: string): string {
   return name.replace(/[/@[%]/g, encodeURIComponent);
 }

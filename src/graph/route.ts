@@ -5,7 +5,7 @@ import type { Edge, Vertex } from "./plan.js";
 
 export const NO_EDGES: readonly Edge[] = [];
 
-/** The edges that `returned` takes. Unless it `isChoice`, it is mere data where no edge has a label. */
+/** The edges that `returned` takes. Without `isChoice` or any labelled edge, it is data and takes the default edge. */
 export function edgesTaken(vertex: Vertex, returned: unknown, isChoice: boolean): readonly Edge[] {
   const { next, labelled } = vertex;
   if (returned === undefined || returned === null) return next ?? NO_EDGES;

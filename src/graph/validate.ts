@@ -59,7 +59,7 @@ export function checkedRoot(root: Definition): Vertex {
   return root.root as Vertex;
 }
 
-/** A node that leads here and belongs to no flow. Once there is none, the sources are let go. */
+/** Finds a node that leads here and belongs to no flow. If there is none, it drops `sources` so that they can be collected. */
 function findLeftOut(target: Definition): Definition | undefined {
   for (let source = target.sources; source !== undefined; source = source.others) {
     if (source.node.isInFlow) continue;

@@ -19,7 +19,7 @@ export function startWork(execution: Execution): unknown {
   return isAsync || typeof value !== "object" ? value : execution.checked(value);
 }
 
-/** The attempts after a first one that has failed, and then the fallback. A journal has seen to those already. */
+/** Runs the retries and the fallback after a failed first attempt. With a journal, `recordWork` has done so already. */
 export function retry(execution: Execution, error: unknown): unknown {
   if (execution.run.journal !== undefined) throw error;
   return retryOrFallBack(execution, error);
@@ -54,7 +54,7 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
           execution,
           waitMs > 0 ? sleep(waitMs, execution.signal) : run.timeSlice.due(),
         );
-      if (run.isDraining) run.rest();
+      if (run.isDraining) run.goIdle();
       execution.throwIfStopped();
       if (waitMs > 0) block(Math.min(waitMs, run.remainingMs));
       return undefined;
@@ -86,7 +86,7 @@ export function pauseLimiter(execution: Execution, error: unknown): void {
 /** Gives what `execFallback` makes of an error, or throws it. */
 export function fallBack(execution: Execution, error: unknown, prepared = execution.prepared): unknown {
   const { instance } = execution;
-  // A mistake comes first: a durable run that is pausing fails with it.
+  // Checked before cancellation, so that a durable run that is pausing still fails with a UsageError.
   if (isMistake(explained(execution, error))) throw error;
   execution.throwIfStopped();
   // A remote worker may have called the fallback already.
@@ -103,7 +103,7 @@ function tryAgain(execution: Execution, call: () => unknown): unknown {
   return journal ? journal.call(execution, "retry", call) : call();
 }
 
-/** Calls a hook through the listeners that stand round hooks. */
+/** Calls a hook through the listeners' `aroundHook`. */
 export function callHook(execution: Execution, hook: () => unknown): unknown {
   const { emitter } = execution.run;
   return execution.checked(emitter?.wrapsHooks ? emitter.around(hook, execution, execution.phase) : hook());
@@ -151,7 +151,7 @@ function callExec(execution: Execution): unknown {
   return callHook(execution, () => execution.instance.exec(execution.prepared, execution));
 }
 
-/** One call of `exec`, within its `timeoutMs`. A remote worker makes it too, so a wait for one does not count. */
+/** One call of `exec`, within its `timeoutMs`. For a distributed item the remote worker times it, so queueing is not counted. */
 function timed(execution: Execution): unknown {
   const { options, run, definition } = execution;
   const { timeoutMs = Infinity } = options;

@@ -11,7 +11,7 @@ import type { Item } from "./item.js";
 export class Emitter {
   /** The first thing that the listener threw. */
   failure: { error: unknown } | undefined = undefined;
-  /** Whether any listener wants to stand round hooks. */
+  /** Whether any listener has an `aroundHook`. */
   readonly wrapsHooks: boolean;
   private hasEnded = false;
 
@@ -130,7 +130,7 @@ export class Emitter {
     return this.outer ? this.outer.around(own, ctx, phase) : own();
   }
 
-  /** For when the run's own outcome has been given, or is an error of its own. */
+  /** Prints a listener's error when the run cannot report it: it has already settled, or has failed for another reason. */
   printFailure(): void {
     if (this.failure) console.error("An onEvent listener threw:", this.failure.error);
   }
@@ -144,7 +144,7 @@ export class Emitter {
   }
 }
 
-/** The flow at the top of a run is told of by `run:start` and `run:end` alone. */
+/** A run's top flow has no node events, only `run:start` and `run:end`. */
 function isTopFlow({ enclosing, definition }: Step): boolean {
   return enclosing === undefined && definition.start !== undefined;
 }

@@ -13,7 +13,7 @@ import { explainPrivateAccess } from "./private-members.js";
 import type { Stage } from "./lifecycle.js";
 import type { SharedLock } from "./lock.js";
 import { callLocked } from "./locked-call.js";
-import type { Kept, Pass } from "./pass.js";
+import type { LoopState, Pass } from "./pass.js";
 import type { Run } from "./run.js";
 import type { Scope } from "./scope.js";
 
@@ -27,16 +27,16 @@ export interface Owner {
   /** The `defaults` of the flows round it. */
   readonly defaults: Options | undefined;
   readonly depth: number;
-  /** Its items come from a lazy source and may be nowhere else any more, so a drain lets each make its first attempt. */
+  /** Its items come from a lazy source. A drain lets a pulled item make its first attempt, or it would be lost. */
   readonly isLazy?: boolean;
-  /** One execution has nothing to do until it is roused, which may be never. */
-  rest(): void;
-  rouse(): Promise<void>;
+  /** One of its executions has nothing to do until `wake`, which may never come. It gives up its slot meanwhile. */
+  goIdle(): void;
+  wake(): Promise<void>;
 }
 
 /** An owner of steps. */
 export interface StepOwner extends Owner {
-  /** Takes a step's outcome, and gives what its task goes on with. */
+  /** Takes a finished step, and returns the next work for its task. */
   advance(step: Step): Step | Pass | undefined;
   /** Present in a loop, and in a flow inside one. */
   readonly kept?: unknown;
@@ -59,7 +59,7 @@ export function executionOf(ctx: Context<unknown>): Execution {
   throw new UsageError(`Expected the ctx that a hook was given, not a copy of it.${OTHER_COPY}`);
 }
 
-/** What most executions never need. */
+/** Rarely used fields, kept apart so that an execution is cheap to make. */
 class Extras {
   path: string | undefined = undefined;
   inputs: Record<string, unknown> | undefined = undefined;
@@ -68,19 +68,19 @@ class Extras {
   abort: ((reason: unknown) => void) | undefined = undefined;
   innerRuns = 0;
   startedAt = 0;
-  /** Why a step may not run, if it is one too many. */
+  /** Set if this step is past `maxLoop` or `maxSteps`. */
   refusal: UsageError | undefined = undefined;
   /** It has started in a drain, and goes no further than its `prep`. */
   isDrained = false;
   /** For a flow in a loop: what its nodes keep from lap to lap. */
-  kept: Map<Definition, Kept> | undefined = undefined;
-  /** For a batch flow's pass that has failed: its own, which the fallback gets. */
+  kept: Map<Definition, LoopState> | undefined = undefined;
+  /** A failed batch-flow pass's `ctx.local`, for the fallback. */
   locals: Locals | undefined = undefined;
-  /** What the fallback has been given. */
+  /** The error that `execFallback` was given. */
   error: unknown = undefined;
   /** For the journal: an item or a first node inside it has read its input, and so may change that. */
   isInputReadInside = false;
-  /** The journal's own notes. */
+  /** The journal's state for this execution. */
   record: unknown = undefined;
 }
 
@@ -209,7 +209,7 @@ export abstract class Execution implements Context<unknown> {
     throw new UsageError(`the hook returned a promise, but its class is synchronous. Extend ${fix} instead.`);
   }
 
-  /** What travels up when `error` is thrown here. */
+  /** Wraps what a hook has thrown in a `NodeError`, unless it is one already or a cancellation. */
   failure(error: unknown): unknown {
     if (error instanceof NodeError || this.scope.isStopped) return error;
     const { vertex, path, phase, attempt } = this;
@@ -238,7 +238,7 @@ export class Step extends Execution {
   stage = START;
   /** The lock that its `post` holds. */
   held: SharedLock | undefined = undefined;
-  /** Whether what it has `returned` is an action, and not merely its result. */
+  /** Whether `returned` is an action from its own `post`, rather than `exec`'s result passed through. */
   isChoosing = false;
   edges: readonly Edge[] = NO_EDGES;
   /** What it sends along its edges. */

@@ -21,7 +21,7 @@ export interface Field {
   mayBeData: boolean;
 }
 
-/** An instance at work. It is in a list with the others of its node, and in one with those of its run or pass. */
+/** A node's instance in a live run. `previous` and `next` link its node's instances, and `earlier` those of its run or pass. */
 export interface Watch {
   readonly instance: Fields;
   readonly guard: FieldGuard;
@@ -40,7 +40,7 @@ const MISSING = Symbol();
  * changed, and one may be read only if all of them have the same value in it.
  */
 export class FieldGuard implements ProxyHandler<Fields> {
-  /** The proxy gives it, and the node has no such property, which would show in logs and comparisons. */
+  /** Served by the proxy, since a real property would show in logs and comparisons. */
   definition: Definition | undefined = undefined;
   protected listed: Field[] | undefined = undefined;
   private latest: Watch | undefined = undefined;
@@ -81,7 +81,7 @@ export class FieldGuard implements ProxyHandler<Fields> {
   check(key: string | symbol, value: unknown): unknown {
     if (this.agrees(key, value)) return value;
     const mistake = this.refusal(key);
-    // Nothing tells whose code it is.
+    // There is no telling which run's code this is, so all of them fail.
     for (let watch = this.latest; watch !== undefined; watch = watch.next)
       (mistakes ??= new WeakMap()).set(watch.instance, mistake);
     throw mistake;

@@ -7,10 +7,10 @@ import type { Locals } from "./locals.js";
 import type { Run } from "./run.js";
 import { Scope } from "./scope.js";
 
-/** Groups that get a further task once the running one has to wait. A stack, so that branches run depth first. */
-export const wanting: Group[] = [];
+/** Groups that have asked for another task, which starts when the running one awaits. A stack, so branches run depth first. */
+export const taskRequests: Group[] = [];
 
-/** Has tasks work side by side, up to a limit: on the branches of a pass, or the items of a batch. */
+/** Runs tasks concurrently, up to a limit. A `Pass` uses it for branches, and a `Pool` for a batch's items. */
 export abstract class Group implements Owner {
   // Each subclass assigns these itself: a constructor that several classes share is slower.
   declare readonly run: Run;
@@ -20,38 +20,38 @@ export abstract class Group implements Owner {
   declare readonly defaults: Options | undefined;
   declare readonly depth: number;
   declare limit: number;
-  /** Tasks at work, and tasks that rest, which take no slot. */
+  /** Busy tasks count toward `limit`. Idle ones wait for an answer, a message or a time, and do not. */
   declare busy: number;
   declare idle: number;
-  /** A further task has been asked for, and has not started yet. Instant work never needs more than one. */
-  declare hasSpare: boolean;
+  /** It is in `taskRequests`. One request at a time is enough, since each new task makes the next. */
+  declare hasTaskRequest: boolean;
   declare hasFailed: boolean | undefined;
-  declare private nudge: (() => void) | undefined;
-  /** While all of its tasks rest, so does the execution that it belongs to. */
-  declare private isResting: boolean | undefined;
-  declare private rousing: Promise<void> | undefined;
-  declare protected roused: Queue<() => void> | undefined;
+  declare private startTask: (() => void) | undefined;
+  /** All of its tasks are idle, and so its flow or batch is too. */
+  declare private isIdle: boolean | undefined;
+  declare private waking: Promise<void> | undefined;
+  declare protected woken: Queue<() => void> | undefined;
 
   /** Whether a further task would find something to do. */
   abstract get hasWork(): boolean;
 
   /** Asks for a further task, if there is something for it to do and room for it. */
   fill(): void {
-    if (this.hasSpare || this.busy >= this.limit || !this.hasWork) return;
-    this.hasSpare = true;
+    if (this.hasTaskRequest || this.busy >= this.limit || !this.hasWork) return;
+    this.hasTaskRequest = true;
     this.busy++;
-    wanting.push(this);
+    taskRequests.push(this);
   }
 
-  /** A task has found nothing to do. Tells whether it was the last. */
+  /** Ends a task that has found nothing to do. Returns whether it was the last. */
   retire(): boolean {
     this.freeSlot();
     if (this.busy + this.idle === 0) return true;
-    this.restIfIdle();
+    this.propagateIdle();
     return false;
   }
 
-  /** When all its work has ended, or some has failed and the rest is to be cancelled. */
+  /** Call when all its work has ended. After a failure, it cancels the work that is left. */
   close(): void {
     const { scope, parent } = this;
     if (scope === parent.scope) return;
@@ -68,37 +68,37 @@ export abstract class Group implements Owner {
     throw error;
   }
 
-  /** A task may come to rest inside an inner run. The one that takes its slot gets this async context instead. */
-  prepareForRest(): void {
+  /** Captures the async context for the task that replaces an idle one, which may be deep inside an inner run. */
+  prepareForIdle(): void {
     if (this.run.journal === undefined && this.run.options.drain === undefined) return;
-    void new Promise<void>((resolve) => (this.nudge = resolve)).then(() => {
-      this.prepareForRest();
+    void new Promise<void>((resolve) => (this.startTask = resolve)).then(() => {
+      this.prepareForIdle();
       this.run.addTask(this);
     });
   }
 
-  rest(): void {
+  goIdle(): void {
     this.idle++;
     this.freeSlot();
-    if (!this.hasWork || this.hasSpare || this.busy >= this.limit) return this.restIfIdle();
-    this.hasSpare = true;
+    if (!this.hasWork || this.hasTaskRequest || this.busy >= this.limit) return this.propagateIdle();
+    this.hasTaskRequest = true;
     this.busy++;
-    this.nudge?.();
+    this.startTask?.();
   }
 
-  async rouse(): Promise<void> {
-    while (this.isResting) {
-      await (this.rousing ??= this.parent.owner.rouse().then(() => {
-        this.isResting = this.rousing = undefined;
+  async wake(): Promise<void> {
+    while (this.isIdle) {
+      await (this.waking ??= this.parent.owner.wake().then(() => {
+        this.isIdle = this.waking = undefined;
       }));
     }
-    if (this.busy >= this.limit) return new Promise((resolve) => (this.roused ??= new Queue()).add(resolve));
+    if (this.busy >= this.limit) return new Promise((resolve) => (this.woken ??= new Queue()).add(resolve));
     this.busy++;
     this.idle--;
   }
 
   private freeSlot(): void {
-    const next = this.roused?.take();
+    const next = this.woken?.take();
     if (next === undefined) this.busy--;
     else {
       this.idle--;
@@ -106,10 +106,10 @@ export abstract class Group implements Owner {
     }
   }
 
-  private restIfIdle(): void {
-    if (this.busy > 0 || this.isResting || this.hasFailed) return;
-    this.isResting = true;
-    this.parent.owner.rest();
+  private propagateIdle(): void {
+    if (this.busy > 0 || this.isIdle || this.hasFailed) return;
+    this.isIdle = true;
+    this.parent.owner.goIdle();
   }
 }
 

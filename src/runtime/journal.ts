@@ -5,8 +5,8 @@ import type { Pass } from "./pass.js";
 import type { Pool } from "./pool.js";
 
 /**
- * The user's code that a journal stands round. `"run"` is the start of a run, and `"work"` all attempts and the fallback
- * of a node or item. Within that, `"retry"` is each of them but the first.
+ * The kinds of call that a journal wraps. `"run"` is the start of a run, and `"work"` is all attempts and the fallback
+ * of a node or item. `"retry"` is one later attempt, or the fallback, within that.
  */
 export type Call = "run" | "prep" | "work" | "retry" | "post" | "lock" | "pull";
 

@@ -15,7 +15,7 @@ import { park, Pass } from "./pass.js";
 import type { Pool } from "./pool.js";
 import type { Task } from "./task.js";
 
-/** Each has a `kind`, which is quicker to ask than `instanceof`. */
+/** Told apart by `kind`, which is faster than `instanceof`. */
 export type Work = Step | Item | Pass | Pool;
 export type Next = Work | undefined;
 
@@ -35,7 +35,7 @@ export const enum Stage {
 const { prep: defaultPrep, post: defaultPost } = DEFAULT_HOOKS;
 
 /**
- * The one lifecycle: prep, work and post. `value` is what the step has waited for. Nothing waits between a post
+ * Runs a step's prep, exec and post. `value` is what the step has just awaited. Nothing waits between a post
  * and the next step's prep, so no other post can come between them.
  */
 /* eslint-disable no-fallthrough, @typescript-eslint/unbound-method -- each stage leads into the next; a hook is looked up once */
@@ -89,7 +89,7 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
       }
       step.stage = Stage.Post;
       throwIfMisused(instance);
-      // A flow's post follows that of its last node at once, so it does not line up.
+      // A flow's post follows that of its last node at once, so it skips the lock's queue.
       if (run.lock.isBusy && !run.isSync && !definition.start && instance.post !== defaultPost)
         return task.waitFor(run.lock.wait(step));
 
@@ -183,7 +183,7 @@ function waitAt(stage: Stage, step: Step, task: Task, promise: PromiseLike<unkno
   task.waitFor(promise);
 }
 
-/** A hook that was called through `callWrapped` has been checked, and the promise may be the journal's. */
+/** Refuses a promise from a synchronous class. `callWrapped` has done that already, and its promise may be the journal's. */
 function awaitHook(stage: Stage, step: Step, task: Task, promise: PromiseLike<unknown>): undefined {
   step.stage = stage;
   task.waitFor(step.vertex.definition.isAsync || step.run.isWrapped ? promise : step.checked(promise));
@@ -238,7 +238,7 @@ function route(step: Step, returned: unknown): void {
   if (!isChoosing && start !== undefined && !batch) returned = step.returned;
   step.phase = "route";
   step.returned = returned;
-  // What an outsider has sent chooses no edge, unless there are edges for it.
+  // An answer or message is plain data, and no action, if the only labelled edge is "timeout".
   const isData = isWait && !isChoosing && vertex.labelled?.size === 1 && vertex.labelled.has("timeout");
   step.edges = edgesTaken(vertex, isData ? undefined : returned, isChoosing || (isGoto(returned) && !start));
 }

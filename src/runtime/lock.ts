@@ -12,10 +12,10 @@ export class SharedLock {
   private inner: SharedLock | undefined = undefined;
   declare private onFree: (() => void) | undefined;
 
-  /** `nesting` is for such an inner lock. Its runs go back to the outer one when the hold ends. */
+  /** `nesting` is set on the inner lock that `within` makes. Its runs move to the outer lock when the hold ends. */
   constructor(readonly nesting?: { outer: SharedLock; runs: Set<Run>; isLeftOver: boolean }) {}
 
-  /** Whether a newcomer has to line up. */
+  /** Whether a new caller has to queue. */
   get isBusy(): boolean {
     return (
       this.holder !== undefined || (this.queue !== undefined && (this.queue.size > 0 || this.queue.isCalling))
@@ -56,11 +56,11 @@ export class SharedLock {
     return inner?.isBusy ? new Promise((resolve) => (inner.onFree = resolve)) : undefined;
   }
 
-  /** Resolves when it is this execution's turn. Someone who need not line up may have come first: check again. */
+  /** Resolves when it is this execution's turn. Check `holder` again then, since some callers skip the queue. */
   wait(execution: Execution, isReader = false): Promise<void> {
     if (execution.run.isSync) throw this.refusal("and a synchronous run cannot wait");
     const queue = (this.queue ??= new WaitQueue(this));
-    // A hold may outlast its `post`, whose successor's `prep` is then still the next.
+    // If inner runs keep a finished `post`'s hold alive, its successor's `prep` still goes first.
     const isFirst = isReader && this.holder?.phase === "route";
     return new Promise((resolve, reject) =>
       queue.add({ execution, isReader, sinceTick: queue.tick, resolve, reject }, isFirst),
@@ -77,7 +77,7 @@ export class SharedLock {
     return this.isHeldFor(parent) ? this.within().forRunOf(parent) : this;
   }
 
-  /** The lock by which what the holder starts takes turns. */
+  /** An inner lock, so that the holder's own inner runs and locked calls take turns without deadlock. */
   within(): SharedLock {
     return (this.inner ??= new SharedLock({ outer: this, runs: new Set(), isLeftOver: false }));
   }

@@ -21,14 +21,14 @@ const MAX_DEPTH = 10_000;
 export const DEFAULT_MAX_LOOP = 1000;
 
 /** What a node keeps from lap to lap, also when an outer loop starts its flow again. */
-export interface Kept {
+export interface LoopState {
   /** Laps are counted anew in each pass. */
   pass: Pass;
   lap: number;
   params?: object;
   instance?: Hooks;
   /** For a nested flow: what its own nodes keep. */
-  inner?: Map<Definition, Kept>;
+  inner?: Map<Definition, LoopState>;
 }
 
 /** How a branch has ended. */
@@ -36,14 +36,14 @@ export type End = Pick<Step, "vertex" | "result" | "returned">;
 
 interface Branches {
   joins: Joins;
-  /** The next one last. */
+  /** Steps that are ready, as a stack. */
   startable: Step[];
   ends: Map<Vertex, End>;
   /** Steps whose `post` waits for their successor to end an earlier lap, by that successor. */
   parked?: Map<Vertex, Step>;
 }
 
-/** The one graph walk: one pass of a flow, from its start until every branch has ended. */
+/** Walks a flow's graph once, from its start until every branch has ended. */
 export class Pass extends Group implements StepOwner {
   override readonly run: Run;
   override readonly scope: Scope;
@@ -52,12 +52,12 @@ export class Pass extends Group implements StepOwner {
   override readonly depth: number;
   readonly plan: Plan;
   steps = 0;
-  /** Set by a journal that will take a failed pass up again: its other branches finish rather than do their work twice. */
+  /** Set by a journal that will resume this pass if it fails. Its other branches then finish, so that they are not repeated. */
   declare outlastsFailure: true | undefined;
-  /** A branch's failure that is held back until the others have ended or rest. */
+  /** A branch's failure that is held back until the others have ended or are idle. */
   declare failure: { error: unknown } | undefined;
-  kept: Map<Definition, Kept> | undefined;
-  /** From the first fan-out on. */
+  kept: Map<Definition, LoopState> | undefined;
+  /** Made at the first fan-out, so that a plain chain pays nothing for it. */
   branches: Branches | undefined = undefined;
 
   /** `parent` is the flow's step or, in a batch flow, one of its items. */
@@ -75,7 +75,7 @@ export class Pass extends Group implements StepOwner {
     this.kept = parent.madeExtras?.kept;
     this.busy = this.limit = 1;
     this.idle = 0;
-    this.hasSpare = this.hasFailed = false;
+    this.hasTaskRequest = this.hasFailed = false;
     if (this.depth > MAX_DEPTH)
       throw new UsageError(`flows are nested more than ${MAX_DEPTH} deep. Does one contain itself?`);
   }
@@ -133,14 +133,14 @@ export class Pass extends Group implements StepOwner {
     return this.branches?.joins.live ?? 1;
   }
 
-  override rest(): void {
-    // A drain may hold the successors that these wait for.
+  override goIdle(): void {
+    // A drain may block the successors that parked steps wait for, so they are released.
     const { parked, startable } = this.branches ?? {};
     if (this.run.isDraining && parked !== undefined) {
       startable?.push(...parked.values());
       parked.clear();
     }
-    super.rest();
+    super.goIdle();
   }
 
   override close(): void {
@@ -163,7 +163,7 @@ export class Pass extends Group implements StepOwner {
     joins.leave(vertex, step.lap, edges, arrival);
     reverseFrom(startable, waiting);
     if (edges.length === 1 && startable.length > waiting + 1) {
-      // A choice may also set a join free, but the successor that it has chosen goes first.
+      // This step may also have made a join ready. Its own successor goes first, so that handing on holds.
       const chosen = startable.findLastIndex((next) => next.vertex === edges[0]?.target);
       if (chosen >= waiting) startable.push(...startable.splice(chosen, 1));
     }
@@ -176,7 +176,7 @@ export class Pass extends Group implements StepOwner {
     const joins = new Joins(this.plan, occupied, (vertex, arrivals, branch) =>
       startable.push(this.stepAt(vertex, arrivals, branch)),
     );
-    this.prepareForRest();
+    this.prepareForIdle();
     this.run.hasBranched = true;
     this.limit = definition.isAsync ? (options.maxParallel ?? Infinity) : 1;
     return (this.branches = { joins, startable, ends: new Map() });
@@ -200,7 +200,7 @@ export class Pass extends Group implements StepOwner {
     this.parent.returned = returned;
   }
 
-  private keep(step: Step, last: Kept | undefined): void {
+  private keep(step: Step, last: LoopState | undefined): void {
     const { vertex, lap, params, instance } = step;
     const kept = last ?? { pass: this, lap, params, instance, inner: undefined };
     if (last === undefined) (this.kept ??= new Map()).set(vertex.definition, kept);
@@ -224,8 +224,8 @@ export class Pass extends Group implements StepOwner {
 }
 
 /**
- * Holds a `post` back while the `prep` of a successor that it may choose could not follow it at once, and then gives
- * the pass that its task goes on with. A node that may end a flow has that flow's successors too.
+ * Delays a `post` while a successor is still busy with an earlier lap, since that one's `prep` must follow it at once.
+ * Returns the pass that the task goes on with meanwhile. A flow's last node has that flow's successors too.
  */
 export function park(step: Step): Pass | undefined {
   if (!step.run.hasBranched || step.run.isDraining) return undefined;

@@ -33,7 +33,7 @@ class SpentItems {
   }
 }
 
-/** The one pool: hands out a batch's items, and keeps their results in order. */
+/** Hands out a batch's items, and keeps their results in order. */
 export class Pool extends Group {
   override readonly run: Run;
   override readonly scope: Scope;
@@ -47,7 +47,7 @@ export class Pool extends Group {
   readonly results: unknown[];
   readonly failed = new Map<number, NodeError>();
   started = 0;
-  /** How many items an earlier call of a durable run had started. They may wait for answers, also behind a repeated one. */
+  /** How many items a resumed run had started. Even a sequential batch resumes them all, since any may have an open question. */
   begunBefore = 0;
   readonly counts = { done: 0, failed: 0, resumed: 0, resumedFallbacks: 0 };
   readonly isOfPasses: boolean;
@@ -66,8 +66,8 @@ export class Pool extends Group {
     this.limit = definition.batch === "parallel" ? (options.concurrency ?? DEFAULT_CONCURRENCY) : 1;
     this.busy = 1;
     this.idle = 0;
-    this.hasSpare = this.hasFailed = false;
-    this.prepareForRest();
+    this.hasTaskRequest = this.hasFailed = false;
+    this.prepareForIdle();
     this.open(parent);
     this.results = new Array<unknown>(this.list?.length ?? 0);
   }
@@ -83,9 +83,9 @@ export class Pool extends Group {
   get hasWork(): boolean {
     if (this.list === undefined ? !this.canPull : this.started === this.list.length) return false;
     if (this.idle === 0) return true;
-    // An item that rests frees its slot in a parallel batch, and has the first claim to one when it is roused.
+    // An idle item frees its slot in a parallel batch. Once woken, it gets a slot before any new item.
     const mayOverlap = this.parent.definition.batch === "parallel" || this.started < this.begunBefore;
-    return mayOverlap && !this.roused?.size && !this.run.isDraining;
+    return mayOverlap && !this.woken?.size && !this.run.isDraining;
   }
 
   /** Gives a task the next item. `pulled` is the source's answer, if the task has waited for one. */
@@ -163,7 +163,7 @@ export class Pool extends Group {
     if (this.scope.isStopped || !(error instanceof NodeError)) throw error;
     if (this.parent.options.failFast === false && !isMistake(error))
       return void this.failed.set(index, failureAt(error, index));
-    // A failure that came through an inner batch has that one's progress.
+    // An error from an inner batch keeps that batch's `completed`.
     throw error.completed === undefined ? this.withProgress(copyOf(error), index) : error;
   }
 

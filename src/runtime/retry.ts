@@ -20,7 +20,7 @@ export function retryAfterOf(error: unknown, { maxWaitMs = Infinity }: RetryOpti
   return typeof asked === "number" && asked >= 0 ? Math.min(asked, maxWaitMs, LONGEST_TIMER_MS) : undefined;
 }
 
-/** The one retry policy: how long to wait after a failed attempt, or `undefined` to give up. */
+/** How long to wait after a failed attempt, or `undefined` to give up. */
 export function waitAfter(error: unknown, attempt: number, policy: RetryOptions): number | undefined {
   const { maxAttempts = 1, waitMs = 0, backoff = 1, maxWaitMs = Infinity, jitter = 0 } = policy;
   if (attempt >= maxAttempts || originalOf(error) instanceof PermanentError || isMistake(error)) return;

@@ -105,7 +105,7 @@ export class Run extends Scope implements StepOwner {
   readonly remote: Remote | undefined;
   readonly timeSlice: TimeSlice;
   readonly emitter: Emitter | undefined;
-  /** Whether a journal or a listener stands round its hooks. */
+  /** Whether its hooks are called through a journal or a listener's `aroundHook`. */
   readonly isWrapped: boolean;
   readonly root: Step;
   lock: SharedLock;
@@ -117,9 +117,9 @@ export class Run extends Scope implements StepOwner {
   /** Until a pass has fanned out, no laps can overlap. */
   hasBranched = false;
   value: unknown = undefined;
-  /** For the journal: where it is told that nothing in this run can move, and asked to let it move again. */
-  declare idling: Pick<Owner, "rest" | "rouse"> | undefined;
-  /** Of an inner run. */
+  /** Set by the journal, which pauses a run that has gone idle. */
+  declare idling: Pick<Owner, "goIdle" | "wake"> | undefined;
+  /** What `run` has returned. Kept only for an inner run. */
   declare promise: Promise<unknown> | undefined;
   private readonly nesting: number;
   private cleanUps: ((ending: Ending) => void)[] | undefined = undefined;
@@ -148,7 +148,7 @@ export class Run extends Scope implements StepOwner {
     this.emitter = (onEvent ?? outer?.emitter) && new Emitter(onEvent, outer?.emitter);
     this.lock = this.findLock();
     this.lock.nesting?.runs.add(this);
-    // A run that is synchronous, or inside a hold on the lock, is recorded as part of the hook that started it.
+    // A run that is synchronous, or starts inside `post` or `ctx.lock`, is recorded as part of its hook.
     const isApart = parent !== undefined && !this.isSync && !outer?.lock.isHeldFor(parent);
     this.journal = services.journal ?? (isApart ? outer?.journal : undefined);
     this.isWrapped = this.journal !== undefined || this.emitter?.wrapsHooks === true;
@@ -219,9 +219,9 @@ export class Run extends Scope implements StepOwner {
     this.end(isPause ? { status: "paused" } : { status: "failed", error: reason });
     super.stop(reason);
     this.emitter?.printFailure();
-    // Its hook stops where it is, as in a crash. A rejection would have a `catch` undo work that is to go on.
+    // A paused inner run never settles: a rejection would make its hook's `catch` undo work that is to resume.
     if (isInside) return;
-    // A hook that has failed may never come to await the runs that are cancelled with it.
+    // Avoids an unhandled rejection, since a hook that has failed may never await its cancelled runs.
     if (parent?.scope.isStopped) this.promise?.catch(() => undefined);
     // The hook that waits for a recorded run may act on its failure only once that is recorded.
     if (journal === undefined || parent === undefined || parent.scope.isStopped) this.reject?.(reason);
@@ -239,18 +239,18 @@ export class Run extends Scope implements StepOwner {
     this.timeOut();
   }
 
-  rest(): void {
+  goIdle(): void {
     if (this.isDraining) this.stop(this.options.drain?.reason);
-    else this.idling?.rest();
+    else this.idling?.goIdle();
   }
 
-  async rouse(): Promise<void> {
-    await this.idling?.rouse();
+  async wake(): Promise<void> {
+    await this.idling?.wake();
   }
 
-  /** Holds for good work that may not start because the run is draining. */
+  /** Blocks work that may not start because the run is draining. The run stops once all of its work is idle. */
   drain(owner: Owner): Promise<never> {
-    (this.isSync ? this : owner).rest();
+    (this.isSync ? this : owner).goIdle();
     return new Promise(() => undefined);
   }
 
@@ -259,7 +259,7 @@ export class Run extends Scope implements StepOwner {
     return this.isSuspended && this.journal ? new Promise(() => undefined) : undefined;
   }
 
-  /** A wait that a drain does not sit out. If it brings something that `isKept`, that is still worked on. */
+  /** Lets a drain end the run during this wait. With `isKept`, a value that arrives in the drain is still used. */
   unlessDrained<Waiting>(
     { owner, scope }: Execution,
     waiting: Waiting,
@@ -272,7 +272,7 @@ export class Run extends Scope implements StepOwner {
     });
     return Promise.resolve(waiting).finally(() => {
       unfollow();
-      return drain.aborted && (isKept ? owner.rouse() : new Promise(() => undefined));
+      return drain.aborted && (isKept ? owner.wake() : new Promise(() => undefined));
     });
   }
 

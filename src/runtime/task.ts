@@ -1,4 +1,4 @@
-import { wanting, type Group } from "./group.js";
+import { taskRequests, type Group } from "./group.js";
 import { failPass, failStep, resumePass, resumeStep, type Work } from "./lifecycle.js";
 
 /** How many tasks are on the call stack, because hooks have started runs. */
@@ -16,19 +16,19 @@ export class Task {
   constructor(private work: Work) {}
 
   static for(group: Group): Task {
-    group.hasSpare = false;
+    group.hasTaskRequest = false;
     return new Task(group as Work);
   }
 
   /** Runs this task, and those that it asks for, until each has ended or waits. */
   run(value?: unknown, isError = false): void {
     // A run that starts inside a hook leaves the outer run's groups alone.
-    const outer = wanting.length;
+    const outer = taskRequests.length;
     const { onStack } = tasks;
     try {
       tasks.onStack++;
       this.advance(value, isError);
-      while (wanting.length > outer) Task.for(wanting.pop() as Group).advance(undefined, false);
+      while (taskRequests.length > outer) Task.for(taskRequests.pop() as Group).advance(undefined, false);
     } finally {
       tasks.onStack = onStack;
     }
@@ -76,7 +76,7 @@ export class Task {
   private resume(value: unknown, isError: boolean): void {
     tasks.onStack = 1;
     this.advance(value, isError);
-    while (wanting.length > 0) Task.for(wanting.pop() as Group).advance(undefined, false);
+    while (taskRequests.length > 0) Task.for(taskRequests.pop() as Group).advance(undefined, false);
     tasks.onStack = 0;
   }
 }

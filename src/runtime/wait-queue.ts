@@ -9,7 +9,7 @@ const GROUP_SIZE = 1024;
 
 interface Waiter {
   execution: Execution;
-  /** It will not take the lock, and so not pass it on either. */
+  /** A `prep`, for example: it only waits for the lock to be free, and never takes or releases it. */
   isReader: boolean;
   sinceTick: number;
   resolve: () => void;
@@ -21,7 +21,7 @@ export class WaitQueue {
   size = 0;
   tick = 0;
   heldSinceTick = 0;
-  /** A waiter has been called, and has not had its turn yet. */
+  /** A waiter's promise is resolved, and it has not run yet. */
   isCalling = false;
   private readonly mutex = new Mutex();
   private readonly groups: { waiters: (Waiter | undefined)[]; served: number; leaveMutex?: () => void }[] =
@@ -90,7 +90,7 @@ export class WaitQueue {
         this.size--;
       });
     }
-    // One that was cancelled just after it had been called has left without a word.
+    // A waiter that was cancelled just after its promise resolved never takes the lock, and would stall the queue.
     this.goOn();
   }
 }

@@ -6,11 +6,11 @@ export class Paused extends FlowError {
 }
 
 /** Marks a hook as idle while all of its inner runs are, so that the outer run can pause. */
-export class Resting {
+export class IdleTracker {
   private settling: Promise<void> | undefined;
   private readonly open = new Set<Run>();
-  private readonly resting = new Set<Run>();
-  private isResting = false;
+  private readonly idle = new Set<Run>();
+  private isIdle = false;
 
   constructor(private readonly execution: Execution) {}
 
@@ -18,19 +18,19 @@ export class Resting {
     const { idling } = run;
     this.open.add(run);
     run.idling = {
-      rest: () => {
-        idling?.rest();
-        if (this.open.has(run)) this.resting.add(run);
+      goIdle: () => {
+        idling?.goIdle();
+        if (this.open.has(run)) this.idle.add(run);
         void this.settle();
       },
-      rouse: async () => {
-        this.resting.delete(run);
-        await Promise.all([idling?.rouse(), this.settle()]);
+      wake: async () => {
+        this.idle.delete(run);
+        await Promise.all([idling?.wake(), this.settle()]);
       },
     };
     run.onEnd(({ error }) => {
       this.open.delete(run);
-      this.resting.delete(run);
+      this.idle.delete(run);
       if (!isCancelled(run, error)) void this.settle();
     });
     void this.settle();
@@ -39,19 +39,19 @@ export class Resting {
   /** Call when the hook has ended. Resolves when it has its concurrency slot back. */
   end(): Promise<void> | undefined {
     this.open.clear();
-    this.resting.clear();
+    this.idle.clear();
     return this.execution.scope.isStopped ? undefined : this.settle();
   }
 
   private settle(): Promise<void> | undefined {
-    if (this.resting.size === 0 && this.settling === undefined) return undefined;
+    if (this.idle.size === 0 && this.settling === undefined) return undefined;
     const { owner } = this.execution;
     return (this.settling = Promise.resolve(this.settling).then(() => {
-      const isResting = this.open.size > 0 && this.resting.size === this.open.size;
-      if (isResting === this.isResting) return undefined;
-      this.isResting = isResting;
-      if (!isResting) return owner.rouse();
-      owner.rest();
+      const isIdle = this.open.size > 0 && this.idle.size === this.open.size;
+      if (isIdle === this.isIdle) return undefined;
+      this.isIdle = isIdle;
+      if (!isIdle) return owner.wake();
+      owner.goIdle();
       return undefined;
     }));
   }
