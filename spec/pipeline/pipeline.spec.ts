@@ -217,6 +217,24 @@ describe("a pipeline among flows", () => {
     expect(await new AsyncFlow(first).run()).toBe("aaa");
   });
 
+  it.each<[string, (a: Step, b: Step) => Step]>([
+    ["a pipe", (a, b) => pipe(a.next(b), add("c"))],
+    ["a fork", (a, b) => pipe(fork(a.next(b), add("c")), merge())],
+    ["a loop", (a, b) => a.next(b).repeat()],
+    ["a pipe, with an error edge", (a, b) => (b.onError().to(a), pipe(b))],
+  ])("refuses a step in %s if no flow follows its edges", async (_where, build) => {
+    await expect(build(add("a"), add("b")).run()).rejects.toThrow('The step "b" has edges');
+  });
+
+  it("lets a step that is wired in a flow be part of a pipe too", async () => {
+    const [a, b, c] = [add("a"), add("b"), add("c")];
+    const piped = pipe(c, b, a);
+    a.next(b).next(c);
+    const flow = new AsyncFlow(a);
+    expect(await piped.getOutput()).toBe("cba");
+    expect(await flow.run()).toMatchObject({ output: "abc" });
+  });
+
   it("gets both states at a join, though the first is done", async () => {
     const start = add("s");
     start.next([pipe(finish), add("b")]).next(step((s) => s.update({ output: Object.keys(s.input).join() })));

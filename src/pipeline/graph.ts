@@ -20,15 +20,15 @@ interface Span {
 type Unpiped = Exclude<Part, { kind: "pipe" }>;
 
 /** Builds a flow. A part that is used in several places gets a separate node in each. */
-export function buildFlow(parts: readonly Part[]): Definition {
+export function buildFlow(part: Part): Definition {
   const flow = generate(new PipelineFlow(), "pipeline");
-  flow.startAt(buildSequence(parts, undefined).first);
+  flow.startAt(buildSequence(part, undefined).first);
   flow.adapter = { open: (input) => ({ shared: {}, input: startState(input) }), isStateless: true };
   return flow;
 }
 
 /** `maxLoop` is the limit of the enclosing `repeat`, if any. */
-function buildSequence(nested: readonly Part[], maxLoop: number | undefined): Span {
+function buildSequence(nested: Part, maxLoop: number | undefined): Span {
   const parts = unpiped(nested);
   let sequence: Span | undefined;
   for (let position = 0; position < parts.length; position++) {
@@ -41,11 +41,11 @@ function buildSequence(nested: readonly Part[], maxLoop: number | undefined): Sp
 }
 
 /** Flattens nested pipes without recursion, since a pipeline built in a loop may nest one `pipe` for each step. */
-function unpiped(nested: readonly Part[]): Unpiped[] {
+function unpiped(nested: Part): Unpiped[] {
   const parts: Unpiped[] = [];
-  const pending = [...nested];
+  const pending = [nested];
   for (let part = pending.pop(); part !== undefined; part = pending.pop()) {
-    if (part.kind === "pipe") for (const inner of part.parts) pending.push(inner);
+    if (part.kind === "pipe") for (const step of part.steps) pending.push(step.asPart());
     else parts.push(part);
   }
   return parts.reverse();
@@ -65,7 +65,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
     case "repeat": {
       // A nested flow, so that the lap count restarts each time the loop is entered.
       const loop = skippable(new DefaultHooks(), "repeat");
-      loop.startAt(buildLoop(part.body, part.options));
+      loop.startAt(buildLoop(part.body.asPart(), part.options));
       return { first: loop, last: loop };
     }
     case "fork": {
@@ -78,7 +78,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
         NO_DEFAULTS,
       );
       const last = skippable(mergeNode(following.reducer), "merge", NO_DEFAULTS);
-      const branches = part.branches.map((branch) => buildSequence(branch, maxLoop));
+      const branches = part.branches.map((branch) => buildSequence(branch.asPart(), maxLoop));
       // The merge gets its arrivals in wiring order: the state at the fork, and then each branch's.
       first.wire(DEFAULT_ACTION, [...branches.map((branch) => branch.first), last]);
       for (const branch of branches) branch.last.wire(DEFAULT_ACTION, [last]);
@@ -89,7 +89,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
   }
 }
 
-function buildLoop(body: readonly Part[], { until, maxLoop }: RepeatOptions): Definition {
+function buildLoop(body: Part, { until, maxLoop }: RepeatOptions): Definition {
   const { first, last } = buildSequence(body, maxLoop);
   const check = generate(untilNode(until), "until", { ...NO_DEFAULTS, maxLoop });
   last.wire(DEFAULT_ACTION, [check]);

@@ -1,6 +1,7 @@
 import type { Context, NodeOptions } from "../internal.js";
 import type { Reducer } from "./merge.js";
 import type { State } from "./state.js";
+import type { Step } from "./step.js";
 
 /** The work of a step: it returns the state that the next one gets. */
 export type StepFunction = (state: State, ctx: Context) => State | PromiseLike<State>;
@@ -16,10 +17,10 @@ export interface RepeatOptions {
   maxLoop?: number;
 }
 
-/** The syntax tree of a step. Parts hold no nodes, so one can be reused in any number of places. */
+/** The syntax tree of a step. Each use of a part gets new nodes, so one can be reused in any number of places. */
 export type Part =
   | { kind: "work"; name: string; work: StepFunction; options: StepOptions | undefined }
-  | { kind: "pipe"; parts: readonly Part[] }
-  | { kind: "fork"; branches: readonly (readonly Part[])[] }
+  | { kind: "pipe"; steps: readonly Step[] }
+  | { kind: "fork"; branches: readonly Step[] }
   | { kind: "merge"; reducer: Reducer }
-  | { kind: "repeat"; body: readonly Part[]; options: RepeatOptions };
+  | { kind: "repeat"; body: Step; options: RepeatOptions };

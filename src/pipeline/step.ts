@@ -5,6 +5,7 @@ import {
   is,
   mergeParams,
   runAsync,
+  UsageError,
   type Definition,
   type Listener,
   type Rules,
@@ -34,16 +35,27 @@ export class Step extends FrontEnd {
   #definition: Definition | undefined;
 
   /** @hidden */
-  constructor(
-    /** @hidden */
-    readonly parts: readonly Part[],
-  ) {
+  constructor(private readonly part: Part) {
     super();
+  }
+
+  /** @hidden Its work, for use inside another step. That leaves its edges behind, so some flow must follow them. */
+  asPart(): Part {
+    const upstream = new Set(this.#definition && [this.#definition]);
+    for (const { isInFlow, sources } of upstream) {
+      if (isInFlow) return this.part;
+      for (let source = sources; source; source = source.others) upstream.add(source.node);
+    }
+    if (upstream.size < 2 && !this.#definition?.routes.length) return this.part;
+    throw new UsageError(
+      `The step "${"name" in this.part ? this.part.name : this.part.kind}" has edges, which pipe(), fork() and repeat() ` +
+        "do not follow. Write pipe(a, b) for a.next(b), or run the wired steps in an AsyncFlow.",
+    );
   }
 
   /** @hidden Built on first use, because a lone `fork` or `merge` is not a valid flow. */
   get [DEFINITION](): Definition {
-    return (this.#definition ??= buildFlow(this.parts));
+    return (this.#definition ??= buildFlow(this.part));
   }
 
   /** Runs from an input, or from a state such as the last run's, and resolves to the final state. */
@@ -65,7 +77,7 @@ export class Step extends FrontEnd {
   /** This step in a loop. See `repeat`. */
   repeat(options?: RepeatOptions): Step {
     checkOptions("repeat()", options, REPEAT_RULES);
-    return new Step([{ kind: "repeat", body: this.parts, options: { ...options } }]);
+    return new Step({ kind: "repeat", body: this, options: { ...options } });
   }
 }
 

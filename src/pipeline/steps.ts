@@ -12,7 +12,7 @@ const MERGE_RULES: Rules = {
 
 /** A step named `name`, unless its options give another. */
 export function workStep(name: string, work: StepFunction, options: StepOptions | undefined): Step {
-  return new Step([{ kind: "work", name: options?.name ?? name, work, options: options && { ...options } }]);
+  return new Step({ kind: "work", name: options?.name ?? name, work, options: options && { ...options } });
 }
 
 /**
@@ -29,7 +29,7 @@ export function step(work: StepFunction, options?: StepOptions): Step {
 
 /** Runs the steps one after another, until the last has run or one sets `done`. */
 export function pipe(...steps: (Step | StepFunction)[]): Step {
-  return new Step([{ kind: "pipe", parts: asSteps("pipe()", steps).flatMap(({ parts }) => parts) }]);
+  return new Step({ kind: "pipe", steps: asSteps("pipe()", steps) });
 }
 
 /**
@@ -44,7 +44,7 @@ export function repeat(body: Step | StepFunction, options?: RepeatOptions): Step
 
 /** Runs the branches in parallel, each from the same state. A `merge` must come next. */
 export function fork(...branches: (Step | StepFunction)[]): Step {
-  return new Step([{ kind: "fork", branches: asSteps("fork()", branches).map(({ parts }) => parts) }]);
+  return new Step({ kind: "fork", branches: asSteps("fork()", branches) });
 }
 
 /**
@@ -55,7 +55,7 @@ export function merge(options?: MergeOptions): Step {
   checkOptions("merge()", options, MERGE_RULES);
   const { mode, reducer } = options ?? {};
   if (mode && reducer) throw new UsageError("merge() takes a mode or a reducer, not both.");
-  return new Step([{ kind: "merge", reducer: reducer ?? (mode ? REDUCERS[mode] : combine) }]);
+  return new Step({ kind: "merge", reducer: reducer ?? (mode ? REDUCERS[mode] : combine) });
 }
 
 /** Calls `fn` with the state's input, and stores what it gives in `state.tools[name]`. */
