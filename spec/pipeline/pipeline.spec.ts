@@ -26,6 +26,19 @@ const finish = step((s) => s.update({ done: true }));
 const contents = ({ memory }: State): string[] => memory.map(({ content }) => content);
 
 describe("pipe", () => {
+  it("compiles with interfaces for its params and its data", async () => {
+    interface Visit {
+      user: string;
+    }
+    const visit = pipe(
+      (s, { params }: Context<Visit>) => s.update({ data: params }),
+      tool("user", (_input, { params }: Context<Visit>) => params.user),
+    );
+    const ada: Visit = { user: "Ada" };
+    expect(await visit.run("", { params: ada })).toMatchObject({ data: ada, tools: ada });
+    expect(createState({ data: ada }).data).toEqual(ada);
+  });
+
   it("may use one step twice, in several pipelines, and in overlapping runs", async () => {
     const twice = step(async (s) => s.update({ input: await sleep(1, s.input + s.input) }));
     const both = pipe(

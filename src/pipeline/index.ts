@@ -7,4 +7,4 @@ export type { Message } from "./memory.js";
 export type { MergeOptions } from "./merge.js";
 export type { RepeatOptions, StepFunction, StepOptions } from "./parts.js";
 export type { PipelineRunOptions, Step } from "./step.js";
-export type { State, StateFields } from "./state.js";
+export type { State, StateChanges, StateFields } from "./state.js";

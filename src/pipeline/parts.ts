@@ -4,7 +4,8 @@ import type { State } from "./state.js";
 import type { Step } from "./step.js";
 
 /** The work of a step: it returns the state that the next one gets. */
-export type StepFunction = (state: State, ctx: Context) => State | PromiseLike<State>;
+// The type of a method, so that `ctx` may be annotated with its params.
+export type StepFunction = { run(state: State, ctx: Context): State | PromiseLike<State> }["run"];
 
 /** A step's name and retry options. */
 export type StepOptions = Omit<NodeOptions, "isolate" | "maxLoop">;

@@ -18,6 +18,9 @@ export interface StateFields {
   readonly done: boolean;
 }
 
+/** Some of a state's fields. `data` and `tools` may have an interface as their type. */
+export type StateChanges = Partial<Omit<StateFields, "data" | "tools"> & Record<"data" | "tools", object>>;
+
 /** What each step gets and returns. It is frozen at every depth: a change makes a new state. */
 export class State implements StateFields {
   /** @hidden */
@@ -43,7 +46,7 @@ export class State implements StateFields {
    * @example
    * state.update({ output: "ok", data: { ...state.data, score: 9 } });
    */
-  update(changes: Partial<StateFields>): State {
+  update(changes: StateChanges): State {
     let { input, output, history, tools, data, done } = this;
     if (!isRecord(changes)) {
       throw new UsageError(`update() takes an object, such as { output: "ok" }, not ${describe(changes)}.`);
@@ -99,7 +102,7 @@ const EMPTY = new State("", "", new Memory(undefined, []), seal({}), seal({}), f
  * @example
  * await chat.run(createState({ input: "And tomorrow?", memory: saved }));
  */
-export function createState(fields: Partial<StateFields> = {}): State {
+export function createState(fields: StateChanges = {}): State {
   return EMPTY.update(fields instanceof State ? fields.toJSON() : fields);
 }
 

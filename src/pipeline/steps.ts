@@ -61,7 +61,7 @@ export function merge(options?: MergeOptions): Step {
 /** Calls `fn` with the state's input, and stores what it gives in `state.tools[name]`. */
 export function tool(
   name: string,
-  fn: (input: string, ctx: Context) => unknown,
+  fn: { run(input: string, ctx: Context): unknown }["run"],
   options?: StepOptions,
 ): Step {
   if (!is.name[0](name) || typeof fn !== "function") {
