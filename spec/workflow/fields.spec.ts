@@ -224,6 +224,11 @@ describe("the initial state", () => {
     ["state.all.1.cart", { format: String, all: [new Date(), { cart: new Cart() }] }],
     ["an entry of state.byName", { byName: new Map([["a", new Cart()]]) }],
     ["state.add", Object.assign(new Cart(), { add: () => 1 })],
+    ["the getter state.total", Object.defineProperty({}, "total", { get: () => 0, enumerable: true })],
+    [
+      "the getter state.cart.total",
+      { cart: Object.defineProperty({}, "total", { get: () => 0, enumerable: true }) },
+    ],
   ])("is refused for %s", (path, state) => {
     expect(() => new Shop({ state } as never)).toThrow(`Shop: ${path} is part of the initial state`);
   });

@@ -74,7 +74,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   freshState(): object {
     const initial = this.initial();
     if (typeof initial !== "function") {
-      const copier = new Copier();
+      const copier = new Copier(true);
       const state = copyState(initial, this.name, copier);
       this.holdsLive ||= copier.hasMetLive;
       return state;

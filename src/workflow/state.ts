@@ -1,7 +1,7 @@
 import { builtInName, cloneData, Copier, isPlainObject, isShared, setOwn, UsageError } from "../internal.js";
 
 /** Deep-copies an initial state. A state that is itself a class instance keeps its prototype. */
-export function copyState(state: object, owner: string, copier = new Copier()): object {
+export function copyState(state: object, owner: string, copier = new Copier(true)): object {
   if (isShared(state)) return state;
   // Built key by key, since an object made by spreading is slow to add to.
   const prototype = Object.getPrototypeOf(state) as object;
@@ -10,25 +10,29 @@ export function copyState(state: object, owner: string, copier = new Copier()): 
   const copy = (isBuiltIn ? copier.copy(state) : isLiteral ? {} : Object.create(prototype)) as object;
   if (!isBuiltIn) {
     copier.remember(state, copy);
-    for (const key of Object.keys(state))
-      setOwn(copy, key, copier.copy((state as Record<string, unknown>)[key]));
+    for (const key of Object.keys(state)) {
+      const field = fieldAt(state, key);
+      copier.hasMetLive ||= field.get !== undefined;
+      setOwn(copy, key, copier.copy(field.value));
+    }
   }
   const path = copier.hasMetLive ? findUncopied(state, copier) : undefined;
   if (path === undefined) return copy;
   throw new UsageError(
-    `${owner}: ${path} is part of the initial state but cannot be copied, so all runs would change the same one. ` +
+    `${owner}: ${path} is part of the initial state but cannot be copied for each run. ` +
       "Give a function that makes the state, as in { state: () => ({ cart: new Cart() }) }, or mark it with share().",
   );
 }
 
-/** The path of the first value that runs would share by accident: a class instance, or a function if `state` is one. */
+/** The path of the first thing that cannot be copied: a getter, a class instance, or a function if `state` is one. */
 function findUncopied(state: object, copier: Copier): string | undefined {
   const paths = new Map<object, string>([[state, "state"]]);
   const isInstance = !isPlainObject(state) && builtInName(state) === undefined;
   for (const [holder, path] of paths) {
     if (ArrayBuffer.isView(holder)) continue;
     const members = membersOf(holder);
-    for (const [key, value] of Object.entries(members)) {
+    for (const [key, value] of dataIn(members)) {
+      if (value === undefined && fieldAt(members, key).get) return `the getter ${path}.${key}`;
       if (Object(value) !== value || paths.has(value as object) || isShared(value as object)) continue;
       const place = members === holder ? `${path}.${key}` : `an entry of ${path}`;
       if (copier.known(value as object) !== undefined) paths.set(value as object, place);
@@ -78,7 +82,11 @@ export function replaceIn(root: unknown, replacementOf: (part: object) => unknow
 
 /** Like `Object.entries`, but calls no getter, since one may have side effects or work only during a run. */
 function dataIn(holder: object): [key: string, member: unknown][] {
-  return Object.keys(holder).map((key) => [key, Object.getOwnPropertyDescriptor(holder, key)?.value]);
+  return Object.keys(holder).map((key) => [key, fieldAt(holder, key).value]);
+}
+
+function fieldAt(holder: object, key: string): { value?: unknown; get?: unknown } {
+  return Object.getOwnPropertyDescriptor(holder, key) ?? {};
 }
 
 function membersOf(holder: object): Record<string, unknown> {
