@@ -47,6 +47,27 @@ describe("a workflow as a node", () => {
     await expect(flow.run({}, { input: "other" })).rejects.toThrow('no edge for the action "other"');
   });
 
+  it.each<[string, (workflow: Workflow) => Pick<Workflow, "on" | "next"> & Wirable]>([
+    ["its own", (workflow) => workflow],
+    ["its flow's", (workflow) => new AsyncFlow(workflow) as never],
+  ])("fails if only one of its branches ends on a label of %s edges", async (_whose, wrap) => {
+    class Checks extends Workflow {
+      @node({ start: true, goto: ["legal", "style"] }) begin(verdict: string) {
+        return verdict;
+      }
+      @node() legal(verdict: string) {
+        return (this.state.verdict = verdict);
+      }
+      @node() style() {}
+    }
+    const checks = wrap(new Checks());
+    checks.on("reject").end();
+    checks.next(new Relay());
+    const flow = new AsyncFlow(checks);
+    await expect(flow.run({}, { input: "reject" })).rejects.toThrow("ended on different actions");
+    expect(await flow.run({}, { input: "fine" })).toEqual({ verdict: "fine" });
+  });
+
   it("gives each overlapping pass its own state", async () => {
     expect(await new Thrice(new Slow({ state })).run()).toEqual([
       { seen: [0] },

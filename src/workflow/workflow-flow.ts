@@ -2,6 +2,7 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import {
   checkSchema,
   DEFAULT_ACTION,
+  DEFAULT_HOOKS,
   DefaultHooks,
   Disagreement,
   executionOf,
@@ -9,7 +10,7 @@ import {
   type Definition,
   type Execution,
 } from "../internal.js";
-import { handOn, isTopOfRun } from "../support/front-end.js";
+import { handOn, isTopOfRun, routerOf } from "../support/front-end.js";
 import type { Pass, Passes } from "./pass.js";
 import type { Slots } from "./stand-in.js";
 import { fillIn } from "./state.js";
@@ -46,16 +47,25 @@ export class WorkflowFlow extends DefaultHooks<object> {
     const { passes, schema } = hooksOf(flow.definition);
     const pass = passes.of(flow, flow.scope);
     const { state } = pass;
-    const { returned, vertex } = flow;
+    const { returned } = flow;
     pass.end();
     const finish = (): unknown =>
-      returned instanceof Disagreement && vertex.labelled !== undefined
+      returned instanceof Disagreement && returned.actions.some((action) => isRouted(ctx, action))
         ? returned
         : handOn(ctx, state, typeof returned === "string" ? returned : DEFAULT_ACTION);
     return schema === undefined
       ? finish()
       : checkSchema(schema, state, "state", "the final state").then(finish);
   }
+}
+
+/** Whether the action would not simply take `next`, on the workflow or on a flow that takes its action from it. */
+function isRouted(ctx: Context<unknown>, action: string): boolean {
+  const { labelled, next } = routerOf(
+    ctx,
+    (step) => step.enclosing?.instance.post !== DEFAULT_HOOKS.post,
+  ).vertex;
+  return labelled !== undefined && (labelled.has(action) || next === undefined);
 }
 
 /** Checks the initial state. It is a node, so that a resumed run does not repeat the check on a half-finished state. */
