@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, it } from "@jest/globals";
+import { describe, expect, it, jest } from "@jest/globals";
 import { AsyncFlow, FlowError, NodeError, share, TimeoutError, UsageError, type FlowEvent } from "flow-nodes";
 import { DYNAMIC, goto, node, Workflow, type Context } from "flow-nodes/workflow";
 import { z } from "zod";
@@ -139,6 +139,15 @@ describe("construction", () => {
     expect(() => new Lost({ validate: false })).toThrow('"a" goes to "b", which is no node');
   });
 
+  it("says what to do about a spy on the prototype, which hides a node", () => {
+    class Spied extends Workflow {
+      @node({ start: true, goto: "b" }) a() {}
+      @node() b() {}
+    }
+    jest.spyOn(Spied.prototype, "b");
+    expect(() => new Spied()).toThrow("spy on an instance");
+  });
+
   it("refuses an unreachable node, unless validate is false", async () => {
     class Island extends Workflow {
       @node({ start: true, goto: DYNAMIC, targets: [] }) a() {
@@ -199,7 +208,7 @@ describe("construction", () => {
       @doubled @node() other(_input: number) {}
     }
     expect(await new Below().run(2)).toEqual({ saved: 4 });
-    expect(() => new Above()).toThrow("Write @node above it");
+    expect(() => new Above()).toThrow("write @node above it");
   });
 });
 

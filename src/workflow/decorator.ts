@@ -32,6 +32,9 @@ const RULES: Rules = {
   targets: [isNames, "a list of nodes' names"],
   ...without(NODE_RULES, "name", "isolate"),
 };
+/** A standard decorator marks the function, so whatever replaces that before the class's first use hides the node. */
+export const KEEP_NODE =
+  "If a decorator or a spy wraps the method, write @node above it, or spy on an instance and not on the prototype.";
 const RESERVED = ["run", "stats", "state", "on"];
 
 /**
@@ -72,7 +75,7 @@ export function node(options?: MethodOptions): NodeDecorator {
     declarations.set(target as object, filed.set(name, declared));
     standard?.addInitializer(function (this: unknown) {
       if (nodesOf(Object.getPrototypeOf(this) as object).has(name)) return;
-      throw new UsageError(`Another decorator has replaced the node "${name}". Write @node above it.`);
+      throw new UsageError(`The node "${name}" has been replaced. ${KEEP_NODE}`);
     });
   };
 }

@@ -1,5 +1,5 @@
 import { DEFAULT_ACTION, orderGraph, quoted, UsageError, type Definition } from "../internal.js";
-import { DYNAMIC, type MethodOptions } from "./decorator.js";
+import { DYNAMIC, KEEP_NODE, type MethodOptions } from "./decorator.js";
 import { generate } from "../support/front-end.js";
 import { METHOD, MethodNode } from "./method-node.js";
 
@@ -36,7 +36,7 @@ function buildGraph(className: string, nodes: Nodes): Graph {
       const definition = definitions.get(target);
       if (definition !== undefined) return definition;
       throw new UsageError(
-        `${className}: "${name}" goes to "${target}", which is no node. The nodes are ${quoted(nodes.keys())}.`,
+        `${className}: "${name}" goes to "${target}", which is no node. The nodes are ${quoted(nodes.keys())}. ${KEEP_NODE}`,
       );
     });
     const { goto, targets } = nodes.get(name) as MethodOptions;
@@ -55,7 +55,7 @@ function findStart(className: string, nodes: Nodes): string {
   if (starts.length === 1) return starts[0] as string;
   throw new UsageError(
     starts.length === 0
-      ? `${className} has no start node. Give one method @node({ start: true }), above any other decorator.`
+      ? `${className} has no start node. Give one method @node({ start: true }). ${KEEP_NODE}`
       : `${className} has more than one start node: ${quoted(starts)}. Keep one, and let it go to a list.`,
   );
 }
