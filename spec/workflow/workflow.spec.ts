@@ -287,6 +287,19 @@ describe("state", () => {
     ]).toEqual([2, 3, 4].map((input) => ({ seen: ["assigned", input] })));
   });
 
+  it("refuses a run after a key of the final state was set for it, but not after an edit of the result", async () => {
+    const append = new Append({ state: { seen: [] } });
+    append.state.seen = ["ann"];
+    (await append.run(1)).seen = ["edited"];
+    expect(await append.run(2)).toEqual({ seen: ["ann", 2] });
+    expect(append.state.seen).toHaveLength(2);
+    await append.run(3);
+    append.state.seen = ["bob"];
+    await expect(append.run(4)).rejects.toThrow(/state.seen was set on the last run's.*workflow.state = /);
+    append.state = { seen: ["bob"] };
+    expect(await append.run(5)).toEqual({ seen: ["bob", 5] });
+  });
+
   it("may be a field, an instance of a class, and assigned anew", async () => {
     class Tally {
       marks: number[] = [];

@@ -13,7 +13,7 @@ import {
   type Watch,
 } from "../internal.js";
 import { slotOf, type Slots } from "./stand-in.js";
-import { copyState, pairUp, replaceIn } from "./state.js";
+import { copyState, dataIn, pairUp, replaceIn } from "./state.js";
 
 /** The user's workflow object, or an object that takes its place as `this`. */
 export interface Stateful {
@@ -28,6 +28,12 @@ interface Layout {
   accessors: PropertyDescriptorMap;
   /** The data fields that refer to an object in the initial state, at any depth. */
   inState: Field[];
+}
+
+/** A final state that was read as `workflow.state`, and its keys and values at that moment. */
+interface Exposed {
+  state: object;
+  values: Map<string, unknown>;
 }
 
 /**
@@ -50,6 +56,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   /** Maps a run's copy of an object in the initial state back to the original. */
   private originals: WeakMap<object, object> | undefined = undefined;
   private sorted: Layout | undefined = undefined;
+  private exposed: Exposed | undefined = undefined;
 
   constructor(
     target: Stateful,
@@ -73,6 +80,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   freshState(): object {
     const initial = this.initial();
+    if (this.exposed !== undefined) this.refuseEdit(this.exposed);
     if (typeof initial !== "function") {
       const copier = new Copier(true);
       const state = copyState(initial, this.name, copier);
@@ -159,6 +167,14 @@ export class Fields extends FieldGuard implements InstanceMaker {
     );
   }
 
+  override get(target: Slots, key: string | symbol, receiver: object): unknown {
+    const value = super.get(target, key, receiver);
+    const isBetweenRuns = key === "state" && this.initialState && !this.isLent && this.isIdle;
+    if (isBetweenRuns && value && this.exposed?.state !== value)
+      this.exposed = { state: value as object, values: new Map(dataIn(value as object)) };
+    return value;
+  }
+
   override defineProperty(target: Slots, key: string | symbol, field: PropertyDescriptor): boolean {
     if (!super.defineProperty(target, key, field)) return false;
     if (key === "state" && "value" in field && !this.isLent) this.initialState &&= field.value as object;
@@ -172,6 +188,18 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   protected override agrees(key: string | symbol, value: unknown): boolean {
     return super.agrees(slotOf(key), value);
+  }
+
+  /** `workflow.state.user = name` works before the first run. Later it would leave each run the first user's name. */
+  private refuseEdit({ state, values }: Exposed): void {
+    const isFinal = state === this.target.state && state !== this.initialState;
+    const [key] =
+      (isFinal ? dataIn(state) : []).find(([each, now]) => !Object.is(now, values.get(each))) ?? [];
+    if (key === undefined) return void (this.exposed = undefined);
+    throw new UsageError(
+      `${this.name}: state.${key} was set on the last run's final state, and a new run starts from the initial one. ` +
+        "Assign a whole new state, as in workflow.state = { ... }, or pass the value as input.",
+    );
   }
 
   private get isLent(): boolean {

@@ -81,7 +81,7 @@ export function replaceIn(root: unknown, replacementOf: (part: object) => unknow
 }
 
 /** Like `Object.entries`, but calls no getter, since one may have side effects or work only during a run. */
-function dataIn(holder: object): [key: string, member: unknown][] {
+export function dataIn(holder: object): [key: string, member: unknown][] {
   return Object.keys(holder).map((key) => [key, fieldAt(holder, key).value]);
 }
 
