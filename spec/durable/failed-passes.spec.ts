@@ -184,18 +184,46 @@ describe("a hook that writes and then throws", () => {
     },
   );
 
-  it("may leave a client in a field and in ctx.local", async () => {
+  it("may leave a client in a field", async () => {
     class Client {
       readonly get = (): never => raise("missing");
     }
     const fetch = asyncNode("Fetch", {
-      exec(this: { client?: Client }, _params, { local }) {
-        return (local.client = this.client = new Client()).get();
+      exec(this: { client?: Client }) {
+        return (this.client = new Client()).get();
       },
     });
     const flow = makeFlow(AsyncBatchFlow, fetch, { prep, execFallback: () => "skipped" });
     const { output } = await durable(flow, { store: memoryStore() }).start("job", {});
     expect(output).toEqual(["skipped", "skipped"]);
+  });
+
+  it("keeps its change to an object that something outside the pass holds too", async () => {
+    type Jobs = { queue: { status: string }[]; report?: string[] };
+    const build = () => {
+      const load = asyncNode("Load", {
+        exec: () => [{ status: "new" }, { status: "new" }],
+        post: (jobs: Jobs, _p, list) => void (jobs.queue = [...list]),
+      });
+      const work = asyncNode("Work", {
+        prep: (jobs: Jobs) => jobs.queue.shift(),
+        exec: (job) => raise((job.status = "failed")),
+      });
+      const post = (jobs: Jobs, _p: unknown, _r: unknown, { input }: Context) =>
+        void (jobs.report = (input as Jobs["queue"]).map(({ status }) => status));
+      load.next(makeFlow<AsyncFlow>(AsyncBatchFlow, work, { prep, execFallback: () => settle(1), post }));
+      return new AsyncFlow(load);
+    };
+    await expectAsPlain(build, () => ({}));
+  });
+
+  it("to the state is named at once if its fallback asks a question", async () => {
+    const execFallback = (_params: unknown, _error: unknown, ctx: Context) =>
+      new AskNode().run({}, { parent: ctx });
+    const flow = makeFlow(AsyncParallelBatchFlow, check("post", false), { prep, execFallback });
+    await expect(durable(flow, { store: memoryStore() }).start("job", { rejected: [] })).rejects.toThrow(
+      /\[0\]\/Check has changed shared data.*cannot ask a question.*error edge/,
+    );
   });
 
   it("is not given more attempts once its locked writes are stored and the fallback has begun", async () => {

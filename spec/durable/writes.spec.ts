@@ -526,17 +526,34 @@ it("refuses an item's write to another item that it has reached through ctx.inpu
 
 it("a second ctx.lock without a key is refused again when the hook skips what is done", async () => {
   type Pages = Record<string, string>;
-  let hasKeys = false;
   const fetch = asyncNode("Fetch", {
     prep: (pages: Pages) => pages,
     async exec(pages: Pages, ctx) {
-      for (const url of ["a", "b"])
-        if (!pages[url]) await ctx.lock(() => (pages[url] = "saved"), { key: hasKeys ? url : undefined });
+      for (const url of ["a", "b"]) if (!pages[url]) await ctx.lock(() => (pages[url] = "saved"));
     },
   });
   const runs = durable<Pages>(fetch, { store: memoryStore() });
   await expect(runs.start("job", {})).rejects.toThrow("ctx.lock more than once");
   await expect(runs.start("job")).rejects.toThrow("ctx.lock more than once");
-  hasKeys = true;
-  expect((await runs.start("job")).shared).toEqual({ a: "saved", b: "saved" });
 });
+
+it.each(["ctx.lock", "an inner run"])(
+  "adding keys does not repeat the stored first call of %s",
+  async (kind) => {
+    let hasKeys = false;
+    const add = count("Add");
+    const bill = asyncNode("Bill", {
+      prep: (s: Shared) => s,
+      async exec(s: Shared, ctx) {
+        for (const key of hasKeys ? ["tea", "jam"] : [undefined, undefined])
+          await (kind === "ctx.lock" ? ctx.lock(() => s.n++, { key }) : add.run(s, { parent: ctx, key }));
+      },
+    });
+    const runs = on(bill);
+    await expect(runs.start("job", fresh())).rejects.toThrow("more than once");
+    hasKeys = true;
+    await expect(runs.start("job")).rejects.toThrow(/stored the hook's first call without a key.*fork/);
+    await runs.fork("job", "fork", { before: "Bill" });
+    expect((await runs.start("fork")).shared.n).toBe(2);
+  },
+);

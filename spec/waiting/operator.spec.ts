@@ -94,7 +94,9 @@ describeOnStores("the operator's calls", (fresh) => {
     await runs.fork("job", "fork");
     // They came with its first entry, so no crash can part them from it.
     expect(await store.list({ ids: ["fork"] })).toMatchObject([{ entries: 1, messages: 0 }]);
-    expect(await store.due((await runs.list())[0].flow, Date.now(), 9)).toContain("fork");
+    await runs.fork("fork", "second");
+    const due = await store.due((await runs.list())[0].flow, Date.now(), 9);
+    expect(due.toSorted()).toEqual(["fork", "job", "second"]);
     await runs.send("fork", "m", 3);
     expect((await runs.start("fork")).shared.log).toEqual([1, 2]);
   });

@@ -215,3 +215,11 @@ it("refuses start and answer while another call has the run", async () => {
   await runs.cancel("job");
   await started;
 });
+
+it("a wait that has been replaced by another kind of wait begins anew", async () => {
+  const store = memoryStore();
+  await runsOf(chain(receive("go", { name: "Go" })), { store }).start("job", { log: [] });
+  const runs = runsOf(chain(ask("Go")), { store });
+  const { questions } = await runs.start("job");
+  expect((await runs.answer("job", questions[0].id, "yes")).shared.log).toEqual(["yes"]);
+});

@@ -45,7 +45,7 @@ export function addUpstream(
 
 export function leftOut(id: string): UsageError {
   return new UsageError(
-    `Step "${id}" has been added at a place that this run had passed, so it cannot run. Finish the run with the steps that it had, or start a new one.`,
+    `Step "${id}" has been added to the DAG, or to a dependsOn, at a place that this run had passed. Finish the run with the steps that it had, or start a new one.`,
   );
 }
 

@@ -162,6 +162,6 @@ export class Batches {
 function otherItems(how: string): UsageError {
   return new UsageError(
     `on resuming, its lazy source ${how}. A source starts again, and must give the same items in the same order. ` +
-      "If it cannot, return an array from prep: that is recorded.",
+      "If it cannot, return an array from prep, which is recorded, and use a new id or fork this run before the batch.",
   );
 }

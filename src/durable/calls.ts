@@ -39,6 +39,8 @@ export class Calls {
   private readonly passingOn = new Set<() => boolean>();
   /** Failures whose errors would come back as another class. They are recorded only once a later call may depend on them. */
   private readonly lossyFailures: (() => void)[] = [];
+  /** See `claim`. */
+  private readonly ambiguous: Frame[];
   private lastLap: number;
   private readonly names: RunNames;
   private readonly detacher: Detacher;
@@ -49,7 +51,9 @@ export class Calls {
     private readonly hooks: Hooks,
   ) {
     this.lastLap = place.frame?.number("innerRuns") ?? 0;
-    this.names = new RunNames(parts.run, place, callsIn(place.frame));
+    const recorded = callsIn(place.frame);
+    this.ambiguous = recorded.filter((frame) => frame.has("ambiguous"));
+    this.names = new RunNames(parts.run, place, recorded);
     this.detacher = new Detacher(parts.run.heap, place, this.names.firstId);
   }
 
@@ -58,11 +62,7 @@ export class Calls {
     const { run, transaction, writes, log } = this.parts;
     const name = nameOfCall(caller, `lock ${key ?? ""}`);
     const recorded = this.recorded(name);
-    if (!addNew(this.claimed, name) || recorded?.has("ambiguous")) {
-      // A repeated hook that skips what is done would otherwise get the first call's record for its second.
-      if (key === undefined) transaction.record(place, () => log.put(this.recorded(name), "ambiguous", true));
-      throw lockedTwice(key);
-    }
+    if (!this.claim(name, key) || recorded?.has("ambiguous")) throw lockedTwice(key);
     this.hasWritten = true;
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
@@ -120,7 +120,7 @@ export class Calls {
     };
     const [identity, ids] = key === undefined ? this.names.nameOf(root, isRecorded) : [key, []];
     const name = nameOfCall(caller, `run ${identity}`);
-    if (!addNew(this.claimed, name)) throw startedTwice(vertex.name, key);
+    if (!this.claim(name, key, vertex.name)) throw startedTwice(vertex.name, key);
     const hook = this.place.hook as Hook;
     const starter = writes.running?.place.isWithin(this.place) ? writes.running : undefined;
     transaction.commit();
@@ -280,6 +280,21 @@ export class Calls {
     log.remove(this.place.frame, "error", "attempt");
   }
 
+  /**
+   * Returns whether this is the name's first use. If a call without a key is made twice, the first one's record is
+   * marked. Once keys are added, nothing tells which keyed call it was, and that one would be made again.
+   */
+  private claim(name: string, key: string | undefined, flow?: string): boolean {
+    const { log, transaction } = this.parts;
+    const isStale = (frame: Frame): boolean =>
+      frame.text("node") === flow && !this.claimed.has(frame.key as string);
+    if (key !== undefined && !this.recorded(name) && this.ambiguous.some(isStale)) throw storedWithoutKey();
+    if (addNew(this.claimed, name)) return true;
+    if (key === undefined)
+      transaction.record(this.place, () => log.put(this.recorded(name), "ambiguous", true));
+    return false;
+  }
+
   private recorded(name: string): Frame | undefined {
     const frame = this.place.frame?.child(name);
     return frame && this.spent.has(frame) ? undefined : frame;
@@ -323,9 +338,15 @@ export class Calls {
 function lockedTwice(key: string | undefined): UsageError {
   return new UsageError(
     key === undefined
-      ? "it calls ctx.lock more than once. In a durable run, give each call a name of its own: ctx.lock(fn, { key }). " +
-          "The first call's write is stored already. If it must not be made again, fork this run before the step."
+      ? "it calls ctx.lock more than once. In a durable run, give each call a name of its own: ctx.lock(fn, { key })."
       : `it calls ctx.lock with the key "${key}" more than once. Give each call its own.`,
+  );
+}
+
+function storedWithoutKey(): UsageError {
+  return new UsageError(
+    "this run has stored the hook's first call without a key, and would make it again under its key. Use a new id, or " +
+      "fork the run before this step.",
   );
 }
 

@@ -61,8 +61,8 @@ export class Failures {
   }
 
   /**
-   * The fallback must see the failed hook's writes, but if it throws too, the repeated hook must not. So what only the
-   * pass can reach stays stored as it was, and any other write holds up the log. Returns whether there is such a write.
+   * The fallback must see the failed hook's writes, but if it throws too, the repeated hook must not. So what the pass
+   * has made for itself stays stored as it was, and any other write holds up the log. Returns whether there is such a write.
    */
   private keepForFallback(failed: Place, pass: Place): boolean {
     const { run, log, transaction, writes } = this.parts;
@@ -71,11 +71,12 @@ export class Failures {
     const hasChanges = (): boolean => writes.changes({ places: [failed], states: [failed] }).length > 0;
     if (!hasChanges()) return false;
     const outside = valuesIn(heap, { places: [pass] }).filter((value) => value !== local);
-    heap.forget([local, valuesIn(heap, { places: [failed] })], [outside, statesOf(pass)], 0);
-    transaction.record(pass, () => {
-      if (heap.check(local, "ctx.local")?.problem) return;
-      log.put(frame, "fallbackLocal", transaction.store(pass, local, "ctx.local"));
-    });
+    // `ctx.local` is the first thing that a pass stores. An older object may be held by others too.
+    const firstId = heap.idOf(local) ?? Infinity;
+    heap.forget([local, valuesIn(heap, { places: [failed] })], [outside, statesOf(pass)], firstId);
+    transaction.record(failed, () =>
+      log.put(frame, "fallbackLocal", transaction.store(pass, local, "ctx.local")),
+    );
     if (!hasChanges()) return false;
     if (!pass.isCaught) transaction.holds.add(failed, "throws");
     return true;

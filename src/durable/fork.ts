@@ -53,8 +53,7 @@ export async function forkRun(
   if (options?.edit) await editState(run, records, options);
   // The messages that the source has read are in its log. The others join them, so that the fork is one write.
   const unread = options?.before === undefined ? await mailFrom(store, id, tail.run.messagesSeen) : [];
-  const messages = unread.filter(({ topic }) => topic !== undefined);
-  for (const message of messages) {
+  for (const message of unread.filter(({ topic }) => topic !== undefined)) {
     const { image } = run;
     if (!image.root.child("inbox")) add(["open", image.nextFrame, 0, "inbox"]);
     const inbox = image.root.child("inbox") as Frame;
@@ -69,8 +68,12 @@ export async function forkRun(
   const [first] = eventsIn(records);
   if (first) add(["event", "run:end", first[2], first[3], timestamp(), { status: "paused", durationMs: 0 }]);
 
-  const times = waitsIn(run.image.root).map((wait) => wait.number("until"));
-  const wakeAt = messages.length > 0 ? Date.now() : earliestOf(times);
+  const topics = new Set(run.image.root.child("inbox")?.list.map((message) => message.text("topic")));
+  const wakeAt = earliestOf(
+    waitsIn(run.image.root).map((wait) =>
+      wait.has("topic") && topics.has(wait.text("topic")) ? Date.now() : wait.number("until"),
+    ),
+  );
   const refuse = (): never => {
     throw new UsageError(`There is a run "${newId}" already. Give the fork a new id.`);
   };

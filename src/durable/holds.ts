@@ -56,6 +56,12 @@ export class Holds {
     return false;
   }
 
+  /** A question inside held work could never be stored, and so never be answered. */
+  refuseQuestion(place: Place): void {
+    for (const hold of this.all)
+      if (place.isWithin(hold.place)) this.refuseFor(hold, "the run cannot ask a question there");
+  }
+
   /** Call when a hook, step or item is recorded. Ends the holds inside it. */
   release(place: Place): void {
     for (const hold of this.within(place)) {
@@ -84,6 +90,7 @@ export class Holds {
 
   private refuseFor({ writer, cause }: Hold, outcome: string): void {
     const [deed, fix] = CAUSES[cause];
-    this.refuse(writer, new UsageError(`it has ${deed}, and so ${outcome}. ${fix}.`));
+    // The message has the path, since an error in a cancelled pass is not wrapped in a `NodeError`.
+    this.refuse(writer, new UsageError(`${writer.execution.path} has ${deed}, and so ${outcome}. ${fix}.`));
   }
 }

@@ -121,7 +121,11 @@ export class Waits {
   async wait(place: Place, execution: Execution, wait: Wait): Promise<unknown> {
     const { transaction, writes } = this.parts;
     const { topic } = wait;
-    const recorded = place.frame?.child("wait");
+    const stored = place.frame?.child("wait");
+    // If the node has been replaced by another kind of wait, it begins anew.
+    const isSameKind =
+      stored?.has("question") === Boolean(wait.question) && stored.has("topic") === Boolean(topic);
+    const recorded = isSameKind ? stored : undefined;
     const id = recorded?.text("id") ?? execution.path;
     const until = recorded ? (recorded.number("until") ?? Infinity) : wait.until;
     place.isWhole = true;
@@ -131,6 +135,7 @@ export class Waits {
       writes.stop(hook);
     }
     if (recorded === undefined) this.recordWait(place, id, wait);
+    if (wait.question) transaction.holds.refuseQuestion(place);
 
     for (let hasRead = false; ;) {
       execution.throwIfStopped();

@@ -171,7 +171,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
     const value = super.get(target, key, receiver);
     const isBetweenRuns = key === "state" && this.initialState && !this.isLent && this.isIdle;
     if (isBetweenRuns && value && this.exposed?.state !== value)
-      this.exposed = { state: value as object, values: new Map(dataIn(value as object)) };
+      this.exposed = { state: value, values: new Map(dataIn(value)) };
     return value;
   }
 
