@@ -207,6 +207,50 @@ describe("killed at each write of a retried node", () => {
   });
 });
 
+describe.each(["plain", "durable"])("a %s retry of a hook whose other loop is still running", (kind) => {
+  it("takes that loop over, and repeats only the call in flight", async () => {
+    const calls: { key: string; signal: AbortSignal }[] = [];
+    const slow = defineTool({
+      name: "slow",
+      execute: (_input, { idempotencyKey: key, signal }) => (calls.push({ key, signal }), sleep(60, "slept")),
+    });
+    const working = scripted(calling(["slow"]));
+    const down = failing(1);
+    const flaky = scripted(async () => {
+      while (calls.length === 0) await sleep(1);
+      return down();
+    });
+    const both = (parent: Context) =>
+      Promise.all([
+        working.model.run({ prompt, tools: [slow], parent }),
+        flaky.model.run({ prompt: "Other", parent }),
+      ]);
+    const flow = flowThat(both, { maxAttempts: 2 });
+    const state: State = {};
+    if (kind === "plain") await flow.run(state);
+    else state.result = await finish(flow, memoryStore());
+
+    expect([resultsIn(state.result[0].messages), working.requests.length]).toEqual([["slept"], 2]);
+    expect(calls.map(({ key }) => key)).toEqual([calls[0]?.key, calls[0]?.key]);
+    expect(calls[0]?.signal.aborted).toBe(true);
+  });
+});
+
+it("a stream gives its text after an abort at any moment past the reply", async () => {
+  for (let ticks = 0; ticks < 60; ticks++) {
+    const stop = new AbortController();
+    async function abortSoon() {
+      for (let tick = 0; tick < ticks; tick++) await Promise.resolve();
+      stop.abort();
+    }
+    const model = fromModel(() => (void abortSoon(), "Hello"));
+    const flow = flowThat(async (parent) => (await collect(model.stream({ prompt, parent }))).join(""));
+    const runs = durable<State>(flow, { store: memoryStore() });
+    const { shared } = await runs.start("r", {}, { signal: stop.signal }).catch(() => runs.start("r"));
+    expect([ticks, shared.result]).toEqual([ticks, "Hello"]);
+  }
+});
+
 describe("a durable agent", () => {
   const refunds = (...amounts: number[]) =>
     calling(...amounts.map((amount): [string, unknown] => ["refund", { amount }]));

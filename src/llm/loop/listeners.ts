@@ -23,6 +23,9 @@ export interface LoopListener extends Reader {
 
 /** Gives `onChunk` the text of every reply, including those from an earlier attempt or process. */
 export class ChunkListener implements LoopListener {
+  /** Until its first request, a reply can only come from a store, and has not been streamed. */
+  private hasAsked = false;
+
   constructor(
     readonly onChunk: (text: string) => unknown,
     /** How many messages it has already handled. */
@@ -33,10 +36,11 @@ export class ChunkListener implements LoopListener {
     for (const { role, content } of messages.slice(this.seen))
       if (role === "assistant" && content !== "") await this.onChunk(content);
     this.seen = messages.length;
+    this.hasAsked = true;
   }
 
   onReply({ messages }: LoopState): void {
-    this.seen = messages.length;
+    if (this.hasAsked) this.seen = messages.length;
   }
 }
 

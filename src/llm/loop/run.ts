@@ -1,4 +1,4 @@
-import { isPlainObject, originalOf, type RunOptions } from "../../internal.js";
+import { isPlainObject, originalOf, PermanentError, type RunOptions } from "../../internal.js";
 import { unrecorded } from "../../support/unrecorded.js";
 import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
@@ -19,6 +19,12 @@ export type LoopSettings = ToolLoopOptions &
     /** The library chose `key`, not the user, so a retry still finds the loop by its messages. */
     isOwnKey?: true;
   };
+
+interface KeptLoop {
+  state: LoopState;
+  /** Cancels the latest run on this state. */
+  controller?: AbortController;
+}
 
 let flow: ReturnType<typeof makeLoop> | undefined;
 
@@ -42,8 +48,13 @@ export async function runLoop(
   if (parent?.run.journal)
     messages = messages.map((each) => (isPlainObject(each) ? each : { ...(each as Message) }));
   const isKey = key !== undefined && !settings.isOwnKey;
-  const slot = slotFor<LoopState>(parent, () => (isKey ? key : messages.map(nameOf)), isKey);
-  const state = (slot.value ??= firstState(messages));
+  const slot = slotFor<KeptLoop>(parent, () => (isKey ? key : messages.map(nameOf)), isKey);
+  const kept = (slot.value ??= { state: firstState(messages) });
+  const { state } = kept;
+  // An attempt that fails in `Promise.all` leaves its other loops running, and two runs must not share a state.
+  kept.controller?.abort(
+    new PermanentError("The loop was cancelled: a retry of its node has taken it over."),
+  );
   listener?.onStart?.(state);
   // The input identifies a loop with no key. With a key it is our own list, so that resuming leaves the caller's alone.
   const input = key === undefined ? messages : state.messages;
@@ -55,7 +66,7 @@ export async function runLoop(
       });
   const onEnd = parent?.run.journal ? undefined : unrecorded.onLoop?.();
   try {
-    await (caller.signals.length === 0 ? run() : caller.guard(({ signal }) => run(signal)));
+    await (caller.signals.length === 0 ? run() : caller.guard((own) => run((kept.controller = own).signal)));
   } catch (error) {
     // A reply that fails the loop is not part of the state, but its tokens are spent.
     if (error instanceof CutReplyError || error instanceof InvalidOutputError) state.usage = error.usage;
@@ -63,9 +74,9 @@ export async function runLoop(
   } finally {
     onEnd?.();
   }
-  if (listener) await listener.catchUp(state, true);
   // The loop has ended, so a retry of the node starts a new one.
   slot.value = undefined;
+  if (listener) await listener.catchUp(state, true);
   const { text, usage, finishReason, steps, handoff } = state;
   return { text, messages: [...state.messages], usage, finishReason, steps, output: state.output, handoff };
 }

@@ -30,9 +30,9 @@ interface Turn extends Pick<LoopState, "pending" | "text" | "finishReason" | "ou
 class Reply extends AsyncNode<LoopState> {
   override async exec(_prepared: unknown, ctx: Context): Promise<Turn | undefined> {
     const { state, setup } = loopOf(ctx);
-    // A retry of the node may find the last reply's calls half done.
-    if (state.pending.length > 0) return undefined;
-    const { messages, steps, invalidReplies } = state;
+    const { messages, steps, invalidReplies, handoff } = state;
+    // A retry of the node may find the last reply's calls half done, or the loop at its end.
+    if (handoff !== undefined || (steps > 0 && messages.at(-1)?.role === "assistant")) return undefined;
     const { clients, caller, system, listener, maxSteps, output } = setup;
     if (listener) await listener.catchUp(state, false);
     if (steps >= maxSteps) throw new MaxStepsError(maxSteps, [...messages], state.usage);
