@@ -18,6 +18,11 @@ const fromTool = (...files: MessageFile[]): Message[] => [
 const bodyOf = async (url: string, messages: Message[]): Promise<Wire> =>
   (await sentBy(`llm+${url}`, (model) => model.chat({ messages }))).body;
 
+it("sends no blank text beside a file or a tool call, since Anthropic refuses it", async () => {
+  const messages = [...fromUser(image), ...fromTool()].map((each) => ({ ...each, content: "\n\n" }));
+  expect(JSON.stringify(await bodyOf("anthropic:///m", messages))).not.toContain('"type":"text"');
+});
+
 describe("a file", () => {
   const asImageUrl = { type: "image_url", image_url: { url: dataUrl } };
   it.each<[string, object]>([
@@ -33,6 +38,8 @@ describe("a file", () => {
       fromUser(image),
       fromTool(image),
       fromUser({ ...image, data: new URL(dataUrl) }),
+      fromUser({ ...image, mediaType: "image/png;q=1" }),
+      fromTool({ ...image, mediaType: "Image/PNG; charset=binary" }),
     ]) {
       const sent = JSON.stringify(await bodyOf(url, messages));
       expect(sent.split(JSON.stringify(part)).length).toBe(2);

@@ -12,6 +12,15 @@ const data = Buffer.from(bytes).toString("base64");
 const image = { type: "image", mimeType: "image/png", data };
 const png = { mediaType: "image/png", data: bytes };
 
+it.each([
+  ["text/csv; charset=utf-8", "text/csv"],
+  ["csv", "application/octet-stream"],
+  ["", "application/octet-stream"],
+])("takes a resource of the type %j as a file of %s", async (mimeType, mediaType) => {
+  const content = [{ type: "resource", resource: { uri: "file:///a", mimeType, blob: data } }];
+  expect(await outputOf({ content })).toMatchObject({ files: [{ mediaType, data: bytes }] });
+});
+
 describe("structured content", () => {
   it.each([
     [["Found 2."], { ids: [1, 2] }, 'Found 2.\n{"ids":[1,2]}'],

@@ -122,9 +122,14 @@ export function messagesOf(owner: string, given: readonly Message[] = [], prompt
 export const FILES =
   'an array of { mediaType, data }, with a type such as "image/png", and a Uint8Array or a URL object that is not local';
 
+/** A media type in lower case and without parameters, such as the charset in a Content-Type header. */
+export function plainType(mediaType: unknown): string | undefined {
+  return /^[\w.+-]+\/[\w.+-]+(?=\s*;|$)/.exec(String(mediaType))?.[0].toLowerCase();
+}
+
 export function areFiles(files: unknown): boolean {
   const isFile = (file: Partial<MessageFile> | null): boolean =>
-    /^[\w.+-]+\/[\w.+-]+$/.test(String(file?.mediaType)) &&
+    plainType(file?.mediaType) !== undefined &&
     (file?.data instanceof URL
       ? !["file:", "blob:"].includes(file.data.protocol)
       : Object.prototype.toString.call(file?.data) === "[object Uint8Array]");

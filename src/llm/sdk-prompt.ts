@@ -1,5 +1,5 @@
 import { isPlainObject, isRecord, setOwn, UsageError } from "../internal.js";
-import { callsOf, inputOrText, textOf } from "./messages.js";
+import { callsOf, inputOrText, plainType, textOf } from "./messages.js";
 import type { AssistantMessage, Message, MessageFile, Metadata, Part, ToolMessage } from "./messages.js";
 import type { Dialect } from "./providers/provider.js";
 
@@ -44,13 +44,17 @@ export function toSdkPrompt(messages: readonly Message[], target: Target): SdkMe
       if (attached.length > 0) prompt.push({ role: "user", content: attached });
       [results, attached] = [[], []];
     } else {
-      const files = (message.files ?? []).map((file) => filePart(file, target));
+      const files = filesOf(message).map((file) => filePart(file, target));
       const text =
-        message.content === "" && files.length > 0 ? [] : [{ type: "text", text: message.content }];
+        message.content.trim() === "" && files.length > 0 ? [] : [{ type: "text", text: message.content }];
       prompt.push({ role: "user", content: [...text, ...files] });
     }
   }
   return prompt;
+}
+
+function filesOf({ files = [] }: { files?: MessageFile[] }): MessageFile[] {
+  return files.map(({ mediaType, data }) => ({ mediaType: plainType(mediaType) ?? mediaType, data }));
 }
 
 /** Replaces call ids that a server would refuse. The mapping is deterministic, so the prompt cache stays valid. */
@@ -97,8 +101,8 @@ function assistantTurn(message: AssistantMessage, { author }: Target, ids: CallI
     const toolCallId = ids.ofCall(part.call.id, isIntact);
     return { type, toolCallId, toolName: part.call.name, input, providerOptions };
   };
-  // Anthropic refuses empty text and empty turns.
-  const content = parts.filter((part) => part.type !== "text" || part.text !== "").map(toSdkPart);
+  // Anthropic refuses blank text and empty turns.
+  const content = parts.filter((part) => part.type !== "text" || part.text.trim() !== "").map(toSdkPart);
   const providerOptions = isIntact ? original.metadata : undefined;
   return content.length === 0 ? [] : [{ role: "assistant", content, providerOptions }];
 }
@@ -112,7 +116,7 @@ function outputOf(message: ToolMessage, target: Target, attached: object[]): obj
   const { toolFiles = USUAL_FILES, takesFile } = target.dialect;
   const files: MessageFile[] = [];
   let { content } = message;
-  for (const file of message.files ?? []) {
+  for (const file of filesOf(message)) {
     const { mediaType, data } = file;
     const isUrl = data instanceof URL && data.protocol !== "data:";
     if (toolFiles.test(mediaType) && takesFile?.(mediaType, isUrl, target.model) !== false) files.push(file);

@@ -1,5 +1,5 @@
 import { isRecord } from "../internal.js";
-import { parsedIfJson, type MessageFile } from "../llm/messages.js";
+import { parsedIfJson, plainType, type MessageFile } from "../llm/messages.js";
 
 /** What is read of a tool's result. */
 interface CallResult {
@@ -29,7 +29,7 @@ export function readResult(result: CallResult): { content: string; files: Messag
     const base64 = base64Of(block);
     if (block === null || base64 === undefined) return;
     binaries.set(base64, block);
-    const mediaType = (block.resource ?? block).mimeType ?? "application/octet-stream";
+    const mediaType = plainType((block.resource ?? block).mimeType) ?? "application/octet-stream";
     files.push({ mediaType, data: new Uint8Array(Buffer.from(base64, "base64")) });
   };
   content.forEach(take);
