@@ -1,4 +1,4 @@
-import { describe, expect, it } from "@jest/globals";
+import { afterEach, beforeEach, describe, expect, it, jest } from "@jest/globals";
 import { DefaultChatTransport, readUIMessageStream, type UIMessage } from "ai";
 import { AsyncFlow, defineNode, FlowError, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
@@ -23,6 +23,13 @@ async function* chunks(...texts: (string | Error)[]) {
 async function* emitting(...emits: unknown[]) {
   for (const data of emits) yield { type: "emit", path: "A", data } as FlowEvent;
 }
+
+let printed: unknown[];
+beforeEach(() => {
+  printed = [];
+  jest.spyOn(console, "error").mockImplementation((...args) => void printed.push(args.join(" ")));
+});
+afterEach(() => void jest.restoreAllMocks());
 
 describe("toChatResponse", () => {
   it("is read by the AI SDK's client, whose next request fromChatMessages reads", async () => {
@@ -233,14 +240,18 @@ describe("toChatResponse", () => {
       new AgentNode({ model: () => chunks("Half", new Error("Secret")) }).stream({}, { input });
     await expect(readChat(toChatResponse(events()))).rejects.toThrow(/^The answer has failed\.$/);
     await expect(readChat(toChatResponse(events(), { onError: String }))).rejects.toThrow(/Secret/);
+    expect(printed).toEqual([expect.stringContaining("Secret")]);
   });
 
   it("cancels the run when the client leaves", async () => {
     const events = new AgentNode({ model: forever }).stream({}, { input });
     const reader = toChatResponse(events).body?.getReader();
     await reader?.read();
+    await new Promise(setImmediate);
     await reader?.cancel();
     await expect(events.result).rejects.toThrow(/left early/);
+    await new Promise(setImmediate);
+    expect(printed).toEqual([]);
   });
 });
 

@@ -5,7 +5,7 @@ import { isAsyncIterable } from "../messages.js";
 
 /** Options of `toChatResponse`. */
 export interface ChatResponseOptions {
-  /** Gives the text that the browser gets when the run or a tool fails. By default it is told nothing of the cause. */
+  /** Gives the browser's text for a failed run or tool. By default the cause is hidden, and a run's is logged. */
   onError?: (error: unknown) => string;
   /** Removes text that a retry replaces. The client must accept `reset-step` chunks, as a recent `ai` 7 does. */
   resetStep?: boolean;
@@ -38,6 +38,7 @@ export function toChatResponse(
   const source = events[Symbol.asyncIterator]();
   const writer = new ChatWriter(options);
   let failure: { error: unknown } | undefined;
+  let hasClientLeft = false;
 
   /** Handles the next event. Returns false when there are no more. */
   async function advance(): Promise<boolean> {
@@ -66,13 +67,17 @@ export function toChatResponse(
     async pull(controller) {
       let isOpen = true;
       while (isOpen && writer.unsent === "") isOpen = await advance();
+      if (hasClientLeft) return;
       if (!isOpen) writer.finish(failure);
       controller.enqueue(new TextEncoder().encode(writer.unsent));
       writer.unsent = "";
       if (!isOpen) controller.close();
     },
-    // Not awaited: a generator that is waiting for an event cannot return until that event comes.
-    cancel: () => void source.return?.().catch(() => undefined),
+    cancel() {
+      hasClientLeft = true;
+      // Not awaited: a generator that is waiting for an event cannot return until that event comes.
+      source.return?.().catch(() => undefined);
+    },
   });
   return new Response(body, { headers: HEADERS });
 }
@@ -165,6 +170,8 @@ class ChatWriter {
   }
 
   finish(failure: { error: unknown } | undefined): void {
+    // Nobody awaits the run, so its error would otherwise show nowhere.
+    if (failure && !this.options.onError) console.error("A chat's answer has failed:", failure.error);
     const errorText = failure && (this.options.onError?.(failure.error) ?? "The answer has failed.");
     for (const reply of this.replies.values()) {
       if (!failure) reply.shown.end();
