@@ -99,6 +99,12 @@ describe("AgentNode", () => {
     ]);
   });
 
+  it("refuses to answer another agent's finished reply", async () => {
+    const writer = new AgentNode({ model: () => "A draft." });
+    writer.next(new AgentNode({ model: () => "" }));
+    await expect(new AsyncFlow(writer).run({}, { input })).rejects.toThrow(/ends with a reply.*a prep/);
+  });
+
   it("takes the default edge when it hands nothing off", async () => {
     const agent = new AgentNode({ model: () => "billing", handoffs: { billing: "Invoices" } });
     agent.on("billing").end();

@@ -71,9 +71,15 @@ export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<S
     });
   }
 
-  /** Returns messages, or a prompt. Default: `ctx.input`, or its messages if it is another agent's result. */
+  /** Returns messages, or a prompt. Default: `ctx.input`, or the messages of an agent that has handed off. */
   override prep(_shared: Shared, { input }: Context<unknown>): unknown {
-    return isRecord(input) ? input.messages : input;
+    if (!isRecord(input)) return input;
+    // Anthropic and llama.cpp would go on writing that reply, and usually add nothing.
+    if (Array.isArray(input.messages) && (input.messages as Message[]).at(-1)?.role === "assistant")
+      throw new UsageError(
+        "the conversation in ctx.input ends with a reply, so there is nothing to answer. Give this agent a prep that returns a prompt, or those messages and a user message.",
+      );
+    return input.messages;
   }
 
   override exec(sent: string | readonly Message[], ctx: Context<unknown>): Promise<AgentResult> {
