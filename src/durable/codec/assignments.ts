@@ -9,16 +9,16 @@ import { ARRAY, FIELDS, OWN_CLASS } from "./shapes.js";
  */
 export type Assignment = [holder: object, key: unknown, value: unknown, earlier?: unknown];
 
-// The codec's own marks, so they can be stored and are no user's values.
+// Reuses the codec's own symbols, which can be stored and cannot clash with a user's value.
 export const ABSENT = FIELDS;
 export const WHOLE = OWN_CLASS;
 
-/** Keeping all of a long queue each time that it is shortened would take the square of its length. */
+/** Storing a long queue whole at each `shift` would take quadratic space. */
 const MOST_IN_WHOLE = 32;
 
 /** What has been set, added or deleted since `clear`. */
 export class Assignments {
-  /** The members of each before that, and how many those were: a list of members may be added to. */
+  /** Each changed object's earlier members. Their count is kept too, since the writer appends to that list in place. */
   private readonly changed = new Map<Link, [before: Members, length: number]>();
 
   /** Call before a link's members are replaced. */

@@ -26,7 +26,7 @@ const anyConflict = (): Error =>
 export class Heap {
   /** Roughly how many values the latest `storeState` compared. */
   stateSize = 0;
-  /** Words the error for a held object that has changed again. */
+  /** Makes the error for a held object that other work has changed too. */
   conflictAt: (object: object) => Error = anyConflict;
   private readonly all = new Links();
   private readonly classes: Classes;
@@ -169,7 +169,7 @@ export class Heap {
     }
   }
 
-  /** Notes how the objects stand that `roots` lead to, as far as they are included. */
+  /** Snapshots the objects that `roots` lead to, stopping at those that are not included. */
   snapshot(
     roots: readonly unknown[],
     isIncluded: (object: object) => boolean,
@@ -219,7 +219,7 @@ export class Heap {
     return Pristine.of(copy, original, this.classes);
   }
 
-  /** The first known objects on each way into `value`. */
+  /** The outermost stored objects in `value`. */
   knownIn(value: unknown): object[] {
     const known: object[] = [];
     const seen = new Set<object>();
@@ -275,9 +275,9 @@ export class Heap {
   }
 
   /**
-   * Makes the unknown objects at these paths of `value` the live ones for stored objects, and fills them in place.
-   * One that `mayBeForeign` is left alone if it differs although its stored object has never changed. Gives a function
-   * that passes later changes on to those, and tells whether more may come.
+   * A repeated hook makes its inner run's state and input anew. This links those objects, by path, to the stored ones
+   * and refills them in place. One that `mayBeForeign`, such as a module's constant, is left alone unless the run has
+   * changed it. The returned function copies the run's later changes to those, and returns whether more may come.
    */
   adopt(
     value: unknown,

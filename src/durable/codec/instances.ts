@@ -17,7 +17,7 @@ export interface Class {
   prototype: object;
 }
 
-/** An instance is its own fields. `ownClass` is for classes such as Decimal, which put themselves in a field. */
+/** An instance is stored as its own fields. `ownClass` is for classes such as Decimal, which put themselves in a field. */
 export function instanceShape(
   name: string,
   prototype: object,

@@ -10,10 +10,11 @@ export class Link {
   children: Link[] | undefined = undefined;
   /** While an unfinished hook has changed the object: its members when that was last seen. */
   held: Members | undefined = undefined;
-  /** Not yet compared with what is stored for it. */
+  /** Just linked, and not written yet. */
   isNew = false;
-  /** Bytes and URLs that overlap others count as frozen. */
+  /** Whether it is stored as frozen or sealed. Bytes and URLs that overlap others are marked as frozen too. */
   closure: Closure | undefined = undefined;
+  /** No longer linked. The stored object stays as it is, and the live one gets a new id if it is stored again. */
   isCut = false;
   /** The latest scan that stored it. Negative if that only met it as a former member. */
   storedIn = 0;
@@ -57,7 +58,7 @@ export class Links {
     this.byId.delete(link.id);
   }
 
-  /** Takes `members` as the link's own. Those before `start` are the ones that it had. */
+  /** Keeps `members` without copying them. Those before `start` are unchanged. */
   setMembers(link: Link, members: unknown[], start = 0): void {
     let children = start > 0 ? link.children : undefined;
     for (let position = start; position < members.length; position++) {

@@ -136,7 +136,7 @@ export class Objects {
     return changes;
   }
 
-  /** Whether an id that was given out has outlived every compaction. */
+  /** Whether an id still exists, since a compaction may have dropped it. */
   has(id: number): boolean {
     return id >= this.compactedBelow || this.origins.has(id);
   }

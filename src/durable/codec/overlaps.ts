@@ -15,7 +15,7 @@ export function mayOverlap({ layout, name }: Shape): boolean {
   return layout === "bytes" || name === "URL" || name === "URLSearchParams";
 }
 
-/** Finds the stored objects that are views of one another. They come back apart. */
+/** Finds stored objects that are views of the same data. They are revived as separate objects. */
 export class Overlaps {
   private readonly pages = new WeakMap<object, Map<number, Range[]>>();
   /** Those that have been stored in this call, and so are still tied to what they overlap. */

@@ -14,7 +14,7 @@ const DESCRIBED = shape({
     }),
 });
 
-/** A run's copy of a value, as it was while it equalled the original. Any change to it shows, even to an equal object. */
+/** A snapshot of a run's copy of a field or param, to tell later whether a hook has touched it. It compares by identity. */
 export class Pristine {
   readonly objects: object[] = [];
   private readonly shapes: Shape[] = [];
@@ -22,7 +22,7 @@ export class Pristine {
 
   private constructor(readonly value: unknown) {}
 
-  /** There is none if `copy` differs from `original`. What the two have in common is live, and is not looked into. */
+  /** `undefined` if `copy` differs from `original` already. An object that both hold is live, and is skipped. */
   static of(copy: unknown, original: unknown, classes: Classes): Pristine | undefined {
     const pristine = new Pristine(copy);
     const seen = new Set<unknown>();

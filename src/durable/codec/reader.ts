@@ -8,7 +8,7 @@ import { mayOverlap } from "./overlaps.js";
 import { FIELDS, OWN_CLASS, type Shape } from "./shapes.js";
 import type { Texts } from "./texts.js";
 
-/** Makes live objects of stored ones, for one call. It fills none until all are made, so a failure changes nothing. */
+/** Revives stored objects. It creates all of them before it fills any, so a failure changes nothing. Use it once. */
 export class Reader {
   private readonly unfilled: [Link, StoredObject, isAdopted?: true][] = [];
 
@@ -19,7 +19,7 @@ export class Reader {
     private readonly texts: Texts,
   ) {}
 
-  /** Makes objects the live ones for their ids, as `Heap.adopt` tells. Gives those that it has left alone, by id. */
+  /** Links existing objects to stored ids: see `Heap.adopt`. Returns those that it has left unlinked, by id. */
   adopt(ids: ReadonlyMap<object, [id: number, mayBeForeign: boolean]>): Map<number, object> {
     const { objects, links } = this;
     const fitting = new Map<number, [object, Shape, StoredObject]>();
@@ -28,7 +28,7 @@ export class Reader {
       isReference(stored) && objects.textOf(stored[0]) === undefined
         ? (fitting.get(stored[0])?.[0] ?? links.byId.get(stored[0])?.object ?? stored)
         : this.decode(stored);
-    // The innermost first, so that one pass mostly does: what holds an object that is left alone differs too.
+    // Innermost first, since leaving an object unlinked makes its holder differ too. One pass is then mostly enough.
     for (const [object, [id]] of [...ids].reverse()) {
       const shape = this.classes.shapeOf(object);
       if (shape === undefined || links.byObject.has(object)) continue;

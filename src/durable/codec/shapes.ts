@@ -4,7 +4,7 @@ import { isSameList, type Members } from "./edits.js";
 
 type Fields = Record<string, unknown>;
 
-/** What keeps an object from coming back as it went in: words that follow its path, or that of its member `key`. */
+/** Why an object cannot be stored. In the error message it follows the path of the object, or of its member `key`. */
 export type Flaw = [words: string, key?: string];
 
 /** How one kind of object is taken apart into a flat list of members, and put together again. */
@@ -19,7 +19,7 @@ export interface Shape {
   readonly isImmutable: boolean;
   /** The number of leading members, all primitives, that `create` reads and `fill` cannot change. */
   readonly fixed: number;
-  /** May be the object itself, or a list that is given out again. */
+  /** The result may be the object itself or a cached list, so copy it to keep it. */
   readonly membersOf: (object: object) => Members;
   /** Whether its members are still these. Every step asks this of all of the state. */
   readonly holds: (object: object, members: Members) => boolean;
@@ -30,7 +30,7 @@ export interface Shape {
   readonly fill: (object: object, members: Members) => void;
 }
 
-/** Leads the members of an array with holes or named fields, and the non-enumerable fields of an error. */
+/** A marker among members. Keys and values follow it: those of an array with holes or named fields, or an error's hidden ones. */
 export const FIELDS = Symbol("fields");
 /** The value of an instance's own `constructor` field, if that is its class. */
 export const OWN_CLASS = Symbol("class");

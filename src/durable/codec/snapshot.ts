@@ -1,7 +1,7 @@
 import { isSameList, type Members } from "./edits.js";
 import type { Shape } from "./shapes.js";
 
-/** How some objects stood at one moment, whether or not they are stored. */
+/** The members of some objects at one moment, whether or not they are stored. */
 export class Snapshot {
   private readonly objects = new Map<object, [Shape, Members]>();
 

@@ -12,7 +12,7 @@ import { ARRAY, isObject } from "./shapes.js";
 import { SHORTEST_SHARED, Texts } from "./texts.js";
 
 const UNSTORABLE = new Error("unstorable");
-/** Takes the place of a member that has to be written again. */
+/** Replaces an unlinked member in a comparison, so that it differs and is written again. */
 const STALE = {};
 
 /** Compares live objects with the stored ones, and writes the difference. */
@@ -27,7 +27,7 @@ export class Writer {
   private readonly changedViews: Link[] = [];
   private latestState = 1;
   private readonly pending: Link[] = [];
-  /** The children that changed objects had before. */
+  /** Objects that a changed object no longer holds. They are compared once more, since another record may refer to them. */
   private readonly former: Link[][] = [];
 
   constructor(
@@ -40,7 +40,7 @@ export class Writer {
     this.texts = new Texts(objects, write);
   }
 
-  /** If `value` is the shared state, its objects are marked with `state`. */
+  /** For the shared state, `state` is a new number. Its objects are marked with that, for `Heap.isState`. */
   store(value: unknown, label: string, replaced: unknown, state = 0): Stored {
     this.compared = 0;
     try {
@@ -64,7 +64,7 @@ export class Writer {
     }
   }
 
-  /** A negative `stamp` is for former members, which are left as they are if they cannot be stored. */
+  /** Stores the changes in `pending` and all that it leads to. `stamp` is negative for `former`, where unstorable objects are skipped. */
   private drain(stamp: number, state: number): void {
     const { pending, scan } = this;
     for (let link = pending.pop(); link !== undefined; link = pending.pop()) {
@@ -162,7 +162,7 @@ export class Writer {
     return links.byObject.get(root);
   }
 
-  /** Stores the fields of a held object that have changed since, unless its holder has changed one of them. */
+  /** Stores others' changes to an object that an unfinished hook has changed too. Changing the same key is a conflict. */
   private updateHeld(link: Link, held: Members): void {
     const { object, shape } = link;
     if (shape.layout !== "fields" && shape.layout !== "map") throw this.conflictAt(object);
@@ -218,7 +218,7 @@ export class Writer {
     this.write([closure, link.id]);
   }
 
-  /** A change would not show in another view that the state holds, once the two have come back apart. */
+  /** Two views of one buffer or URL are revived as separate objects. So a change to one, which the other would miss, is refused. */
   private checkViews(root: unknown, label: string): void {
     const inState = [...this.links.byId.values()].filter(
       ({ closure, shape, stateIn }) => closure && stateIn >= this.latestState && mayOverlap(shape),
