@@ -1,5 +1,5 @@
 import { describe, expect, it, jest } from "@jest/globals";
-import { AsyncFlow, Flow, goto, Node, UsageError, type Context } from "flow-nodes";
+import { AsyncFlow, END, Flow, goto, Node, UsageError, type Context } from "flow-nodes";
 import { failureOf } from "../support/async.js";
 import { asyncNode, COLUMNS, makeFlow, syncNode } from "../support/nodes.js";
 
@@ -346,4 +346,36 @@ describe("a post that passes on what the inherited one gives", () => {
     choose.next(named("saved"));
     expect(() => new Flow(choose).run()).toThrow('no edge for the action "unknown"');
   });
+});
+
+it.each([END, 1, true])(
+  "refuses %p from post, which would pass for data and take the default edge",
+  (value) => {
+    const check = syncNode("Check", { post: () => value });
+    check.route({ default: syncNode("Charge"), 1: END, true: END } as never);
+    expect(() => new Flow(check).run()).toThrow(
+      /is no action. Return one of "1", "true", "default".*end\(\)/,
+    );
+  },
+);
+
+it("refuses an edge that a hook wires, which only a later run would follow", () => {
+  const plan = syncNode("Plan", {
+    post(this: Node) {
+      this.next(new Node());
+    },
+  });
+  const flow = new Flow(plan);
+  expect(() => flow.run()).toThrow('Node "Plan" is running');
+  expect(() => flow.run()).toThrow('Node "Plan" is running');
+});
+
+it("gives a flow's nodes the params that its prep has set, in that run alone", () => {
+  class ForUser extends Flow<{ user?: string }> {
+    override prep({ user }: { user?: string }) {
+      if (user) this.setParams({ user });
+    }
+  }
+  const flow = new ForUser(syncNode("Greet", { exec: ({ user }) => user })).setParams({ user: "guest" });
+  expect([flow.run({ user: "ann" }), flow.run({})]).toEqual(["ann", "guest"]);
 });

@@ -248,6 +248,12 @@ describe("a pipeline among flows", () => {
     expect(await flow.run()).toMatchObject({ output: "abc" });
   });
 
+  it("lets a step be wired both alone and inside a pipe, before their flow is made", async () => {
+    const [a, b] = [add("a"), add("b")];
+    a.next(b).next(pipe(b, a));
+    expect(await new AsyncFlow(a).run()).toMatchObject({ output: "abba" });
+  });
+
   it("gets both states at a join, though the first is done", async () => {
     const start = add("s");
     start.next([pipe(finish), add("b")]).next(step((s) => s.update({ output: Object.keys(s.input).join() })));

@@ -19,8 +19,13 @@ export function edgesTaken(vertex: Vertex, returned: unknown, isChoice: boolean)
       `its branches ended on different actions (${quoted(returned.actions)}). Join them, or choose in the flow's post.`,
     );
   }
-  if (next !== undefined) return next;
-  throw new UsageError(`${describe(returned)} is no action. Return one of ${knownActions(vertex)}.`);
+  // `END`, and a number or boolean that spells a label, are meant as a choice. They must not pass for data.
+  const isMeant =
+    typeof returned === "symbol" || (typeof returned !== "object" && labelled?.has(String(returned)));
+  if (next !== undefined && !isMeant) return next;
+  throw new UsageError(
+    `${describe(returned)} is no action. Return one of ${knownActions(vertex)}, or one that is wired with end().`,
+  );
 }
 
 function edgesOf(vertex: Vertex, action: unknown): readonly Edge[] {

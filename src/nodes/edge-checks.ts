@@ -71,9 +71,12 @@ export type RouteProblem<Node, Edges, Wired = `${keyof Edges & (string | number)
     ? MissingProblem<`${ChoiceOf<Node>}`, Wired> | TargetProblem<Node, Edges>
     : `post never returns the action ${Exclude<Wired, `${ActionOf<Node>}`> & string}`;
 
-type MissingProblem<Actions extends string, Wired> = string extends Actions
-  ? never
-  : `route() lacks an edge for the action ${Exclude<Actions, Wired | "default">}`;
+/** A type that stands for endless actions, such as `string` or `tool:${string}`, needs no edge. */
+type MissingProblem<Action extends string, Wired> = Action extends unknown
+  ? Record<never, never> extends Record<Action, true>
+    ? never
+    : `route() lacks an edge for the action ${Exclude<Action, Wired | "default">}`
+  : never;
 
 type TargetProblem<Node, Edges, Action = keyof Edges> = Action extends keyof Edges & string
   ? EdgeProblem<OriginOf<Node, Action>, Edges[Action]>

@@ -1,5 +1,13 @@
-import { DEFAULT_ACTION, definitionOf, ON_ERROR, type Route, type Wirable } from "../graph/definition.js";
+import {
+  DEFAULT_ACTION,
+  definitionOf,
+  ON_ERROR,
+  type Definition,
+  type Route,
+  type Wirable,
+} from "../graph/definition.js";
 import { describe, UsageError, type NodeError } from "../common/errors.js";
+import type { FieldGuard } from "../runtime/field-guard.js";
 import type { Checked } from "./checks.js";
 import type { EdgeProblem, Origin } from "./edge-checks.js";
 import type { DataOf, SharedOf } from "./types.js";
@@ -67,7 +75,7 @@ export function edgeOf(sources: readonly Wirable[], action: Route["action"], ext
   return {
     to: (target: unknown, second?: unknown) => wire(sources, action, target as Target, second) as never,
     end() {
-      for (const source of sources) definitionOf(source).wire(action, []);
+      for (const source of sources) idleDefinitionOf(source).wire(action, []);
     },
   };
 }
@@ -82,11 +90,18 @@ function wire(sources: readonly Wirable[], action: Route["action"], target: Targ
     throw new UsageError("A list of parallel nodes needs at least one, and each only once.");
   const targets = nodes?.map(definitionOf) ?? [definitionOf(target)];
   for (const source of sources) {
-    const node = definitionOf(source);
+    const node = idleDefinitionOf(source);
     node.wire(action, targets);
     for (const to of targets) to.noteSource(node);
   }
   return nodes === undefined ? target : withWiring(nodes);
+}
+
+/** A run keeps the graph that it began with, so an edge from one of its hooks would be followed only by later runs. */
+function idleDefinitionOf(source: Wirable): Definition {
+  const definition = definitionOf(source);
+  if ((definition.maker as FieldGuard | undefined)?.isIdle !== false) return definition;
+  throw new UsageError(`Node "${definition.name}" is running. Wire it before the run, and return an action.`);
 }
 
 function withWiring(nodes: Wirable[]): Wirable[] {

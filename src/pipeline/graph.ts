@@ -10,6 +10,7 @@ import { generate, NO_DEFAULTS } from "../support/front-end.js";
 import { LEAVE_LOOP, mergeNode, PipelineFlow, skipIfDone, untilNode, workNode } from "./nodes.js";
 import type { Part, RepeatOptions } from "./parts.js";
 import { startState } from "./state.js";
+import type { Step } from "./step.js";
 
 /** The first and last node of a connected sequence. */
 interface Span {
@@ -23,8 +24,23 @@ type Unpiped = Exclude<Part, { kind: "pipe" }>;
 export function buildFlow(part: Part): Definition {
   const flow = generate(new PipelineFlow(), "pipeline");
   flow.startAt(buildSequence(part, undefined).first);
-  flow.adapter = { open: (input) => ({ shared: {}, input: startState(input) }), isStateless: true };
+  const open = (input: unknown) => ({ shared: {}, input: startState(input) });
+  // Checked at the first run, since a flow that follows a step's edges may be made after this pipeline.
+  const bypass = (): undefined => {
+    const steps = new Set(stepsIn(part));
+    for (const step of steps) {
+      step.checkEdges();
+      for (const inner of stepsIn(step.part)) steps.add(inner);
+    }
+    flow.adapter = { open, isStateless: true };
+  };
+  flow.adapter = { open, isStateless: true, bypass };
   return flow;
+}
+
+function stepsIn(part: Part): readonly Step[] {
+  if (part.kind === "repeat") return [part.body];
+  return part.kind === "pipe" ? part.steps : part.kind === "fork" ? part.branches : [];
 }
 
 /** `maxLoop` is the limit of the enclosing `repeat`, if any. */
@@ -45,7 +61,7 @@ function unpiped(nested: Part): Unpiped[] {
   const parts: Unpiped[] = [];
   const pending = [nested];
   for (let part = pending.pop(); part !== undefined; part = pending.pop()) {
-    if (part.kind === "pipe") for (const step of part.steps) pending.push(step.asPart());
+    if (part.kind === "pipe") for (const step of part.steps) pending.push(step.part);
     else parts.push(part);
   }
   return parts.reverse();
@@ -65,7 +81,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
     case "repeat": {
       // A nested flow, so that the lap count restarts each time the loop is entered.
       const loop = skippable(new DefaultHooks(), "repeat");
-      loop.startAt(buildLoop(part.body.asPart(), part.options));
+      loop.startAt(buildLoop(part.body.part, part.options));
       return { first: loop, last: loop };
     }
     case "fork": {
@@ -78,7 +94,7 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
         NO_DEFAULTS,
       );
       const last = skippable(mergeNode(following.reducer), "merge", NO_DEFAULTS);
-      const branches = part.branches.map((branch) => buildSequence(branch.asPart(), maxLoop));
+      const branches = part.branches.map((branch) => buildSequence(branch.part, maxLoop));
       // The merge gets its arrivals in wiring order: the state at the fork, and then each branch's.
       first.wire(DEFAULT_ACTION, [...branches.map((branch) => branch.first), last]);
       for (const branch of branches) branch.last.wire(DEFAULT_ACTION, [last]);

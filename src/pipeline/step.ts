@@ -35,18 +35,21 @@ export class Step extends FrontEnd {
   #definition: Definition | undefined;
 
   /** @hidden */
-  constructor(private readonly part: Part) {
+  constructor(
+    /** @hidden */
+    readonly part: Part,
+  ) {
     super();
   }
 
-  /** @hidden Its work, for use inside another step. That leaves its edges behind, so some flow must follow them. */
-  asPart(): Part {
+  /** @hidden A step inside another leaves its edges behind, so some flow must follow them. */
+  checkEdges(): void {
     const upstream = new Set(this.#definition && [this.#definition]);
     for (const { isInFlow, sources } of upstream) {
-      if (isInFlow) return this.part;
+      if (isInFlow) return;
       for (let source = sources; source; source = source.others) upstream.add(source.node);
     }
-    if (upstream.size < 2 && !this.#definition?.routes.length) return this.part;
+    if (upstream.size < 2 && !this.#definition?.routes.length) return;
     throw new UsageError(
       `The step "${"name" in this.part ? this.part.name : this.part.kind}" has edges, which pipe(), fork() and repeat() ` +
         "do not follow. Write pipe(a, b) for a.next(b), or run the wired steps in an AsyncFlow.",

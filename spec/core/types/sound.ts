@@ -9,6 +9,11 @@ export const SOUND: Record<string, string> = {
     validate.on("default").to(new Plain());
     new Flow(validate).run(shared);
     is<"valid" | "invalid">()(new Validate().run(shared));`,
+  "routes for an action that is any, or an open-ended text": `
+    class Decide extends Node { post() { return JSON.parse("{}").action; } }
+    new Decide().route({ search: new Plain(), answer: END });
+    class Pick extends Node { post() { return "tool:a" as \`tool:\${string}\`; } }
+    new Pick().route({ "tool:a": END });`,
   "a node with only exec": `
     class Upcase extends BatchNode { exec(text: string) { return text.toUpperCase(); } }
     is<string[]>()(new Upcase().setParams(["a", "b"]).run());
