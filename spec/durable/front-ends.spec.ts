@@ -385,3 +385,33 @@ it("makes the inner runs of a DAG step anew when isValid has refused their outco
   expect((await runs.start("job")).output).toMatchObject({ status: "failed" });
   expect((await runs.start("job")).output).toMatchObject({ outputs: { write: 2 } });
 });
+
+it("does not store what a failed prep has taken, inside a DAG's step", async () => {
+  let isUp = false;
+  const take = asyncNode("Take", {
+    async prep(jobs: string[]) {
+      const job = jobs.shift();
+      await settle(1);
+      return isUp ? job : raise("down");
+    },
+    exec: (job) => job,
+  });
+  const run = (_input: unknown, parent: Context<unknown>) => take.run(["a", "b"], { parent });
+  const runs = durable(dag([{ id: "work", run }]), { store: memoryStore() });
+  await expect(runs.start("job")).rejects.toThrow("written before its first await");
+  isUp = true;
+  expect((await runs.start("job")).output).toMatchObject({ outputs: { work: "a" } });
+});
+
+it("does not repeat, for an answer, a DAG's step that has thrown an error of an unlisted class", async () => {
+  class HttpError extends Error {}
+  let calls = 0;
+  const steps = dag([
+    { id: "fetch", run: () => raise(new HttpError(`call ${++calls}`)) },
+    { id: "ask", run: (_input, parent) => new AskNode().run({}, { parent }) },
+  ]);
+  const runs = durable(steps, { store: memoryStore() });
+  const { questions } = await runs.start("job");
+  const { output } = await runs.answer("job", questions[0].id, true);
+  expect([output?.status, calls]).toEqual(["failed", 1]);
+});

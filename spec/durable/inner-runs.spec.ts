@@ -420,3 +420,35 @@ it("a row that is equal to a finished one gets an inner run of its own", async (
   );
   expect([shared.paid, questions]).toEqual([3, 3]);
 });
+
+it("refuses a repeated hook that starts no run while its last one is half done", async () => {
+  const take = asyncNode("Take", { post: (todo: string[]) => void todo.shift() });
+  take.next(asyncNode("Ship", { exec: () => raise("down") }));
+  const ship = new AsyncFlow(take);
+  const drain = asyncNode("Drain", {
+    prep: (todo: string[]) => todo,
+    async exec(todo: string[], parent) {
+      while (todo.length > 0) await ship.run(todo, { parent, key: todo[0] });
+    },
+  });
+  const runs = durable(drain, { store: memoryStore() });
+  await expect(runs.start("job", ["a"])).rejects.toThrow("down");
+  await expect(runs.start("job")).rejects.toThrow("was not started again");
+});
+
+it("lets a retry ask, after an inner prep has written and failed in the attempt before", async () => {
+  const load = asyncNode("Load", {
+    async prep(state: { attempt: number; status?: string }) {
+      state.status = "loading";
+      await settle(1);
+      if (state.attempt === 1) raise("down");
+    },
+  });
+  load.next(new AskNode());
+  const inner = new AsyncFlow(load);
+  const exec = (_params: unknown, parent: Context) => inner.run({ attempt: parent.attempt }, { parent });
+  await expectAsPlain(
+    () => asyncNode("Host", { exec }, { maxAttempts: 2 }),
+    () => ({}),
+  );
+});

@@ -557,3 +557,23 @@ it.each(["ctx.lock", "an inner run"])(
     expect((await runs.start("fork")).shared.n).toBe(2);
   },
 );
+
+it.each(["the state", "a field"])(
+  "takes back exec's write to %s if its fallback throws too",
+  async (where) => {
+    let isUp = false;
+    const chat = asyncNode("Chat", {
+      prep: (s: Shared) => s,
+      exec(this: { n?: number }, s: Shared) {
+        const box = where === "a field" ? this : s;
+        box.n = (box.n ?? 0) + 1;
+        return isUp ? box.n : raise("down");
+      },
+      execFallback: (_s, error) => settle(1).then(() => raise(error)),
+    });
+    const runs = on(chat);
+    await expect(runs.start("job", fresh())).rejects.toThrow("down");
+    isUp = true;
+    expect((await runs.start("job")).output).toBe(1);
+  },
+);

@@ -84,7 +84,7 @@ export class Holds {
     for (const { timer } of this.all) clearTimeout(timer);
   }
 
-  private within(place: Place): Hold[] {
+  within(place: Place): Hold[] {
     return this.all.size === 0 ? [] : [...this.all].filter((hold) => hold.place.isWithin(place));
   }
 

@@ -3,6 +3,7 @@ import { isThenable, Item, messageOf, UsageError, type Execution } from "../inte
 import { rejections } from "../support/rejections.js";
 import { after } from "./after.js";
 import { runAs } from "./async-context.js";
+import { Calls } from "./calls.js";
 import { HandingOn } from "./handing-on.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
@@ -126,9 +127,14 @@ export class Hooks {
       // A node with a client or function in a changed field cannot be stored, and is repeated whole.
       const isWhole =
         place.isWhole || (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem);
-      if (hook.held.size > 0 && !isWhole) {
+      const isRetry = place.execution.phase === "exec";
+      // A retry starts its inner runs anew, so what their failed hooks have written is final.
+      const endsHolds = isRetry && transaction.holds.within(place).length > 0;
+      if ((hook.held.size > 0 || endsHolds) && !isWhole) {
+        if (!isRetry) hook.undoAttempt = writes.undoerOf(hook);
         writes.releaseChanges(hook);
         transaction.write({ places: [place] }, () => end(true));
+        if (endsHolds) transaction.holds.release(place);
       } else if (place.calls ?? place.frame?.has("firstId")) end(false);
     });
     return undefined;
@@ -154,7 +160,7 @@ export class Hooks {
   /** Undoes a failed hook's writes. If it cannot, it throws, which ends the run; the next start reloads the state. */
   undo(hook: Hook, error: unknown): void {
     const { execution, survivesFailure, keepsFailure } = hook.place;
-    if (this.parts.writes.undo(hook)) return;
+    if (this.parts.writes.undo(hook)) return hook.undoAttempt?.();
     const problem = `it has frozen or sealed a stored object and then failed, which cannot be taken back. Freeze a copy, or do it in post. It failed with: ${messageOf(error)}`;
     throw execution.failure(
       survivesFailure || keepsFailure ? new UsageError(problem, { cause: error }) : error,
@@ -177,6 +183,9 @@ export class Hooks {
   private finish(hook: Hook): PromiseLike<void> | undefined {
     const { transaction, writes, log } = this.parts;
     const { place } = hook;
+    // A repeated hook that has started no run must be checked for unclaimed ones too.
+    if (place.frame?.has("innerRuns") && place.returnedFailure === undefined)
+      place.calls ??= new Calls(this.parts, place, this);
     place.calls?.finish();
     return after(place.idleTracker?.end(), () => {
       // Its value is dropped, and the step fails with the reason of the cancellation.
@@ -217,7 +226,7 @@ export class Hooks {
     const places: Place[] = [];
     transaction.attempt(first.place, () => {
       for (const hook of hooks) {
-        const failure = failureIn(hook.place);
+        const failure = hook.place.returnedFailure;
         if (failure !== undefined) this.undo(hook, failure);
         if (!blaming(hook.place, () => canRecord(this.parts, hook))) continue;
         writes.release(hook);
@@ -227,7 +236,7 @@ export class Hooks {
         for (const place of places) blaming(place, () => this.storeValue(place));
       });
       for (const place of places) {
-        transaction.holds.release(place);
+        if (place.returnedFailure === undefined) transaction.holds.release(place);
         place.hook = undefined;
       }
     });
@@ -276,15 +285,9 @@ export class Hooks {
       log.put(frame, "result", transaction.store(place, result, "the result", prepared));
       if (execution.attempt > 1) log.put(frame, "attempts", execution.attempt);
     }
-    const failure = failureIn(place);
+    const failure = place.returnedFailure;
     if (failure === undefined || rejections.has(failure as object)) place.calls?.clear();
   }
-}
-
-/** The error in a DAG step's result, if the next start runs that step again. */
-function failureIn(place: Place): unknown {
-  const { definition, result } = place.execution;
-  return result !== undefined && place.repeatsOnFailure ? definition.adapter?.failureIn?.(result) : undefined;
 }
 
 /** Runs `record`, and makes what it throws a failure of this step or item. */

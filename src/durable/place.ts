@@ -88,6 +88,14 @@ export class Place {
     return !this.isCaught && this.execution.definition.adapter?.wouldRepeat?.(this.execution) === true;
   }
 
+  /** The error in a DAG step's result, if the next start runs that step again. */
+  get returnedFailure(): unknown {
+    const { definition, result } = this.execution;
+    return result !== undefined && this.repeatsOnFailure
+      ? definition.adapter?.failureIn?.(result)
+      : undefined;
+  }
+
   /** Whether this is `other`, or is inside it. */
   isWithin(other: Place): boolean {
     let place = this as Place | undefined;
@@ -113,6 +121,8 @@ export class Hook {
   outerTurns = 0;
   /** The new objects inside its held changes. Nobody else may change them, since a repeat would make them anew. */
   madeSnapshot: Snapshot | undefined;
+  /** Once its fallback has begun: undoes the last attempt's stored writes, in case the fallback throws. */
+  undoAttempt: (() => void) | undefined;
   /** It may reach the shared state through a closure, so the state is compared for it too. */
   hasState = false;
   /** It asks a lazy source for an item. */

@@ -17,7 +17,9 @@ export function canRecord({ transaction, writes, run }: Parts, hook: Hook): bool
   const { problem, lossy } =
     (isSource ? undefined : run.heap.check(value, isPrep ? "the prepared value" : "the result")) ?? {};
   const obstacle = problem ?? (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem);
-  if (!isSource && obstacle === undefined && (isPrep || lossy === undefined)) return true;
+  // No hook gets the error of a DAG step that will run again, so its class does not matter.
+  const isExact = isPrep || lossy === undefined || place.returnedFailure !== undefined;
+  if (!isSource && obstacle === undefined && isExact) return true;
 
   const isPlainNode = batch === undefined && start === undefined;
   if (obstacle !== undefined && !isPlainNode && !isSource) throw obstacle;

@@ -1,7 +1,7 @@
 import { UsageError } from "../internal.js";
 import { addNew } from "./add-new.js";
 import { actors, type Actor } from "./async-context.js";
-import type { Heap, Snapshot } from "./codec/index.js";
+import type { Heap, Members, Snapshot } from "./codec/index.js";
 import { Intrusions } from "./intrusions.js";
 import type { Loaded } from "./load.js";
 import type { Overrides } from "./overrides.js";
@@ -165,12 +165,24 @@ export class Writes implements InFlight {
     return this.takeBack(changed, hook.place);
   }
 
-  takeBack(changed: Iterable<object>, first: Place): boolean {
+  takeBack(changed: Iterable<object>, first: Place, to?: Map<object, Members | undefined>): boolean {
     const objects = new Set(changed);
-    const kept = [...objects].filter((object) => !this.heap.revert(object));
+    const kept = [...objects].filter((object) => !this.heap.revert(object, to?.get(object)));
     for (const [overrides] of overridesAround(first))
       if (objects.has(overrides.stored as object)) overrides.restore();
     return kept.length === 0;
+  }
+
+  /** Call before a hook's held changes are stored. The returned function undoes them, unless others build on them. */
+  undoerOf({ held, place }: Hook): () => void {
+    const { heap } = this;
+    const before = new Map([...held].map((object) => [object, heap.storedMembersOf(object)]));
+    const after = heap.snapshot([...held], (object) => held.has(object));
+    return () => {
+      if (after.changed().length > 0) return;
+      this.takeBack(before.keys(), place, before);
+      for (const object of before.keys()) heap.store(object, "A changed object");
+    };
   }
 
   /** The objects that differ from what is stored or held. */

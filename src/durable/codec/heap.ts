@@ -140,10 +140,14 @@ export class Heap {
     this.revert(object);
   }
 
-  /** Takes back what has changed since the object was held or stored, unless it has been frozen or sealed too. */
-  revert(object: object): boolean {
+  storedMembersOf(object: object): Members | undefined {
+    return this.linkOf(object)?.members?.slice();
+  }
+
+  /** Gives the object the members `to`, or else those that were held or stored. It cannot if it has been frozen or sealed. */
+  revert(object: object, to?: Members): boolean {
     const link = this.linkOf(object);
-    const [shape, members] = [link?.shape, link?.held ?? link?.members];
+    const [shape, members] = [link?.shape, to ?? link?.held ?? link?.members];
     if (shape === undefined || members === undefined) return true;
     if (!shape.holds(object, members)) {
       if (!Object.isExtensible(object) && closureOf(object, shape) !== link?.closure) return false;

@@ -5,5 +5,5 @@ export type { Snapshot } from "./snapshot.js";
 export { decodeValue, encodeValue } from "./value-text.js";
 export type { Pristine } from "./pristine.js";
 export { ABSENT, WHOLE, type Assignment } from "./assignments.js";
-export { isSameList } from "./edits.js";
+export { isSameList, type Members } from "./edits.js";
 export { builtInShapes } from "./shapes.js";
