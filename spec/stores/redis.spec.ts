@@ -6,6 +6,7 @@ import { redisStore } from "flow-nodes/bullmq";
 import { Redis } from "ioredis";
 import { hasRedis, startRedis, type RedisServer } from "../support/redis-server.js";
 import { describeStoreContract, put } from "../durable/store-contract.js";
+import { startRelay } from "./relay.js";
 import { describeServerFaults } from "./server-faults.js";
 
 (hasRedis || process.env.CI ? describe : describe.skip)("Redis", () => {
@@ -100,6 +101,14 @@ import { describeServerFaults } from "./server-faults.js";
     expect(await listUnder("1gb", "allkeys-lru", blind)).toEqual([]);
     expect(await listUnder("1gb", "volatile-lru")).toEqual([]);
     expect(await listUnder("0", "allkeys-lru")).toEqual([]);
+  });
+
+  it("refuses a database that the server lacks, also if the connection is slow to open", async () => {
+    const relay = await startRelay(server.port);
+    relay.cut();
+    setTimeout(relay.mend, 100);
+    const store = redisStore(`redis://127.0.0.1:${relay.port}/99`);
+    await expect(store.list().finally(() => store.close())).rejects.toThrow(/DB index is out of range/);
   });
 
   it("refuses a newer format, and a wrong password without showing it", async () => {

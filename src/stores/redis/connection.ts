@@ -45,21 +45,22 @@ export async function connectToRedis(
   changes?: RedisOptions,
 ): Promise<Connected> {
   const client = isClient(connection) ? connection : await makeClient(connection, changes);
-  let lastError: Error | undefined;
+  let lastError: (Error & { command?: { name: string } }) | undefined;
   const onError = (error: Error): void => void (lastError = error);
-  const onReady = (): void => (lastError = undefined);
-  client.on("error", onError).on("ready", onReady);
+  const onConnect = (): void => (lastError = undefined);
+  client.on("error", onError).on("connect", onConnect);
   if (client.status === "wait") client.connect().catch(() => undefined);
   // Without this, the first command would always fail, and wait for its retry.
   if (client !== connection) await atMost(FIRST_CONNECT_MS, once(client, "ready"));
   return {
     ready() {
-      if (client.status === "ready") return client;
+      // If the server refuses the database's number, ioredis carries on in database 0.
+      if (client.status === "ready" && lastError?.command?.name !== "select") return client;
       throw lastError ?? new Error(`the client's status is "${client.status}"`);
     },
     close:
       client === connection
-        ? () => void client.off("error", onError).off("ready", onReady)
+        ? () => void client.off("error", onError).off("connect", onConnect)
         : keepAlive(client, outageMs),
   };
 }
