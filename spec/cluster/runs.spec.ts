@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "@jest/globals";
 import {
   AskNode,
@@ -394,6 +395,14 @@ describeOnBoth("a run in a cluster", (site) => {
     expect(unknown.message).toMatch(/no flow "flow": the worker that took run "early" has "other"/);
     await site.worker({ flow: flowOf({ exec: () => 7 }) }, {}, quick);
     expect((await client.wait("early")).output).toBe(7);
+  });
+
+  it("waits a lease for a worker that has its flow, which may be busy or restarting", async () => {
+    await site.worker({ other: flowOf({}) }, {}, { leaseMs: 1600 });
+    const started = site.client().start("flow", "job");
+    await Promise.race([started, sleep(600)]);
+    await site.worker({ flow: flowOf({ exec: () => 7 }) }, {}, unswept);
+    expect((await started).output).toBe(7);
   });
 
   it("goes to a worker whose graph fits it, and is refused with the differences if none does", async () => {

@@ -20,8 +20,11 @@ import type { WorkSite } from "./site.js";
 import type { Note, Ticket } from "./tickets.js";
 
 const SWEPT_AT_ONCE = 256;
-/** How many heartbeats other workers get to accept a run that does not fit this worker's graph. */
+/** How many heartbeats pass before a run that does not fit this worker's graph is offered to the others again. */
 const OFFER_BEATS = 2;
+
+/** A job is held only until its runs have started, so one job at a time can feed 16 slots. */
+export const jobsAtOnce = (concurrency: number): number => Math.ceil(concurrency / 16);
 
 /** Takes runs from the queue and works on them. */
 export class Runs {
@@ -148,8 +151,11 @@ export class Runs {
     if (this.offers.has(id) || this.draining.signal.aborted) return;
     const offer = new AbortController();
     this.offers.set(id, offer);
-    await notices.send(ALL_WORKERS, "misfit", ticket);
-    await sleep(OFFER_BEATS * link.beatMs, offer.signal).catch(() => undefined);
+    // A worker that fits may be blocked or restarting, and counts as gone only after a whole lease.
+    for (let beats = 0; beats < BEATS_A_LEASE && !offer.signal.aborted; beats += OFFER_BEATS) {
+      await notices.send(ALL_WORKERS, "misfit", ticket);
+      await sleep(OFFER_BEATS * link.beatMs, offer.signal).catch(() => undefined);
+    }
     this.offers.delete(id);
     if (offer.signal.aborted) return;
     if (this.flows.has(flow)) await this.run(ticket, false);
