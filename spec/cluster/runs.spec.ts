@@ -454,6 +454,27 @@ describeOnBoth("a run in a cluster", (site) => {
     expect((await started).output).toBe("successor");
   });
 
+  it("keeps its place in the queue when it is handed over, or taken by a worker that is full", async () => {
+    const begun: number[] = [];
+    const ends = range(40).map(() => gate());
+    const exec = (n: number) => (begun.push(n), ends[n]?.opened);
+    const flow = flowOf({ prep: ([n]: number[]) => n, exec });
+    const first = await site.worker({ flow }, { concurrency: 1 }, unswept);
+    for (const n of range(40)) await first.enqueue("flow", `job ${n}`, [n]);
+    await until(() => begun.pop() === 0);
+    await first.close({ timeoutMs: 0 });
+    await site.worker({ flow }, { concurrency: 33 }, unswept);
+    for (const n of range(4)) {
+      await until(() => begun.length === 33 + n);
+      await sleep(60);
+      ends[begun[n] as number]?.open();
+    }
+    await until(() => begun.length === 37);
+    expect(begun.slice(0, 5)).toContain(0);
+    // The worker fetches three jobs at once, so two runs may overtake another.
+    expect(Math.max(...begun)).toBeLessThan(39);
+  });
+
   it("is found by the workers if its caller has died before adding the job", async () => {
     const flow = new AsyncFlow(make<ReceiveNode>(ReceiveNode as never, "Take", {}, { topic: "n" } as never));
     const cluster = await site.worker({ flow }, {}, quick);

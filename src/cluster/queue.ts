@@ -18,6 +18,7 @@ export interface NewJob<Data> {
   /** A job whose id is in the queue already is not added again. */
   id?: string;
   delayMs?: number;
+  isFirst?: boolean;
 }
 
 /** One BullMQ queue. BullMQ never retries a job: heartbeats find lost work and queue it again. */
@@ -46,10 +47,10 @@ export class JobQueue<Data> {
 
   async add(jobs: NewJob<Data>[]): Promise<void> {
     const queue = await this.queue.get();
-    const bulk = jobs.map(({ data, id, delayMs }) => ({
+    const bulk = jobs.map(({ data, id, delayMs, isFirst }) => ({
       name: this.name,
       data: { json: JSON.stringify(data) },
-      opts: { jobId: id, delay: delayMs },
+      opts: { jobId: id, delay: delayMs, lifo: isFirst },
     }));
     const oneByOne = () => Promise.all(bulk.map(({ name, data, opts }) => queue.add(name, data, opts)));
     await this.link.call(bulk.length < FEWEST_IN_BULK ? oneByOne : () => queue.addBulk(bulk));

@@ -40,6 +40,8 @@ export class Runs {
   private readonly draining = new AbortController();
   private readonly handing = new AbortController();
   private wasDue = new Set<string>();
+  /** How many more jobs BullMQ may fetch now. Each needs a free slot, or its runs would only be put back. */
+  private fetchers: number;
 
   constructor(
     private readonly site: WorkSite,
@@ -48,6 +50,7 @@ export class Runs {
   ) {
     const { notices, catalog, store, classes, keepEmits } = site;
     this.slots = new Semaphore(concurrency);
+    this.fetchers = jobsAtOnce(concurrency);
     for (const [name, flow] of catalog.flows) {
       const setup = { store, classes, keepEmits, name, flow };
       this.flows.set(name, { setup, driver: new Driver(setup) });
@@ -60,17 +63,20 @@ export class Runs {
     });
   }
 
-  /** Starts a job's runs, and requeues those that get no slot soon. Resolves when a slot is free for the next job. */
+  /** Starts a job's runs, and puts back those that get no slot soon. Resolves when a slot is free for the next job. */
   readonly handle = async (tickets: Ticket[]): Promise<void> => {
     const { slots, draining } = this;
     const end = performance.now() + PATIENCE_MS;
+    this.fetchers--;
     while (tickets.length > 0 && !draining.signal.aborted) {
       if (!slots.isLocked()) this.track(this.run(tickets.shift() as Ticket, true));
       else if (performance.now() >= end) break;
       else await Promise.race([slots.waitForUnlock(), sleep(Math.max(0, end - performance.now()))]);
     }
-    if (tickets.length > 0) await this.site.tickets.add(tickets.map((ticket) => ({ data: [ticket] })));
-    if (!draining.signal.aborted) await slots.waitForUnlock();
+    if (tickets.length > 0) await this.site.tickets.putBack(tickets).catch(this.site.onError);
+    while (slots.getValue() <= this.fetchers && !draining.signal.aborted)
+      await slots.waitForUnlock(this.fetchers + 1);
+    this.fetchers++;
   };
 
   /** Requeues the runs that stay due for a whole heartbeat: their worker has died, or their ticket was lost. */
@@ -139,7 +145,8 @@ export class Runs {
     const { store, tickets } = this.site;
     const [row] = await store.list({ ids: [id] });
     if (row?.flow === undefined) return;
-    if (isDue(row)) await tickets.issue({ id, flow: row.flow, from });
+    const ticket = { id, flow: row.flow, from };
+    if (isDue(row)) await (this.draining.signal.aborted ? tickets.putBack([ticket]) : tickets.issue(ticket));
     else if (row.status === "paused" && row.wakeAt !== undefined)
       await tickets.issueOnce([{ id, flow: row.flow }], row.wakeAt);
   }

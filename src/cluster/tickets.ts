@@ -41,6 +41,11 @@ export class Tickets extends JobQueue<Ticket[]> {
     return this.burst.add(ticket).catch(() => undefined);
   }
 
+  /** Adds tickets at the front of the queue, since their runs have had their wait. */
+  putBack(tickets: Ticket[]): Promise<void> {
+    return this.add(tickets.map((ticket) => ({ data: [ticket], isFirst: true })).reverse());
+  }
+
   /** Adds one job per run and wake time. A delay is at most two days, so that a deleted run's job does not linger. */
   issueOnce(tickets: Ticket[], wakeAt = 0): Promise<void> {
     const now = Date.now();

@@ -7,13 +7,11 @@ import { Guests } from "./items/guests.js";
 import { ALL_WORKERS } from "./notices.js";
 import { JobQueue } from "./queue.js";
 import { Rates } from "./rates.js";
-import { Runs } from "./runs.js";
+import { jobsAtOnce, Runs } from "./runs.js";
 import type { Site, WorkSite } from "./site.js";
 import type { WorkOptions } from "./types.js";
 
 const DEFAULT_CONCURRENCY = 16;
-/** A job is held only until its runs have started, so one job at a time can feed this many slots. */
-const SLOTS_A_JOB = 16;
 /** How long closing waits for the last writes, since the server may be down. */
 const FLUSH_MS = 1000;
 
@@ -76,7 +74,7 @@ export class Worker {
     // Reading opens the store, so that a worker which cannot use it says so now.
     await Promise.all([store.list({ limit: 1 }), notices.open(), notices.listen(ALL_WORKERS)]);
     if (catalog.hasDistributed) await items.consume(itemSlots, guests.handle, onError);
-    await tickets.consume(Math.ceil(concurrency / SLOTS_A_JOB), runs.handle, onError);
+    await tickets.consume(jobsAtOnce(concurrency), runs.handle, onError);
     // Heartbeats are skipped while one waits for the server, so that they do not pile up in an outage.
     let isBeating = false;
     this.timer = setInterval(() => {
