@@ -390,6 +390,7 @@ describeOnBoth("a run in a cluster", (site) => {
   it("goes to a worker that has its flow, and stays queued while none has", async () => {
     await site.worker({ other: flowOf({}) }, {}, quick);
     const client = site.client();
+    await site.client().enqueue("flow", "early");
     const unknown = await failureOf<Error>(client.start("flow", "early"));
     expect(unknown).toBeInstanceOf(ClusterError);
     expect(unknown.message).toMatch(/no flow "flow": the worker that took run "early" has "other"/);

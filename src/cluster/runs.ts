@@ -33,8 +33,8 @@ export class Runs {
   private readonly tasks = new Set<Promise<void>>();
   /** The subscribers to each run's events, with the heartbeats since each last renewed its subscription. */
   private readonly followers = new Map<string, Map<string, number>>();
-  /** Runs that do not fit here, and are offered to other workers. Aborted when one accepts. */
-  private readonly offers = new Map<string, AbortController>();
+  /** Runs that do not fit here, and are offered to other workers. `end` is aborted when one accepts. */
+  private readonly offers = new Map<string, { end: AbortController; callers: Set<string | undefined> }>();
   /** Runs that this worker has accepted from others. */
   private readonly adopted = new Set<string>();
   private readonly draining = new AbortController();
@@ -56,7 +56,7 @@ export class Runs {
       this.flows.set(name, { setup, driver: new Driver(setup) });
     }
     notices.on("following", (ids, from) => ids.forEach((id) => this.addFollower(id, from)));
-    notices.on("fits", (id) => this.offers.get(id)?.abort());
+    notices.on("fits", (id) => this.offers.get(id)?.end.abort());
     notices.on("misfit", (ticket, from) => this.track(this.consider(ticket, from)));
     notices.on("abort", ([id, reason]) => {
       for (const { driver } of this.flows.values()) driver.stop(id, decodeValue(reason, site));
@@ -98,7 +98,7 @@ export class Runs {
 
   async drain(): Promise<void> {
     this.draining.abort();
-    for (const offer of this.offers.values()) offer.abort();
+    for (const { end } of this.offers.values()) end.abort();
     while (this.tasks.size > 0) await Promise.all(this.tasks);
   }
 
@@ -155,19 +155,20 @@ export class Runs {
   private async offer(ticket: Ticket): Promise<void> {
     const { notices, link, catalog } = this.site;
     const { id, flow, from } = ticket;
+    this.offers.get(id)?.callers.add(from);
     if (this.offers.has(id) || this.draining.signal.aborted) return;
-    const offer = new AbortController();
-    this.offers.set(id, offer);
+    const [end, callers] = [new AbortController(), new Set([from])];
+    this.offers.set(id, { end, callers });
     // A worker that fits may be blocked or restarting, and counts as gone only after a whole lease.
-    for (let beats = 0; beats < BEATS_A_LEASE && !offer.signal.aborted; beats += OFFER_BEATS) {
+    for (let beats = 0; beats < BEATS_A_LEASE && !end.signal.aborted; beats += OFFER_BEATS) {
       await notices.send(ALL_WORKERS, "misfit", ticket);
-      await sleep(OFFER_BEATS * link.beatMs, offer.signal).catch(() => undefined);
+      await sleep(OFFER_BEATS * link.beatMs, end.signal).catch(() => undefined);
     }
     this.offers.delete(id);
-    if (offer.signal.aborted) return;
-    if (this.flows.has(flow)) await this.run(ticket, false);
-    else if (from !== undefined)
-      await notices.send(from, "unknown", [id, catalog.unknown(flow, `the worker that took run "${id}"`)]);
+    if (end.signal.aborted) return;
+    if (this.flows.has(flow)) return this.run(ticket, false);
+    const message = catalog.unknown(flow, `the worker that took run "${id}"`);
+    for (const to of callers) if (to !== undefined) await notices.send(to, "unknown", [id, message]);
   }
 
   private async consider(ticket: Ticket, from: string): Promise<void> {
