@@ -20,9 +20,9 @@ export function edgesTaken(vertex: Vertex, returned: unknown, isChoice: boolean)
     );
   }
   // `END`, and a number or boolean that spells a label, are meant as a choice. They must not pass for data.
-  const isMeant =
-    typeof returned === "symbol" || (typeof returned !== "object" && labelled?.has(String(returned)));
-  if (next !== undefined && !isMeant) return next;
+  const isLabel =
+    (typeof returned === "number" || typeof returned === "boolean") && labelled?.has(String(returned));
+  if (next !== undefined && typeof returned !== "symbol" && !isLabel) return next;
   throw new UsageError(
     `${describe(returned)} is no action. Return one of ${knownActions(vertex)}, or one that is wired with end().`,
   );

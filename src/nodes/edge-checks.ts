@@ -73,7 +73,8 @@ export type RouteProblem<Node, Edges, Wired = `${keyof Edges & (string | number)
 
 /** A type that stands for endless actions, such as `string` or `tool:${string}`, needs no edge. */
 type MissingProblem<Action extends string, Wired> = Action extends unknown
-  ? Record<never, never> extends Record<Action, true>
+  ? // eslint-disable-next-line @typescript-eslint/no-empty-object-type -- only such a record requires no key
+    {} extends Record<Action, true>
     ? never
     : `route() lacks an edge for the action ${Exclude<Action, Wired | "default">}`
   : never;
