@@ -4,6 +4,7 @@ import { AsyncFlow, defineNode, UsageError, type Context, type FlowEvent } from 
 import { orchestrate } from "flow-nodes/dag";
 import { AgentNode, CutReplyError, defineAgent, defineTool, fallback, fromModel } from "flow-nodes/llm";
 import { InvalidOutputError, runAgent, type AgentResult, type Message } from "flow-nodes/llm";
+import { createTrace } from "flow-nodes/observe";
 import { z } from "zod";
 import { forever } from "../support/async.js";
 import { calling, emitsOf, failing, nodeThat, resultsIn, scripted, till } from "./scripted.js";
@@ -103,6 +104,28 @@ describe("AgentNode", () => {
     const writer = new AgentNode({ model: () => "A draft." });
     writer.next(new AgentNode({ model: () => "" }));
     await expect(new AsyncFlow(writer).run({}, { input })).rejects.toThrow(/ends with a reply.*a prep/);
+  });
+
+  it("lets a reviewer add its question to the default prep's messages", async () => {
+    class Review extends AgentNode {
+      override prep(shared: unknown, ctx: Context) {
+        return [...(super.prep(shared, ctx) as Message[]), { role: "user", content: "Is it good?" }];
+      }
+    }
+    const writer = new AgentNode({ model: () => "A draft." });
+    writer.next(new Review({ model: () => "Yes." }));
+    expect(await new AsyncFlow(writer).run({}, { input })).toMatchObject({ text: "Yes." });
+  });
+
+  it("shows a call whose arguments fail the check for approval, and counts its own failure once", async () => {
+    const parameters = z.object({ amount: z.number() });
+    const tools = [defineTool({ name: "refund", needsApproval: true, parameters, execute: () => "ok" })];
+    const model = () => ({ toolCalls: [{ name: "refund", input: { amount: "5" } }] });
+    const trace = createTrace();
+    const agent = new AgentNode({ model, tools, maxSteps: 2 });
+    await expect(agent.run({}, { input, onEvent: trace.record })).rejects.toThrow("maxSteps");
+    expect(trace.stats()).toMatchObject({ toolCalls: 2, failures: 1 });
+    expect(trace.report()).toContain("Invalid arguments");
   });
 
   it("takes the default edge when it hands nothing off", async () => {

@@ -128,7 +128,7 @@ describe("repeat", () => {
   it("allows maxLoop laps, and fails on one more", async () => {
     expect(await repeat(add("a"), { until: isLong(1500), maxLoop: 1500 }).getOutput()).toHaveLength(1500);
     await expect(repeat(add("a"), { until: isLong(4), maxLoop: 3 }).run()).rejects.toThrow(
-      /3 times, which is its maxLoop/,
+      /3 times.*repeat\(\) a higher maxLoop/,
     );
     await expect(add("a").repeat().run()).rejects.toThrow("1000 times");
   });

@@ -287,15 +287,15 @@ describe("state", () => {
     ]).toEqual([2, 3, 4].map((input) => ({ seen: ["assigned", input] })));
   });
 
-  it("refuses a run after workflow.state was changed for it, but not after an edit of the result", async () => {
+  it("refuses a run after a key of the final state was set for it, but not after an edit of the result", async () => {
     const append = new Append({ state: { seen: [] } });
     append.state.seen = ["ann"];
     (await append.run(1)).seen = ["edited"];
     expect(await append.run(2)).toEqual({ seen: ["ann", 2] });
-    expect(append.state.seen).toHaveLength(2);
+    expect(append.state.seen.reverse()).toEqual([2, "ann"]);
     await append.run(3);
-    append.state.seen[0] = "bob";
-    await expect(append.run(4)).rejects.toThrow(/changed after a run.*workflow.state = /);
+    append.state.seen = ["bob"];
+    await expect(append.run(4)).rejects.toThrow(/state.seen was set on the last run's.*workflow.state = /);
     append.state = { seen: ["bob"] };
     expect(await append.run(5)).toEqual({ seen: ["bob", 5] });
   });

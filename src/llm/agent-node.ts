@@ -73,19 +73,22 @@ export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<S
 
   /** Returns messages, or a prompt. Default: `ctx.input`, or the messages of an agent that has handed off. */
   override prep(_shared: Shared, { input }: Context<unknown>): unknown {
-    if (!isRecord(input)) return input;
-    // Anthropic and llama.cpp would go on writing that reply, and usually add nothing.
-    if (Array.isArray(input.messages) && (input.messages as Message[]).at(-1)?.role === "assistant")
-      throw new UsageError(
-        "the conversation in ctx.input ends with a reply, so there is nothing to answer. Give this agent a prep that returns a prompt, or those messages and a user message.",
-      );
-    return input.messages;
+    return isRecord(input) ? input.messages : input;
   }
 
   override exec(sent: string | readonly Message[], ctx: Context<unknown>): Promise<AgentResult> {
     const { definition, origin, run } = executionOf(ctx);
     if (typeof sent !== "string" && !Array.isArray(sent))
       throw new UsageError(`an agent's prep must return messages or a prompt, not ${describe(sent)}.`);
+    // Anthropic and llama.cpp would go on writing that reply, and usually add nothing.
+    if (
+      typeof sent !== "string" &&
+      this.prep === AgentNode.prototype.prep &&
+      (sent as Message[]).at(-1)?.role === "assistant"
+    )
+      throw new UsageError(
+        "the conversation in ctx.input ends with a reply, so there is nothing to answer. Give this agent a prep that returns a prompt, or those messages and a user message.",
+      );
     const { messages, listener } = steps.get(origin) ?? {
       messages: typeof sent === "string" ? messagesOf("The agent", [], sent) : messagesOf("The agent", sent),
       // With no listener there is nobody to stream to.

@@ -1,4 +1,11 @@
-import { executionOf, messageOf, type Execution, type FlowEvent, type Listener } from "../internal.js";
+import {
+  executionOf,
+  messageOf,
+  originalOf,
+  type Execution,
+  type FlowEvent,
+  type Listener,
+} from "../internal.js";
 import { isNodeError, nameAndMessage } from "./errors.js";
 
 export type EventOf<Type extends FlowEvent["type"]> = Extract<FlowEvent, { type: Type }>;
@@ -16,6 +23,9 @@ export type Status = "running" | "succeeded" | "failed" | "cancelled" | "paused"
 
 /** How far a batch has come. */
 export type Progress = Omit<EventOf<"item:end">, keyof FlowEvent | "index" | "attempts" | "durationMs">;
+
+/** The message of what was first thrown, since an agent passes its loop's error on without the `NodeError` round it. */
+const causeOf = (error: unknown): string => messageOf(originalOf(error));
 
 /** A run, one execution of a node, or one item of a batch. `data` is the observer's own. */
 export class Span<Data> {
@@ -62,7 +72,7 @@ export class Span<Data> {
   noteFailure(error: unknown): void {
     // A batch that fails for its items is not the root cause, even though `failFast: false` gives it its own error.
     const isOfItems = this.kind !== "item" && (this.progress?.failed ?? 0) > 0 && isNodeError(error);
-    this.isRootCause ||= !isOfItems && !this.hasFailedStep && messageOf(error) !== this.innerFailure;
+    this.isRootCause ||= !isOfItems && !this.hasFailedStep && causeOf(error) !== this.innerFailure;
   }
 
   markDone(index: number): void {
@@ -152,7 +162,7 @@ class OpenSpans<Data> {
       case "run:end":
         if (path !== root.path) return;
         this.roots.splice(this.roots.indexOf(root), 1);
-        if (event.isReturned) root.innerFailure = messageOf(event.error);
+        if (event.isReturned) root.innerFailure = causeOf(event.error);
         this.end(root, event.status, event);
         return;
       case "node:start": {
@@ -248,7 +258,7 @@ class OpenSpans<Data> {
       span.noteFailure(event.error);
       span.isCaught = event.type === "node:error" && (event.isEnd ?? event.next.length > 0);
       if (event.type === "node:end" && span.parent?.kind === "flow") span.parent.hasFailedStep = true;
-      if (span.parent !== undefined && !span.isCaught) span.parent.innerFailure = messageOf(event.error);
+      if (span.parent !== undefined && !span.isCaught) span.parent.innerFailure = causeOf(event.error);
     }
     this.close(span, status, event.time, event);
   }

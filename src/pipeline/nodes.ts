@@ -1,5 +1,6 @@
 import {
   DEFAULT_ACTION,
+  DEFAULT_MAX_LOOP,
   DefaultHooks,
   describe,
   executionOf,
@@ -73,8 +74,16 @@ export const mergeNode = (reducer: Reducer): DefaultHooks =>
 export const untilNode = (until: RepeatOptions["until"]): DefaultHooks =>
   new FunctionNode((ctx) => {
     const state = stateFrom(ctx.input);
-    const choose = (isOver: unknown): unknown =>
-      isOver ? goto(LEAVE_LOOP, until ? state : startState(state)) : state;
+    const choose = (isOver: unknown): unknown => {
+      if (isOver) return goto(LEAVE_LOOP, until ? state : startState(state));
+      const { origin, options } = executionOf(ctx);
+      const { maxLoop = DEFAULT_MAX_LOOP } = options;
+      // The engine would refuse the next lap too, but its advice is for flows.
+      if (!(origin instanceof Step) || origin.lap < maxLoop) return state;
+      throw new UsageError(
+        `the loop has run ${maxLoop} times. Give repeat() a higher maxLoop, or fix its exit.`,
+      );
+    };
     const isOver = state.done || until?.(state);
     return isThenable(isOver) ? Promise.resolve(isOver).then(choose) : choose(isOver);
   });

@@ -13,7 +13,7 @@ import {
   type Watch,
 } from "../internal.js";
 import { slotOf, type Slots } from "./stand-in.js";
-import { copyState, pairUp, replaceIn, watchForChange } from "./state.js";
+import { copyState, dataIn, pairUp, replaceIn } from "./state.js";
 
 /** The user's workflow object, or an object that takes its place as `this`. */
 export interface Stateful {
@@ -28,6 +28,12 @@ interface Layout {
   accessors: PropertyDescriptorMap;
   /** The data fields that refer to an object in the initial state, at any depth. */
   inState: Field[];
+}
+
+/** A final state that was read as `workflow.state`, and its keys and values at that moment. */
+interface Exposed {
+  state: object;
+  values: Map<string, unknown>;
 }
 
 /**
@@ -50,8 +56,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   /** Maps a run's copy of an object in the initial state back to the original. */
   private originals: WeakMap<object, object> | undefined = undefined;
   private sorted: Layout | undefined = undefined;
-  /** A final state that was read as `workflow.state`. */
-  private exposed: [state: object, hasChanged: () => boolean] | undefined = undefined;
+  private exposed: Exposed | undefined = undefined;
 
   constructor(
     target: Stateful,
@@ -77,7 +82,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   freshState(): object {
     const initial = this.initial();
-    if (this.exposed !== undefined) this.refuseEdit(...this.exposed);
+    if (this.exposed !== undefined) this.refuseEdit(this.exposed);
     if (typeof initial !== "function") {
       const copier = new Copier(true);
       const state = copyState(initial, this.name, copier);
@@ -167,7 +172,8 @@ export class Fields extends FieldGuard implements InstanceMaker {
   override get(target: Slots, key: string | symbol, receiver: object): unknown {
     const value = super.get(target, key, receiver);
     const isBetweenRuns = key === "state" && this.initialState && !this.isLent && this.isIdle;
-    if (isBetweenRuns && value && this.exposed?.[0] !== value) this.exposed = [value, watchForChange(value)];
+    if (isBetweenRuns && value && this.exposed?.state !== value)
+      this.exposed = { state: value, values: new Map(dataIn(value)) };
     return value;
   }
 
@@ -187,11 +193,13 @@ export class Fields extends FieldGuard implements InstanceMaker {
   }
 
   /** `workflow.state.user = name` works before the first run. Later it would leave each run the first user's name. */
-  private refuseEdit(state: object, hasChanged: () => boolean): void {
+  private refuseEdit({ state, values }: Exposed): void {
     const isFinal = state === this.target.state && state !== this.initialState;
-    if (!isFinal || !hasChanged()) return void (this.exposed = undefined);
+    const [key] =
+      (isFinal ? dataIn(state) : []).find(([each, now]) => !Object.is(now, values.get(each))) ?? [];
+    if (key === undefined) return void (this.exposed = undefined);
     throw new UsageError(
-      `${this.name}: workflow.state was changed after a run, but a new run starts from the initial state. ` +
+      `${this.name}: state.${key} was set on the last run's final state, and a new run starts from the initial one. ` +
         "Assign a whole new state, as in workflow.state = { ... }, or pass the value as input.",
     );
   }

@@ -58,20 +58,6 @@ export function pairUp(original: unknown, copy: unknown = original): Map<object,
   return pairs;
 }
 
-/** Snapshots a state at every depth. The returned function tells whether it has changed since. */
-export function watchForChange(state: object): () => boolean {
-  const flatten = (part: object): unknown[] => dataIn(membersOf(part)).flat();
-  const parts = [...pairUp(flatten(state)).keys()].filter(
-    (part) => builtInName(part) && !ArrayBuffer.isView(part),
-  );
-  const before = [state, ...parts].map((part) => [part, flatten(part)] as const);
-  return () =>
-    before.some(([part, members]) => {
-      const now = flatten(part);
-      return now.length !== members.length || now.some((member, at) => !Object.is(member, members[at]));
-    });
-}
-
 /** Replaces objects inside `root` in place, at any depth, and returns `root` or its replacement. */
 export function replaceIn(root: unknown, replacementOf: (part: object) => unknown): unknown {
   const holders = new Set<unknown>();
@@ -95,7 +81,7 @@ export function replaceIn(root: unknown, replacementOf: (part: object) => unknow
 }
 
 /** Like `Object.entries`, but calls no getter, since one may have side effects or work only during a run. */
-function dataIn(holder: object): [key: string, member: unknown][] {
+export function dataIn(holder: object): [key: string, member: unknown][] {
   return Object.keys(holder).map((key) => [key, fieldAt(holder, key).value]);
 }
 

@@ -60,9 +60,10 @@ export function directCall({ name, execute }: Tool, caller: Caller): (input?: un
 /** Runs a call, or returns `undefined` if it needs approval first. A failure becomes a result for the model to read. */
 export async function runCall(
   pending: PendingCall,
-  { tools, caller }: LoopSetup,
+  setup: LoopSetup,
   step: Execution,
 ): Promise<CallOutcome | undefined> {
+  const { tools, caller } = setup;
   const { call, answer } = pending;
   const idempotencyKey = keyIn(step, pending.idempotencyKey);
   const { id: toolCallId, name } = call;
@@ -80,7 +81,7 @@ export async function runCall(
   const tool = tools.get(name);
   let isJson = false;
   try {
-    if (answer === undefined && tool?.needsApproval && (await tool.needsApproval(inputOf(pending)))) return;
+    if (answer === undefined && (await needsApproval(pending, setup))) return;
     await reported(name, caller, async () => {
       if (tool === undefined) {
         throw new FlowError(`Unknown tool "${name}". The tools are: ${quoted(tools.keys()) || "none"}.`);
@@ -99,6 +100,17 @@ export async function runCall(
     return failed(`Error: ${messageOf(error)}`);
   }
   return { result, isJson, usage: tally(step) };
+}
+
+/** Deciding checks the arguments. If they are invalid, that is reported as a failed call. */
+async function needsApproval(pending: PendingCall, { tools, caller }: LoopSetup): Promise<unknown> {
+  const tool = tools.get(pending.call.name);
+  try {
+    return tool?.needsApproval && (await tool.needsApproval(inputOf(pending)));
+  } catch (error) {
+    caller.reporter?.announce("tool:call", { tool: pending.call.name, durationMs: 0, error });
+    throw error;
+  }
 }
 
 function outputAsJson(tool: string, output: unknown): string {

@@ -139,7 +139,7 @@ function select(row) {
     node.classList.toggle("selected", Number(node.dataset.node) === graphNode);
   }
   const facts = {
-    Path: lineage(row).filter((each, at, line) => line[at + 1]?.kind !== "item").map((each) => each.label).join(" / "),
+    Path: lineage(row).map(({ kind, label }) => kind === "item" ? label.slice(label.lastIndexOf("[")) : " / " + label).join("").slice(3),
     [row.status === "paused" || row.status === "running" ? "At work" : "Took"]: took(row) + ", from " + duration(row.start),
     ...row.facts,
   };
