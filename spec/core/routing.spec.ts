@@ -370,12 +370,11 @@ it("refuses an edge that a hook wires, which only a later run would follow", () 
   expect(() => flow.run()).toThrow('Node "Plan" is running');
 });
 
-it("gives a flow's nodes the params that its prep has set, in that run alone", () => {
-  class ForUser extends Flow<{ user?: string }> {
-    override prep({ user }: { user?: string }) {
-      if (user) this.setParams({ user });
+it("refuses setParams in a flow's prep, which its nodes would not see", () => {
+  class ForUser extends Flow {
+    override prep() {
+      this.setParams({ user: "ann" });
     }
   }
-  const flow = new ForUser(syncNode("Greet", { exec: ({ user }) => user })).setParams({ user: "guest" });
-  expect([flow.run({ user: "ann" }), flow.run({})]).toEqual(["ann", "guest"]);
+  expect(() => new ForUser(new Node()).run()).toThrow("Put them in ctx.local");
 });

@@ -436,6 +436,22 @@ it("refuses a repeated hook that starts no run while its last one is half done",
   await expect(runs.start("job")).rejects.toThrow("was not started again");
 });
 
+it.each(["ctx.lock", "an inner run"])("refuses to drop a run whose job %s had taken", async (taker) => {
+  const take = asyncNode("Take", { post: (todo: string[]) => void todo.shift() });
+  const ship = asyncNode("Ship", { exec: () => raise("down") });
+  const drain = asyncNode("Drain", {
+    prep: (todo: string[]) => todo,
+    async exec(todo: string[], parent) {
+      if (todo.length === 0) return;
+      await (taker === "ctx.lock" ? parent.lock(() => todo.shift()) : take.run(todo, { parent }));
+      await ship.run({}, { parent });
+    },
+  });
+  const runs = durable(drain, { store: memoryStore() });
+  await expect(runs.start("job", ["a"])).rejects.toThrow("down");
+  await expect(runs.start("job")).rejects.toThrow("was not started again");
+});
+
 it("lets a retry ask, after an inner prep has written and failed in the attempt before", async () => {
   const load = asyncNode("Load", {
     async prep(state: { attempt: number; status?: string }) {
@@ -451,4 +467,69 @@ it("lets a retry ask, after an inner prep has written and failed in the attempt 
     () => asyncNode("Host", { exec }, { maxAttempts: 2 }),
     () => ({}),
   );
+});
+
+describe("an inner run that has failed, and that the next start leaves out,", () => {
+  const twoSteps = () => {
+    const release = asyncNode("Release", { exec: () => "released" });
+    release.next(asyncNode("Refund", { exec: () => raise("down") }));
+    return new AsyncFlow(release);
+  };
+  type Host = (work: () => unknown, inner: (ctx: Context) => Promise<unknown>) => AsyncNode;
+  const HOSTS: [string, Host][] = [
+    ["a fallback", (exec, inner) => asyncNode("Host", { exec, execFallback: (_p, _e, ctx) => inner(ctx) })],
+    [
+      "a catch in a prep that may return at once",
+      (work, inner) =>
+        asyncNode("Host", {
+          prep(_shared, ctx) {
+            try {
+              return work();
+            } catch {
+              return inner(ctx);
+            }
+          },
+        }),
+    ],
+    [
+      "a batch flow's fallback",
+      (exec, inner) =>
+        makeFlow(AsyncParallelBatchFlow, asyncNode("Work", { exec }), {
+          prep: () => [{}],
+          execFallback: (_p, _e, ctx) => inner(ctx),
+        }),
+    ],
+  ];
+  async function restart(host: Host, inner: AsyncNode | AsyncFlow) {
+    let isUp = false;
+    const node = host(
+      () => isUp || raise("down"),
+      (parent) => (inner as AsyncNode).run({}, { parent }),
+    );
+    const runs = durable(node, { store: memoryStore() });
+    await expect(runs.start("job", {})).rejects.toThrow("down");
+    isUp = true;
+    return runs.start("job");
+  }
+
+  it.each(HOSTS)("is dropped if it had done nothing, in %s", async (_where, host) => {
+    const { status } = await restart(host, asyncNode("Backup", { exec: () => raise("down") }));
+    expect(status).toBe("completed");
+  });
+
+  it.each(HOSTS)("is refused if it is half done, in %s", async (_where, host) => {
+    await expect(restart(host, twoSteps())).rejects.toThrow("was not started again");
+  });
+});
+
+it("refuses a lazy source that comes back as a shorter list", async () => {
+  let isUp = false;
+  const batch = make<AsyncNode>(AsyncParallelBatchNode, "Each", {
+    prep: () => (isUp ? [] : ["a"].values()),
+    exec: () => settle(2).then(() => raise("down")),
+  });
+  const runs = durable(batch, { store: memoryStore() });
+  await expect(runs.start("job", {})).rejects.toThrow("down");
+  isUp = true;
+  await expect(runs.start("job")).rejects.toThrow("has ended after 0 items");
 });

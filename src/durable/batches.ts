@@ -29,6 +29,8 @@ export class Batches {
     const { run, log, transaction } = this.parts;
     const { frame } = place;
     const { list, counts } = pool;
+    const pulled = frame?.child("prints")?.values.size ?? 0;
+    if (list !== undefined && list.length < pulled) throw endedEarly(list.length, pulled);
     if (frame?.has("list")) {
       pool.list = run.heap.revive(frame.stored("list")) as unknown[];
       pool.results.length = pool.list.length;
@@ -113,8 +115,7 @@ export class Batches {
       writes.stop(hook);
       if (hook.held.size > 0) transaction.refuse(place, sourceWrote());
       transaction.attempt(place, () => {
-        if (done && pool.started < recorded && !pool.run.isDraining)
-          throw otherItems(`has ended after ${pool.started} items, and gave ${recorded} before`);
+        if (done && pool.started < recorded && !pool.run.isDraining) throw endedEarly(pool.started, recorded);
         // The state and the input often hold the whole list, so they are compared only once.
         const states = isFirst ? [place] : [];
         const reach = { places: [place], values: [value], by: place, states, withInput: isFirst };
@@ -157,6 +158,10 @@ export class Batches {
     } else if (!recorded.startsWith(byContent) && !recorded.endsWith(byIdentity))
       throw otherItems(`has given another item at position ${position} than before`);
   }
+}
+
+function endedEarly(count: number, before: number): UsageError {
+  return otherItems(`has ended after ${count} items, and gave ${before} before`);
 }
 
 function otherItems(how: string): UsageError {

@@ -40,7 +40,7 @@ export class Failures {
     this.prepareRepeat(place);
     if (stopsNoOther(execution)) this.batches.fail(place, error);
     if (execution.vertex.onError === undefined || execution instanceof Item)
-      transaction.record(place, () => transaction.holds.fail(place, place.keepsFailure));
+      transaction.record(place, () => transaction.holds.fail(place, place.keepsFailure, error));
     return false;
   }
 
@@ -99,7 +99,7 @@ export class Failures {
     transaction.record(place, () => {
       const { frame } = place;
       calls?.forgetFailures();
-      log.remove(frame, "attempt", "error");
+      if (frame) log.removeForGood(frame, "attempt", "error");
       if (mayPrepAgain && !frame?.has("result") && !frame?.child("wait")) log.remove(frame, "prepared");
     });
   }

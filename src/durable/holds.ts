@@ -1,4 +1,4 @@
-import { lockTimeoutOf, LONGEST_TIMER_MS, UsageError } from "../internal.js";
+import { lockTimeoutOf, LONGEST_TIMER_MS, messageOf, originalOf, UsageError } from "../internal.js";
 import type { Log } from "./log.js";
 import type { Place } from "./place.js";
 
@@ -71,11 +71,12 @@ export class Holds {
     }
   }
 
-  /** Moves the holds of a failed place outward. `isKept` is for `failFast: false`, where no handler would end them. */
-  fail(place: Place, isKept: boolean): void {
+  /** Moves the holds of a failed place outward. `isKept` is for `failFast: false` and DAGs, where no handler would end them. */
+  fail(place: Place, isKept: boolean, error: unknown): void {
     for (const hold of this.within(place)) {
       hold.place = place.outer ?? place;
-      if (isKept) this.refuseFor(hold, "its failure cannot be taken back while other items go on");
+      if (isKept)
+        this.refuseFor(hold, `other work cannot go on after its failure (${messageOf(originalOf(error))})`);
       else this.log.excuse();
     }
   }

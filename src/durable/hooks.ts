@@ -45,6 +45,7 @@ export class Hooks {
     const value = this.handingOn.whileLent(place, () => runAs(hook.id, call));
     if (place.isInSection && !isThenable(value)) {
       execution.prepared = value;
+      this.checkCalls(place);
       transaction.attempt(place, () => this.preparedAtOnce(hook));
       return value;
     }
@@ -149,6 +150,13 @@ export class Hooks {
     place.hook = undefined;
   }
 
+  /** Call when a hook or a pass has succeeded. One that has started no run this time may have left one unfinished. */
+  checkCalls(place: Place): void {
+    if (place.frame?.has("innerRuns") && place.returnedFailure === undefined)
+      place.calls ??= new Calls(this.parts, place, this);
+    place.calls?.finish();
+  }
+
   /** Records the hooks that have returned. */
   flush(): void {
     const returned = this.returned.splice(0);
@@ -183,10 +191,7 @@ export class Hooks {
   private finish(hook: Hook): PromiseLike<void> | undefined {
     const { transaction, writes, log } = this.parts;
     const { place } = hook;
-    // A repeated hook that has started no run must be checked for unclaimed ones too.
-    if (place.frame?.has("innerRuns") && place.returnedFailure === undefined)
-      place.calls ??= new Calls(this.parts, place, this);
-    place.calls?.finish();
+    this.checkCalls(place);
     return after(place.idleTracker?.end(), () => {
       // Its value is dropped, and the step fails with the reason of the cancellation.
       place.execution.throwIfStopped();

@@ -170,7 +170,10 @@ export class Recorder implements Journal {
     if (place === undefined || this.parts.transaction.isOver) return false;
     if (failure !== undefined) return this.failures.record(place, failure.error);
     if (execution instanceof Step) this.finish(place, execution);
-    else if (!place.isWhole) this.batches.finishPass(place);
+    else if (!place.isWhole) {
+      this.hooks.checkCalls(place);
+      this.batches.finishPass(place);
+    }
     return false;
   }
 
@@ -182,17 +185,18 @@ export class Recorder implements Journal {
     // A step without a post of its own may still have writes to store.
     if (!place.isInSection && (place.hook !== undefined || place.isTop)) this.hooks.enter(place, false);
     this.instances.drop(place);
-    const isFailure =
-      step.definition.adapter?.failureIn?.(place.isTop ? step.run.value : step.result) !== undefined;
+    const failure = step.definition.adapter?.failureIn?.(place.isTop ? step.run.value : step.result);
+    const isFailure = failure !== undefined;
     transaction.record(place, () => {
       offer?.accept();
       if (place.isTop) this.finishRun(place, isFailure);
       else if (!isFailure || step.definition.start) this.position.end(place, step);
       else {
-        log.put(place.frame, "failure", true);
+        // A failure that could not be stored is repeated in any session, and must not hide that step's questions.
+        if (place.frame?.has("result")) log.put(place.frame, "failure", true);
         calls?.forgetFailures();
       }
-      if (isFailure) transaction.holds.fail(place, true);
+      if (isFailure) transaction.holds.fail(place, true, failure);
       else transaction.holds.release(place);
     });
     if (place.isInSection) transaction.leave();

@@ -17,8 +17,9 @@ export function canRecord({ transaction, writes, run }: Parts, hook: Hook): bool
   const { problem, lossy } =
     (isSource ? undefined : run.heap.check(value, isPrep ? "the prepared value" : "the result")) ?? {};
   const obstacle = problem ?? (fields?.stored && run.heap.check({ ...fields.stored }, "this")?.problem);
-  // No hook gets the error of a DAG step that will run again, so its class does not matter.
-  const isExact = isPrep || lossy === undefined || place.returnedFailure !== undefined;
+  // No hook gets the error of a DAG step that fails the whole run, so its class does not matter.
+  const isExact =
+    isPrep || lossy === undefined || (place.returnedFailure !== undefined && !place.survivesFailure);
   if (!isSource && obstacle === undefined && isExact) return true;
 
   const isPlainNode = batch === undefined && start === undefined;

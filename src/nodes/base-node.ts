@@ -109,7 +109,8 @@ export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks
     const copy = cloneData(checkParams(params, "params"));
     const definition = this[DEFINITION];
     if (definition.node === this) definition.params = copy;
-    else this.params = copy as Params;
+    else if (!definition.start) this.params = copy as Params;
+    else throw new UsageError("a flow's nodes would not get these params. Put them in ctx.local.");
     return this;
   }
 

@@ -63,9 +63,6 @@ export function resumeStep(step: Step, value: unknown, task: Task): Next {
       step.prepared = value;
       if (definition.batch !== undefined || definition.start !== undefined) {
         step.stage = Stage.Queue;
-        // A `prep` may have replaced `this.params`, as in PocketFlow.
-        if (instance !== definition.target && definition.adapter === undefined)
-          Object.assign(step, { params: (instance as { params?: object }).params });
         return definition.startPool ? (definition.startPool(step) as Pool) : startPass(step);
       }
       if (step.madeExtras?.isDrained) return task.waitFor(run.drain(step.owner));

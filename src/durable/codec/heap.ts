@@ -147,7 +147,7 @@ export class Heap {
   /** Gives the object the members `to`, or else those that were held or stored. It cannot if it has been frozen or sealed. */
   revert(object: object, to?: Members): boolean {
     const link = this.linkOf(object);
-    const [shape, members] = [link?.shape, to ?? link?.held ?? link?.members];
+    const [shape, members] = [link?.shape ?? this.classes.shapeOf(object), to ?? link?.held ?? link?.members];
     if (shape === undefined || members === undefined) return true;
     if (!shape.holds(object, members)) {
       if (!Object.isExtensible(object) && closureOf(object, shape) !== link?.closure) return false;
