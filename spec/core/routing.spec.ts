@@ -376,5 +376,5 @@ it("refuses setParams in a flow's prep, which its nodes would not see", () => {
       this.setParams({ user: "ann" });
     }
   }
-  expect(() => new ForUser(new Node()).run()).toThrow("Put them in ctx.local");
+  expect(() => new ForUser(new Node()).run()).toThrow("Use ctx.local");
 });

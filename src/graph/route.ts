@@ -24,7 +24,7 @@ export function edgesTaken(vertex: Vertex, returned: unknown, isChoice: boolean)
     (typeof returned === "number" || typeof returned === "boolean") && labelled?.has(String(returned));
   if (next !== undefined && typeof returned !== "symbol" && !isLabel) return next;
   throw new UsageError(
-    `${describe(returned)} is no action. Return one of ${knownActions(vertex)}, or one that is wired with end().`,
+    `${describe(returned)} is no action. Return one of ${knownActions(vertex)}, or wire one with end().`,
   );
 }
 

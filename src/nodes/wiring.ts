@@ -101,7 +101,7 @@ function wire(sources: readonly Wirable[], action: Route["action"], target: Targ
 function idleDefinitionOf(source: Wirable): Definition {
   const definition = definitionOf(source);
   if ((definition.maker as FieldGuard | undefined)?.isIdle !== false) return definition;
-  throw new UsageError(`Node "${definition.name}" is running. Wire it before the run, and return an action.`);
+  throw new UsageError(`Node "${definition.name}" is running. Wire it before the run.`);
 }
 
 function withWiring(nodes: Wirable[]): Wirable[] {
