@@ -4,6 +4,7 @@ import {
   AsyncFlow,
   AsyncParallelBatchFlow,
   AsyncParallelBatchNode,
+  SleepNode,
   type AsyncNode,
   type Context,
 } from "flow-nodes";
@@ -469,57 +470,79 @@ it("lets a retry ask, after an inner prep has written and failed in the attempt 
   );
 });
 
-describe("an inner run that has failed, and that the next start leaves out,", () => {
-  const twoSteps = () => {
+describe("an inner run that has begun, and that the next start leaves out,", () => {
+  type Inner = (ctx: Context) => Promise<unknown>;
+  const HOSTS: Record<string, (work: () => unknown, inner: Inner) => AsyncNode> = {
+    node: (exec, inner) => asyncNode("Host", { exec, execFallback: (_p, _e, ctx) => inner(ctx) }),
+    "batch flow": (exec, inner) =>
+      makeFlow(AsyncParallelBatchFlow, asyncNode("Work", { exec }), {
+        prep: () => [{}],
+        execFallback: (_p, _e, ctx) => inner(ctx),
+      }),
+    prep: (work, inner) =>
+      asyncNode("Host", {
+        prep(_shared, ctx) {
+          try {
+            return work();
+          } catch {
+            return inner(ctx);
+          }
+        },
+      }),
+  };
+  async function restart(host: string, isOnState: boolean) {
+    let isUp = false;
+    const shared = {};
     const release = asyncNode("Release", { exec: () => "released" });
     release.next(asyncNode("Refund", { exec: () => raise("down") }));
-    return new AsyncFlow(release);
-  };
-  type Host = (work: () => unknown, inner: (ctx: Context) => Promise<unknown>) => AsyncNode;
-  const HOSTS: [string, Host][] = [
-    ["a fallback", (exec, inner) => asyncNode("Host", { exec, execFallback: (_p, _e, ctx) => inner(ctx) })],
-    [
-      "a catch in a prep that may return at once",
-      (work, inner) =>
-        asyncNode("Host", {
-          prep(_shared, ctx) {
-            try {
-              return work();
-            } catch {
-              return inner(ctx);
-            }
-          },
-        }),
-    ],
-    [
-      "a batch flow's fallback",
-      (exec, inner) =>
-        makeFlow(AsyncParallelBatchFlow, asyncNode("Work", { exec }), {
-          prep: () => [{}],
-          execFallback: (_p, _e, ctx) => inner(ctx),
-        }),
-    ],
-  ];
-  async function restart(host: Host, inner: AsyncNode | AsyncFlow) {
-    let isUp = false;
-    const node = host(
+    const inner = new AsyncFlow(release);
+    const node = HOSTS[host](
       () => isUp || raise("down"),
-      (parent) => (inner as AsyncNode).run({}, { parent }),
+      (parent) => inner.run(isOnState ? shared : {}, { parent }),
     );
     const runs = durable(node, { store: memoryStore() });
-    await expect(runs.start("job", {})).rejects.toThrow("down");
+    await expect(runs.start("job", shared)).rejects.toThrow("down");
     isUp = true;
     return runs.start("job");
   }
 
-  it.each(HOSTS)("is dropped if it had done nothing, in %s", async (_where, host) => {
-    const { status } = await restart(host, asyncNode("Backup", { exec: () => raise("down") }));
-    expect(status).toBe("completed");
+  it.each(["node", "batch flow"])("is dropped if it was the backup of a %s", async (host) => {
+    expect((await restart(host, false)).status).toBe("completed");
   });
 
-  it.each(HOSTS)("is refused if it is half done, in %s", async (_where, host) => {
-    await expect(restart(host, twoSteps())).rejects.toThrow("was not started again");
+  it.each([
+    ["node", true],
+    ["batch flow", true],
+    ["prep", false],
+  ])("is refused otherwise, in a %s (on the shared state: %s)", async (host, isOnState) => {
+    await expect(restart(host, isOnState)).rejects.toThrow("was not started again");
   });
+
+  it("is dropped if it only sleeps, as in polling", async () => {
+    let isReady = false;
+    const nap = make<AsyncNode>(SleepNode, "Nap", { prep: () => 60_000 });
+    const runs = runsOf(async (parent) => isReady || nap.run({}, { parent }));
+    expect((await runs.start("job")).status).toBe("paused");
+    isReady = true;
+    expect((await runs.start("job")).status).toBe("completed");
+  });
+});
+
+it("keeps what exec has written for a fallback that is aborted, and then resumed", async () => {
+  const stop = new AbortController();
+  const chat = asyncNode("Chat", {
+    prep: (log: string[]) => log,
+    exec: (log: string[]) => raise(log.push("asked")),
+    async execFallback(log: string[], _error, ctx) {
+      await ctx.lock(() => 1);
+      stop.abort("stopped");
+      await settle(1);
+      return [...log];
+    },
+  });
+  const runs = durable(chat, { store: memoryStore() });
+  await expect(runs.start("job", [], { signal: stop.signal })).rejects.toBe("stopped");
+  expect((await runs.start("job")).output).toEqual(["asked"]);
 });
 
 it("refuses a lazy source that comes back as a shorter list", async () => {

@@ -239,7 +239,7 @@ export class Calls {
     // A repeated `prep` is not expected to have claimed the runs of its `exec`.
     const unclaimed = findUnclaimed(
       callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL).filter(
-        (frame) => !this.spent.has(frame),
+        (frame) => !this.spent.has(frame) && !this.mayBeLeftOut(frame),
       ),
       this.claimed,
       this.firsts,
@@ -293,6 +293,17 @@ export class Calls {
     if (key === undefined)
       transaction.record(this.place, () => log.put(this.recorded(name), "ambiguous", true));
     return false;
+  }
+
+  /** On a state of its own, a lone sleep leaves nothing half done, and a fallback's run is not needed after a success. */
+  private mayBeLeftOut(call: Frame): boolean {
+    const { heap } = this.parts.run;
+    if (!call.has("lap") || hasOutcome(call) || this.claimed.has(call.key as string)) return false;
+    const wait = call.child("wait");
+    const isSleep = wait !== undefined && !wait.has("question") && !wait.has("topic");
+    const isBackup =
+      (call.key as string).startsWith(`${CALL}fallback `) && this.place.execution.phase !== "fallback";
+    return (isSleep || isBackup) && !heap.isState(heap.revive(call.stored("shared")));
   }
 
   private recorded(name: string): Frame | undefined {

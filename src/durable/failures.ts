@@ -48,6 +48,8 @@ export class Failures {
   private endHook(place: Place, error: unknown, isKept: boolean): boolean {
     const { transaction } = this.parts;
     const { hook, isInSection, isCaught, fallback } = place;
+    // A fallback that was cancelled is resumed, and needs the writes of its `exec`.
+    if (hook && place.execution.scope.isStopped) hook.undoAttempt = undefined;
     if (isInSection && hook?.isPrep && !(isKept && isCaught)) this.hooks.handingOn.keep(place);
     if (isInSection && !isKept && !transaction.undo(place)) transaction.refuse(undefined, error);
     let hasKept = isKept && (isInSection || hook !== undefined) && transaction.keep(place);

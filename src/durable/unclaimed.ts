@@ -24,10 +24,7 @@ export function findUnclaimed(
 ): Unclaimed | undefined {
   const all = calls.filter((frame) => frame.has("lap"));
   const left = all.filter(({ key }) => !claimed.has(key));
-  // A backup that has failed at once is not needed if the repeated hook succeeds. But if the hook also skips a call
-  // that has done something, that call may have taken the unfinished run's job from the state.
-  const hasSkippedWork = calls.some((frame) => !claimed.has(frame.key) && hasProgress(frame));
-  const unfinished = hasSkippedWork ? left.filter((frame) => !hasOutcome(frame)) : [];
+  const unfinished = left.filter((frame) => !hasOutcome(frame));
   if (unfinished.length > 0) {
     const why = `had begun before the run was interrupted, and was not started again. ${SAME_RUNS}. To do without it, fork the run before this step`;
     return { runs: unfinished, why, haveEnded: false };
@@ -36,26 +33,10 @@ export function findUnclaimed(
   const latest = new Map(all.filter(isUnkeyed).map((frame) => [frame.text("node"), frame.key]));
   const isSkipped = (frame: Frame): boolean => frame.id < (firsts.get(frame.text("node"))?.id ?? 0);
   const runs = left.filter(
-    (frame) =>
-      hasOutcome(frame) &&
-      isUnkeyed(frame) &&
-      !isSkipped(frame) &&
-      claimed.has(latest.get(frame.text("node"))),
+    (frame) => isUnkeyed(frame) && !isSkipped(frame) && claimed.has(latest.get(frame.text("node"))),
   );
   const why = `had ended before the run was interrupted, and has now run with other params or input, so its work may have been done twice. ${SAME_RUNS}`;
   return runs.length > 0 ? { runs, why, haveEnded: true } : undefined;
-}
-
-const PROGRESS = ["value", "output", "prepared", "result", "data", "list", "firstId"];
-
-/** Whether a recorded call has stored more than its start. A locked call always has. */
-function hasProgress(call: Frame): boolean {
-  const frames = [call];
-  for (const frame of frames) {
-    if (frame.key === "wait" || frame.key === "prints" || PROGRESS.some((key) => frame.has(key))) return true;
-    for (const child of frame.list) frames.push(child);
-  }
-  return false;
 }
 
 function isUnkeyed(frame: Frame): boolean {
