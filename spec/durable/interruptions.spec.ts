@@ -37,13 +37,15 @@ describe("a random flow that is interrupted at each of its writes", () => {
 
 const found = JSON.parse(readFileSync(new URL("found-flows.json", import.meta.url), "utf8")) as Record<
   string,
-  [Block, number]
+  [block: Block, seed: number, isCareless?: boolean]
 >;
 
 it.each(Object.entries(found))(
   "a flow from a longer search ends as a plain run does, where %s",
-  async (_, [block, seed]) => {
-    await expect(checkAgainstPlainRun(block, seed, MOST_WRITES)).resolves.toEqual(expect.any(Number));
+  async (_, [block, seed, isCareless]) => {
+    await expect(checkAgainstPlainRun(block, seed, MOST_WRITES, isCareless)).resolves.toEqual(
+      expect.any(Number),
+    );
   },
   120_000,
 );

@@ -17,7 +17,7 @@ import {
 /** More than the size of state from which parallel posts share their comparisons. */
 const LARGE = 10_001;
 /** A hiccup, or a refusal after which the next start goes on. */
-const PASSING = /hiccup$|its failure cannot be taken back|The next start gives the prep the state/;
+const PASSING = /hiccup$|other work cannot go on after its failure|The next start gives the prep the state/;
 const WAYS = ["lost", "landed", "aborted", "drained"] as const;
 type Way = (typeof WAYS)[number];
 

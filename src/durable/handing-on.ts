@@ -110,7 +110,7 @@ export class HandingOn {
     this.last = undefined;
     if (frame === undefined) return undefined;
     const refuse = (what: string, [holder, key]: Assignment): never => {
-      transaction.record(place, () => log.close(frame));
+      transaction.record(place, () => log.removeForGood(frame, ...frame.values.keys()));
       throw new UsageError(
         `on resuming, ${what} ${key === WHOLE || Array.isArray(holder) ? "a collection" : `"${String(key)}"`}, which the node before it had set and other work ` +
           "has set since. Hand values on in ctx.local. The next start gives the prep the state as it is now.",
