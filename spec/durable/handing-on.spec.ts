@@ -292,6 +292,23 @@ it("refuses once a repeated prep that replaces a list with a copy of what it was
   expect((await runs.start("job")).shared.list).toEqual([0, 1]);
 });
 
+it("leaves no rejection unhandled when it refuses a repeated prep that then fails", async () => {
+  const add = asyncNode("Add", { post: ({ list }: Studio, _p, _r, { index = 0 }) => void list.push(index) });
+  let calls = 0;
+  async function prep(state: Studio, { index }: Context) {
+    if (index !== 0) return;
+    if (calls++ > 0) state.list = [...state.list];
+    await settle(1);
+    raise(new Error("down"));
+  }
+  add.next(asyncNode("Copy", { prep }));
+  const flow = makeFlow<AsyncFlow>(AsyncBatchFlow, add, { prep: () => [{}, {}] }, { failFast: false });
+  const runs = durable<Studio>(flow, { store: memoryStore() });
+  await expect(runs.start("job", fresh())).rejects.toThrow("down");
+  await expect(runs.start("job")).rejects.toThrow("its prep has changed a collection");
+  await settle(3);
+});
+
 describe("a post that assigns the value which is there", () => {
   type Review = { isLarge: boolean; order: { kind: string }; seen: unknown[] };
 

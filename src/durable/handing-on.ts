@@ -96,7 +96,10 @@ export class HandingOn {
   whileLent(place: Place, call: () => unknown): unknown {
     place.endLending = this.lendTo(place);
     try {
-      return call();
+      const value = call();
+      // If ending the loan throws, nobody awaits this promise.
+      if (place.endLending && value instanceof Promise) value.catch(() => undefined);
+      return value;
     } finally {
       place.endLending?.();
     }
