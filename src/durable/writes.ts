@@ -203,7 +203,9 @@ export class Writes implements InFlight {
     if (mixed !== undefined) throw this.refusal(mixed, { ...reach, since: sectionSnapshot });
     const changed = this.changes(reach).filter((object) => !sectionSnapshot?.has(object));
     if (changed.length > 0) {
-      const ownerOf = caller && this.isAlone(caller) ? () => caller : findOwners(this.heap, this);
+      // An outer hook that has run since `caller` is a suspect too.
+      const isOnlySuspect = caller && this.isAlone(caller) && !this.resumed;
+      const ownerOf = isOnlySuspect ? () => caller : findOwners(this.heap, this);
       const owners = new Set<Hook>();
       for (const object of changed) {
         const owner = ownerOf(object);
