@@ -378,3 +378,12 @@ it("refuses setParams in a flow's prep, which its nodes would not see", () => {
   }
   expect(() => new ForUser(new Node()).run()).toThrow("Use ctx.local");
 });
+
+it("refuses params that a flow's prep assigns, which its nodes would not see either", () => {
+  class ForUser extends Flow {
+    override prep() {
+      this.params = { user: "ann" };
+    }
+  }
+  expect(() => new ForUser(new Node()).run()).toThrow(/failed in prep: .*'params'/);
+});

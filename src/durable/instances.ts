@@ -159,5 +159,5 @@ function replaceParams(execution: Execution, params: object): void {
   const { instance } = execution;
   const isInstances = Reflect.getOwnPropertyDescriptor(instance, "params")?.value === execution.params;
   for (const holder of [execution, keptBy(execution), isInstances && instance])
-    if (holder) Object.assign(holder, { params });
+    if (holder) Object.defineProperty(holder, "params", { value: params });
 }

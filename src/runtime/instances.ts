@@ -63,6 +63,8 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
     const instance = Object.create((this.prototype ??= prototypeOfInstances(this.target))) as Hooks & Fields;
     instance.params = params;
     instance[DEFINITION] = definition;
+    // A flow's nodes get the params that it began with, so new ones would be dropped.
+    if (definition.start !== undefined) Object.defineProperty(instance, "params", { writable: false });
     locals.copyFields(instance, this.list, this.name);
     if (this.setters !== undefined) this.checkSetters(instance, this.setters);
     locals.watch(this, instance);
