@@ -233,3 +233,43 @@ it("refuses a copy of ctx as a parent", async () => {
   const node = asyncNode("a", { exec: (_, ctx) => asyncNode("b").run({}, { parent: { ...ctx } }) });
   expect((await failureOf(node.run())).message).toContain("the ctx that a hook was given");
 });
+
+describe("an attempt that throws", () => {
+  /** `slow` ends only after the first attempt has failed. */
+  function setUp() {
+    const failed = gate();
+    const slow = asyncNode("slow", {
+      exec: () => failed.opened.then(() => settle(2)),
+      post: (log: string[]) => void log.push("slow"),
+    });
+    const fail = () => (failed.open(), raise("down"));
+    return { slow, fail, log: [] as string[] };
+  }
+
+  it.each([undefined, 1000])("cancels its inner runs before the retry (timeoutMs: %s)", async (timeoutMs) => {
+    const { slow, fail, log } = setUp();
+    const flaky = asyncNode("flaky", { exec: (_, { input }) => input === 1 && fail() });
+    const exec = (_: unknown, parent: Context) =>
+      Promise.all([slow.run(log, { parent }), flaky.run(log, { parent, input: parent.attempt })]);
+    await asyncNode("outer", { exec }, { maxAttempts: 2, timeoutMs }).run(log);
+    expect(log).toEqual(["slow"]);
+  });
+
+  it("cancels one that it has not awaited before the fallback, with no unhandled rejection", async () => {
+    const { slow, fail, log } = setUp();
+    const exec = (_: unknown, parent: Context) => (void slow.run(log, { parent }), fail());
+    await asyncNode("outer", { exec, execFallback: () => settle(10) }).run(log);
+    expect(log).toEqual([]);
+  });
+
+  it("leaves one that prep has started", async () => {
+    const { slow, fail, log } = setUp();
+    const outer = asyncNode("outer", {
+      prep: (_, parent) => ({ running: slow.run(log, { parent }) }),
+      exec: fail,
+      execFallback: ({ running }) => running,
+    });
+    await outer.run(log);
+    expect(log).toEqual(["slow"]);
+  });
+});

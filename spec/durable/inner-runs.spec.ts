@@ -556,3 +556,68 @@ it("refuses a lazy source that comes back as a shorter list", async () => {
   isUp = true;
   await expect(runs.start("job")).rejects.toThrow("has ended after 0 items");
 });
+
+describe.each([
+  ["works", () => asyncNode("Other", { exec: () => settle(40), post: () => "other" })],
+  ["sleeps", () => make<AsyncNode>(SleepNode, "Other", { prep: () => 1e7 })],
+  ["asks", () => make<AsyncNode>(AskNode, "Other", { prep: () => "Sure?" })],
+])("an inner run that fails beside one that %s", (_, makeOther) => {
+  const flaky = asyncNode("Flaky", { exec: () => settle(2).then(() => raise("down")) });
+  const both = (parent: Context) => Promise.all([makeOther().run({}, { parent }), flaky.run({}, { parent })]);
+
+  it.each([
+    ["the fallback", 1, "fallback"],
+    ["a retry", 2, "retry"],
+  ])("gives way to %s, wherever the run is cut", async (_, maxAttempts, output) => {
+    const hooks = {
+      exec: (_: unknown, ctx: Context) => (ctx.attempt === 1 ? both(ctx) : "retry"),
+      execFallback: () => "fallback",
+    };
+    const ends = await afterEveryCut(
+      () => asyncNode("Outer", hooks, { maxAttempts }),
+      () => ({}),
+    );
+    expect(ends.map((end) => [end.status, end.output])).toEqual(ends.map(() => ["completed", output]));
+  });
+});
+
+it("resumes an inner run that a failed attempt has cancelled", async () => {
+  const calls: string[] = [];
+  let isUp = false;
+  const first = asyncNode("First", { exec: () => void calls.push("first") });
+  first.next(asyncNode("Second", { exec: () => settle(40).then(() => "second") }));
+  const flaky = asyncNode("Flaky", { exec: () => settle(20).then(() => isUp || raise("down")) });
+  const runs = runsOf((parent) =>
+    Promise.all([new AsyncFlow(first).run({}, { parent }), flaky.run({}, { parent })]),
+  );
+  await expect(runs.start("job", { charges: 0 })).rejects.toThrow("down");
+  isUp = true;
+  expect([(await runs.start("job")).output, calls]).toEqual([["second", true], ["first"]]);
+});
+
+it("does not give a repeated attempt the cancellation of its inner run", async () => {
+  const stop = new AbortController();
+  const slow = asyncNode("Slow", { exec: () => settle(20).then(() => "slow") });
+  const outer = asyncNode("Outer", {
+    async exec(_, parent) {
+      const running = slow.run({}, { parent });
+      await settle(5);
+      return stop.signal.aborted ? running : raise("down");
+    },
+    execFallback: () => settle(5).then(() => stop.abort("stopped")),
+  });
+  const runs = durable(outer, { store: memoryStore() });
+  await expect(runs.start("job", {}, { signal: stop.signal })).rejects.toBe("stopped");
+  expect((await runs.start("job")).output).toBe("slow");
+});
+
+it("closes the question of a failed attempt's inner run when the fallback asks its own", async () => {
+  const outer = asyncNode("Outer", {
+    exec: (_, ctx) => Promise.all([ask(ctx, "exec"), settle(0).then(() => raise("down"))]),
+    execFallback: (_, __, ctx) => ask(ctx, "fallback"),
+  });
+  const runs = durable(outer, { store: memoryStore() });
+  const { questions } = await runs.start("job", {});
+  expect(questions.map(({ question }) => question)).toEqual(["fallback"]);
+  expect((await runs.answer("job", questions[0].id, "yes")).output).toBe("yes");
+});

@@ -37,8 +37,11 @@ export class Calls {
   private readonly open = new Set<Run>();
   /** A resumed run may work on a stored copy of its input. These copy its changes back to the hook's objects. */
   private readonly passingOn = new Set<() => boolean>();
-  /** Failures whose errors would come back as another class. They are recorded only once a later call may depend on them. */
-  private readonly lossyFailures: (() => void)[] = [];
+  /**
+   * Failures that a repeat of the hook had better not get: the cancellation of a failed attempt's run, and an error that
+   * would come back as another class. They are recorded only once a later call may depend on them.
+   */
+  private readonly deferredFailures: (() => void)[] = [];
   /** See `claim`. */
   private readonly ambiguous: Frame[];
   private lastLap: number;
@@ -211,8 +214,9 @@ export class Calls {
         noteEnd(log, frame);
       };
       if (problem !== undefined) return;
-      if (lossy === undefined || this.open.size > 0) record();
-      else this.lossyFailures.push(record);
+      if (inner.isAbandoned || (lossy !== undefined && this.open.size === 0))
+        this.deferredFailures.push(record);
+      else record();
     });
     const detach = (): void => {
       if (place.frame) this.detach([...givenTo(inner), inner.value, failure?.error], place.frame);
@@ -326,7 +330,7 @@ export class Calls {
     const { log, transaction } = this.parts;
     const { execution } = place;
     if (execution instanceof Item) place.frame ??= log.open(place.outer?.frame, execution.segment);
-    for (const record of this.lossyFailures.splice(0)) record();
+    for (const record of this.deferredFailures.splice(0)) record();
     for (const frame of this.spent) log.close(frame);
     this.spent.clear();
     log.put(place.frame, "firstId", this.names.firstId);
