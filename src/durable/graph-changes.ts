@@ -34,7 +34,7 @@ export function checkGraph(runId: string, root: Definition, top: Frame | undefin
     if (was !== is || definition.start === undefined) continue;
     const plan = planOf(definition);
     const vertices = new Map(plan.vertices.map((vertex) => [vertex.name, vertex]));
-    for (const pass of definition.batch ? frame.list : [frame]) {
+    for (const pass of definition.batch ? frame.list.filter(isPass) : [frame]) {
       const branches = new Map<Frame, Vertex>();
       for (const child of pass.list.filter((each) => typeof each.key === "number" && !each.has("into"))) {
         const name = child.text("node") as string;
@@ -58,6 +58,9 @@ export function checkGraph(runId: string, root: Definition, top: Frame | undefin
     `Run "${runId}" stands at a place that this graph does not have. Finish it with the graph that it had, or delete it.\n  ${lines.join("\n  ")}`,
   );
 }
+
+/** A batch flow's frame also holds the calls of its `prep`. */
+const isPass = ({ key }: Frame): boolean => String(key).startsWith("[");
 
 /** Why the run cannot resume at this node, if it cannot. `isAhead`: an unfinished branch leads to the node. */
 function differenceAt(
