@@ -184,7 +184,8 @@ export class Run extends Scope implements StepOwner {
   }
 
   private begin(): void {
-    const isRecorded = this.journal?.begin(this.root);
+    // A cancelled hook may go on, as from a `catch`. What it starts then is stopped at once, and must leave no record.
+    const isRecorded = !this.parent?.scope.isStopped && this.journal?.begin(this.root);
     if (this.parent?.phase === "exec") this.joinAttempt(this.parent.origin);
     if (isRecorded) return;
     this.emitter?.emit(this.root, "run:start", {});
