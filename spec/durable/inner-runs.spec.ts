@@ -474,6 +474,11 @@ describe("an inner run that has begun, and that the next start leaves out,", () 
   type Inner = (ctx: Context) => Promise<unknown>;
   const HOSTS: Record<string, (work: () => unknown, inner: Inner) => AsyncNode> = {
     node: (exec, inner) => asyncNode("Host", { exec, execFallback: (_p, _e, ctx) => inner(ctx) }),
+    "node whose exec is an inner run": (exec, inner) =>
+      asyncNode("Host", {
+        exec: (_, parent) => asyncNode("Primary", { exec }).run({}, { parent }),
+        execFallback: (_p, _e, ctx) => inner(ctx),
+      }),
     "batch flow": (exec, inner) =>
       makeFlow(AsyncParallelBatchFlow, asyncNode("Work", { exec }), {
         prep: () => [{}],
@@ -490,32 +495,51 @@ describe("an inner run that has begun, and that the next start leaves out,", () 
         },
       }),
   };
-  async function restart(host: string, isOnState: boolean) {
+  /** With `hasCharged`, the backup fails only at its second step. */
+  async function restart(host: string, isOnState: boolean, hasCharged: boolean) {
     let isUp = false;
     const shared = {};
-    const release = asyncNode("Release", { exec: () => "released" });
-    release.next(asyncNode("Refund", { exec: () => raise("down") }));
-    const inner = new AsyncFlow(release);
-    const node = HOSTS[host](
-      () => isUp || raise("down"),
-      (parent) => inner.run(isOnState ? shared : {}, { parent }),
-    );
+    const done: string[] = [];
+    const work = (name: string) => () => (isUp ? done.push(name) : raise("down"));
+    const charge = asyncNode("Charge", { exec: hasCharged ? () => done.push("charge") : work("charge") });
+    charge.next(asyncNode("Receipt", { exec: work("receipt") }));
+    const backup = new AsyncFlow(charge);
+    const node = HOSTS[host](work("primary"), (parent) => backup.run(isOnState ? shared : {}, { parent }));
     const runs = durable(node, { store: memoryStore() });
     await expect(runs.start("job", shared)).rejects.toThrow("down");
     isUp = true;
-    return runs.start("job");
+    await runs.start("job");
+    return done;
   }
 
-  it.each(["node", "batch flow"])("is dropped if it was the backup of a %s", async (host) => {
-    expect((await restart(host, false)).status).toBe("completed");
+  describe.each(["node", "node whose exec is an inner run", "batch flow"])(
+    "as the backup of a %s,",
+    (host) => {
+      it.each([false, true])("is dropped if it had done nothing (on the state: %s)", async (isOnState) => {
+        expect(await restart(host, isOnState, false)).toEqual(["primary"]);
+      });
+
+      it.each([false, true])(
+        "goes on in place of the work if it is half done (on the state: %s)",
+        async (isOnState) => {
+          expect(await restart(host, isOnState, true)).toEqual(["charge", "receipt"]);
+        },
+      );
+    },
+  );
+
+  it("is refused in a catch", async () => {
+    await expect(restart("prep", false, true)).rejects.toThrow("was not started again");
   });
 
-  it.each([
-    ["node", true],
-    ["batch flow", true],
-    ["prep", false],
-  ])("is refused otherwise, in a %s (on the shared state: %s)", async (host, isOnState) => {
-    await expect(restart(host, isOnState)).rejects.toThrow("was not started again");
+  it("is dropped if a later attempt had started it", async () => {
+    let isUp = false;
+    const model = asyncNode("Model", { exec: (_, { input }) => (isUp ? input : raise("down")) });
+    const exec = (_: unknown, parent: Context) => model.run({}, { parent, input: `size ${parent.attempt}` });
+    const runs = durable(asyncNode("Ask", { exec }, { maxAttempts: 2 }), { store: memoryStore() });
+    await expect(runs.start("job", {})).rejects.toThrow("down");
+    isUp = true;
+    expect((await runs.start("job")).output).toBe("size 1");
   });
 
   it("is dropped if it only sleeps, as in polling", async () => {
@@ -620,4 +644,27 @@ it("closes the question of a failed attempt's inner run when the fallback asks i
   const { questions } = await runs.start("job", {});
   expect(questions.map(({ question }) => question)).toEqual(["fallback"]);
   expect((await runs.answer("job", questions[0].id, "yes")).output).toBe("yes");
+});
+
+it("records no inner run that a hook starts after it has been cancelled", async () => {
+  const stop = new AbortController();
+  const page = asyncNode("Page", { exec: () => (stop.abort("stopped"), settle(1).then(() => "page")) });
+  const report = asyncNode("Report", { prep: (pages: string[]) => pages, exec: (pages) => pages });
+  const runs = runsOf(async (parent) => {
+    const pages = await page.run({}, { parent }).then(Array.of, () => []);
+    return report.run(pages, { parent });
+  });
+  await expect(runs.start("job", { charges: 0 }, { signal: stop.signal })).rejects.toBe("stopped");
+  expect((await runs.start("job")).output).toEqual(["page"]);
+});
+
+it("resumes a batch flow whose prep is in an inner flow", async () => {
+  const plan = () => new AsyncFlow(make<AsyncNode>(AskNode, "Plan", {}));
+  await expectAsPlain(
+    () =>
+      makeFlow(AsyncParallelBatchFlow, asyncNode("Work", { exec: ({ isApproved }) => isApproved }), {
+        prep: async (_, parent) => [{ isApproved: await plan().run({}, { parent }) }],
+      }),
+    () => ({}),
+  );
 });

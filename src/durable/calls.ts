@@ -18,10 +18,11 @@ import { Place, type Hook } from "./place.js";
 import { givenTo, statesOf } from "./reach.js";
 import { isCancelled, IdleTracker } from "./idle-tracker.js";
 import { RunNames } from "./run-names.js";
-import { findUnclaimed } from "./unclaimed.js";
+import { findUnclaimed, isHalfDone } from "./unclaimed.js";
 
 /** The prefix of the keys of a hook's recorded calls. */
 const CALL = "call ";
+const FALLBACK = `${CALL}fallback `;
 const nameOfCall = ({ phase }: Execution, what: string): string => `${CALL}${phase} ${what}`;
 
 /** Records an unfinished hook's locked calls and inner runs by name, so that a repeat of the hook does not redo them. */
@@ -186,6 +187,7 @@ export class Calls {
           stored,
         );
         if (ids.length > 0) log.put(place.frame, "ids", JSON.stringify(ids));
+        if (caller.phase === "exec" && caller.attempt > 1) log.put(place.frame, "ofAttempt", caller.attempt);
         const list = log.open(place.frame, "objects");
         for (const [path, object] of objects)
           log.put(list, JSON.stringify(path), heap.store(object, "shared"));
@@ -241,10 +243,12 @@ export class Calls {
     if (place.execution.scope.isStopped) return;
     const [running] = this.open;
     // A repeated `prep` is not expected to have claimed the runs of its `exec`.
+    const calls = callsIn(place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL);
+    const backups = place.execution.phase === "fallback" ? [] : callsIn(place.frame, FALLBACK);
+    // A fallback is not needed once the work has succeeded.
+    const needless = new Set(isHalfDone(backups) ? [] : backups);
     const unclaimed = findUnclaimed(
-      callsIn(this.place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL).filter(
-        (frame) => !this.spent.has(frame) && !this.mayBeLeftOut(frame),
-      ),
+      calls.filter((frame) => !this.spent.has(frame) && !needless.has(frame) && !this.mayBeLeftOut(frame)),
       this.claimed,
       this.firsts,
     );
@@ -279,9 +283,17 @@ export class Calls {
   /** Call when the hook has failed, so that the next start resumes its failed inner runs. */
   forgetFailures(): void {
     const { log } = this.parts;
-    for (const frame of callsIn(this.place.frame))
+    const { resumesInFallback } = this;
+    for (const frame of callsIn(this.place.frame, resumesInFallback ? FALLBACK : CALL))
       if (frame.has("failure")) log.removeForGood(frame, "failure", "output");
-    log.remove(this.place.frame, "error", "attempt");
+    if (!resumesInFallback) log.remove(this.place.frame, "error", "attempt");
+  }
+
+  /** Whether the next start after a failure skips the attempts, which could do again what the fallback has half done. */
+  get resumesInFallback(): boolean {
+    return isHalfDone(
+      callsIn(this.place.frame, FALLBACK).filter(({ key }) => this.claimed.has(key as string)),
+    );
   }
 
   /**
@@ -299,15 +311,14 @@ export class Calls {
     return false;
   }
 
-  /** On a state of its own, a lone sleep leaves nothing half done, and a fallback's run is not needed after a success. */
+  /** A later attempt's run is dropped as a retry would drop it. On a state of its own, a lone sleep leaves nothing half done. */
   private mayBeLeftOut(call: Frame): boolean {
     const { heap } = this.parts.run;
-    if (!call.has("lap") || hasOutcome(call) || this.claimed.has(call.key as string)) return false;
+    if (!call.has("lap") || this.claimed.has(call.key as string)) return false;
+    if ((call.number("ofAttempt") ?? 1) > this.place.execution.attempt) return true;
     const wait = call.child("wait");
     const isSleep = wait !== undefined && !wait.has("question") && !wait.has("topic");
-    const isBackup =
-      (call.key as string).startsWith(`${CALL}fallback `) && this.place.execution.phase !== "fallback";
-    return (isSleep || isBackup) && !heap.isState(heap.revive(call.stored("shared")));
+    return isSleep && !hasOutcome(call) && !heap.isState(heap.revive(call.stored("shared")));
   }
 
   private recorded(name: string): Frame | undefined {

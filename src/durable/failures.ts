@@ -48,8 +48,9 @@ export class Failures {
   private endHook(place: Place, error: unknown, isKept: boolean): boolean {
     const { transaction } = this.parts;
     const { hook, isInSection, isCaught, fallback } = place;
-    // A fallback that was cancelled is resumed, and needs the writes of its `exec`.
-    if (hook && place.execution.scope.isStopped) hook.undoAttempt = undefined;
+    // A fallback that is resumed needs the writes of its `exec`.
+    if (hook && (place.execution.scope.isStopped || place.calls?.resumesInFallback))
+      hook.undoAttempt = undefined;
     if (isInSection && hook?.isPrep && !(isKept && isCaught)) this.hooks.handingOn.keep(place);
     if (isInSection && !isKept && !transaction.undo(place)) transaction.refuse(undefined, error);
     let hasKept = isKept && (isInSection || hook !== undefined) && transaction.keep(place);
@@ -101,7 +102,7 @@ export class Failures {
     transaction.record(place, () => {
       const { frame } = place;
       calls?.forgetFailures();
-      if (frame) log.removeForGood(frame, "attempt", "error");
+      if (frame && !calls?.resumesInFallback) log.removeForGood(frame, "attempt", "error");
       if (mayPrepAgain && !frame?.has("result") && !frame?.child("wait")) log.remove(frame, "prepared");
     });
   }

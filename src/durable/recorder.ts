@@ -208,7 +208,8 @@ export class Recorder implements Journal {
     this.hooks.endFirstPart(place);
     if (place.hook === undefined) {
       const error = new UsageError(
-        "ctx.lock or parent: ctx was used after the hook had returned, which a durable run cannot record. Await it in the hook.",
+        "ctx.lock or parent: ctx was used after the hook had returned, or in a lazy source, which a durable run cannot " +
+          "record. Await it in the hook, and have a batch's prep return an array.",
       );
       // Nobody may be listening to the call.
       if (!place.execution.scope.isStopped) this.parts.transaction.refuse(place, error);

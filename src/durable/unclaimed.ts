@@ -39,6 +39,22 @@ export function findUnclaimed(
   return runs.length > 0 ? { runs, why, haveEnded: true } : undefined;
 }
 
+/** Whether one of these calls is an inner run that has not succeeded, and any of them has recorded work. */
+export function isHalfDone(calls: readonly Frame[]): boolean {
+  return calls.some((call) => call.has("lap") && !call.has("output")) && calls.some(hasWork);
+}
+
+const WORK = ["value", "output", "prepared", "result", "data", "list", "firstId"];
+
+function hasWork(call: Frame): boolean {
+  const frames = [call];
+  for (const frame of frames) {
+    if (frame.key === "prints" || WORK.some((key) => frame.has(key))) return true;
+    for (const child of frame.list) frames.push(child);
+  }
+  return false;
+}
+
 function isUnkeyed(frame: Frame): boolean {
   return (frame.key as string).includes(` run ${frame.text("node") ?? ""} `);
 }
