@@ -59,6 +59,21 @@ describe("when workers fail", () => {
     expect(await last.exit).toMatchObject({ code: 0, stderr: "" });
   });
 
+  itOnBoth("a dead worker's run goes ahead of the backlog", async (site) => {
+    const client = site.client();
+    await client.enqueue("steps", "job", []);
+    // More than one sweep finds, and all due for longer than the run that is cut off.
+    await Promise.all(range(300).map((n) => client.enqueue("steps", `queued ${n}`, [])));
+    const doomed = await spawnWorker(site, "doomed", "hang", ["600", "1"]);
+    await doomed.printed("began b");
+    await end(doomed);
+    const a = asyncNode("a", { exec: () => sleep(50) });
+    a.next(asyncNode("b")).next(asyncNode("c"));
+    await site.worker({ steps: new AsyncFlow(a) }, { concurrency: 1 }, { leaseMs: 600 });
+    expect((await client.wait("job")).shared).toEqual(["a doomed"]);
+    expect((await client.list({ status: "queued" })).length).toBeGreaterThan(150);
+  });
+
   itOnBoth("a worker that stalls and comes back changes nothing", async (site) => {
     const stale = await spawnWorker(site, "stale", "stop");
     const client = site.client();

@@ -79,21 +79,15 @@ export class Runs {
     this.fetchers++;
   };
 
-  /** Requeues the runs that stay due for a whole heartbeat: their worker has died, or their ticket was lost. */
   async beat(): Promise<void> {
-    const { store, tickets } = this.site;
     for (const [id, addresses] of this.followers) {
       for (const [address, beats] of addresses)
         if (beats < BEATS_A_LEASE) addresses.set(address, beats + 1);
         else if (addresses.delete(address) && addresses.size === 0) this.followers.delete(id);
     }
     if (this.draining.signal.aborted) return;
-    const dueOf = async (flow: string): Promise<Ticket[]> =>
-      (await store.due(flow, Date.now(), SWEPT_AT_ONCE)).map((id) => ({ id, flow }));
-    const due = (await Promise.all(Array.from(this.flows.keys(), dueOf))).flat();
-    const overdue = due.filter(({ id }) => this.wasDue.has(id) && !this.offers.has(id));
-    this.wasDue = new Set(due.map(({ id }) => id));
-    if (overdue.length > 0) await tickets.issueOnce(overdue);
+    const due = await Promise.all(Array.from(this.flows.keys(), (flow) => this.sweep(flow)));
+    this.wasDue = new Set(due.flat());
   }
 
   async drain(): Promise<void> {
@@ -104,6 +98,20 @@ export class Runs {
 
   handOver(): void {
     this.handing.abort(new FlowError("This worker is closing, and another will go on with its work."));
+  }
+
+  /** Requeues the runs that stay due for a whole heartbeat: their worker has died, or their ticket was lost. */
+  private async sweep(flow: string): Promise<string[]> {
+    const { store, tickets } = this.site;
+    const overdue = (ids: string[]): Ticket[] =>
+      ids.filter((id) => this.wasDue.has(id) && !this.offers.has(id)).map((id) => ({ id, flow }));
+    const due = await store.due(flow, Date.now(), SWEPT_AT_ONCE);
+    if (due.length === 0) return due;
+    // A backlog has been due for longer than a dead worker's runs, and would hide them.
+    const abandoned = await store.abandoned(flow, SWEPT_AT_ONCE);
+    await tickets.putBackOnce(overdue(abandoned));
+    await tickets.issueOnce(overdue(due.filter((id) => !abandoned.includes(id))));
+    return [...due, ...abandoned];
   }
 
   private track(task: Promise<void>): void {

@@ -1,5 +1,6 @@
-import type { HeapOptions, Store, LiveValues } from "../durable/internal.js";
+import type { HeapOptions, LiveValues } from "../durable/internal.js";
 import type { Listener } from "../internal.js";
+import type { ServerStore } from "../stores/internal.js";
 import type { Catalog } from "./catalog.js";
 import type { Chunk } from "./items/chunk.js";
 import type { Link } from "./link.js";
@@ -11,7 +12,7 @@ import type { Tickets } from "./tickets.js";
 /** The services that every process in a cluster has. */
 export interface Site {
   link: Link;
-  store: Store;
+  store: ServerStore;
   notices: Notices;
   tickets: Tickets;
   catalog: Catalog;

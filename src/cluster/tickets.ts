@@ -46,6 +46,12 @@ export class Tickets extends JobQueue<Ticket[]> {
     return this.add(tickets.map((ticket) => ({ data: [ticket], isFirst: true })).reverse());
   }
 
+  /** Like `putBack`, but adds one job per run, however many workers ask. */
+  putBackOnce(tickets: Ticket[]): Promise<void> {
+    const idOf = ({ id }: Ticket): string => `${digest(id)}-first`;
+    return this.add(tickets.map((ticket) => ({ data: [ticket], id: idOf(ticket), isFirst: true })).reverse());
+  }
+
   /** Adds one job per run and wake time. A delay is at most two days, so that a deleted run's job does not linger. */
   issueOnce(tickets: Ticket[], wakeAt = 0): Promise<void> {
     const now = Date.now();

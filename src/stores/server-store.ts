@@ -45,8 +45,14 @@ export interface Write {
   seen?: number;
 }
 
+/** A store on a server, with what only a cluster asks of it. */
+export interface ServerStore extends Store {
+  /** The ids of this flow's running runs that no process holds. */
+  abandoned(flow: string, limit: number): Promise<string[]>;
+}
+
 /** What differs between servers. */
-export interface Server extends Pick<Store, "read" | "list" | "due" | "inbox"> {
+export interface Server extends Pick<ServerStore, "read" | "list" | "due" | "abandoned" | "inbox"> {
   close: () => Promise<void>;
   /**
    * Applies the writes of each run in order. Each gives `"busy"` or `"lost"` if it is refused. Otherwise a claim
@@ -63,7 +69,10 @@ interface Lease {
 }
 
 /** A store whose claims are leases. Once one has run out another process may take it, and the first is fenced off. */
-export function serverStore({ write: writeAll, close, ...reads }: Server, leaseMs = DEFAULT_LEASE_MS): Store {
+export function serverStore(
+  { write: writeAll, close, ...reads }: Server,
+  leaseMs = DEFAULT_LEASE_MS,
+): ServerStore {
   const batcher = new Batcher<Write>(writeAll);
   const leases = new Set<Lease>();
   let timer: NodeJS.Timeout | undefined;

@@ -16,6 +16,8 @@ import {
 import type { Server, Write } from "../server-store.js";
 import { flowKey, quoted, rowIn, type Query } from "./schema.js";
 
+const IS_UNHELD = "(held_until IS NULL OR held_until + grace <= now())";
+
 const ofFlow = (flow: string): string =>
   `${flowKey("flow")} = ${flowKey(`${flow}::text`)} AND flow IS NOT DISTINCT FROM ${flow}`;
 
@@ -92,10 +94,16 @@ export function queriesOn(query: Query, schemaName: string): Omit<Server, "close
     async due(flow, now, limit) {
       const part = (since: string, condition: string): string =>
         `(SELECT id, ${since} AS since FROM ${runs} WHERE ${ofFlow("$1")} AND ${condition}
-          AND (held_until IS NULL OR held_until + grace <= now()) ORDER BY ${since} LIMIT $3)`;
+          AND ${IS_UNHELD} ORDER BY ${since} LIMIT $3)`;
       const parts = `${part("changed_at", IS_READY)} UNION ALL ${part("wake_at", `${IS_TIMED} AND wake_at <= $2`)}`;
       const sql = `SELECT id AS value FROM (${parts}) AS due ORDER BY since LIMIT $3`;
       return (await query(sql, [escapeOrNull(flow), now, limitOf(limit)])).map(unescapeText);
+    },
+
+    async abandoned(flow, limit) {
+      const sql = `SELECT id AS value FROM ${runs}
+        WHERE ${ofFlow("$1")} AND status = 'running' AND ${IS_UNHELD} ORDER BY key LIMIT $2`;
+      return (await query(sql, [escapeText(flow), limit])).map(unescapeText);
     },
 
     async inbox(id, from) {

@@ -66,6 +66,10 @@ export function redisStore(connection: Connection, options?: RedisOptions): Stor
     return { run, close };
   });
   const run: Run = async (script, args) => (await connected.get()).run(script, args);
+  const unheld = async (flow: string | undefined, limit: number, indexes: object): Promise<string[]> => {
+    const args = { flow: flow && escapeText(flow), limit: Math.min(limit, 2 ** 31), indexes };
+    return (await run<string[]>("UNHELD", args)).map(unescapeText);
+  };
 
   const server: Server = {
     write: (writes) => run("WRITE", { writes }),
@@ -75,10 +79,8 @@ export function redisStore(connection: Connection, options?: RedisOptions): Stor
       return reply ? tailOf(rowOf(reply[0]), reply[1], Number(reply[2]), reply[3]) : undefined;
     },
     list: (query = {}) => list(run, query),
-    async due(flow, now, limit) {
-      const args = { flow: flow && escapeText(flow), now: String(now), limit: Math.min(limit, 2 ** 31) };
-      return (await run<string[]>("DUE", args)).map(unescapeText);
-    },
+    due: (flow, now, limit) => unheld(flow, limit, { ready: "+inf", timed: String(now) }),
+    abandoned: (flow, limit) => unheld(flow, limit, { "flow-running": "+inf" }),
     inbox: async (id, from) => (await run<string[]>("INBOX", { id: escapeText(id), from })).map(unescapeText),
     close: async () => (await connected.take())?.close(),
   };

@@ -171,9 +171,10 @@ table.sort(found, function(a, b) return a[1] < b[1] end)
 for at = 1, math.min(#found, args.count) do rows[at] = { found[at][1], rowOf(load(found[at][2])) } end
 return rows`;
 
-const DUE = `
+/** The first `limit` runs that nobody holds, among `indexes`. Each of those comes with its highest score that counts. */
+const UNHELD = `
 local due, ids = {}, {}
-for kind, latest in pairs({ ready = "+inf", timed = args.now }) do
+for kind, latest in pairs(args.indexes) do
   local offset, taken = 0, 0
   repeat
     local page = redis.call("ZRANGEBYSCORE", flowKey(kind, args.flow), "-inf", latest, "WITHSCORES", "LIMIT", offset, args.limit - taken)
@@ -206,7 +207,7 @@ return type(info) == "string" and string.match(info, "maxmemory:[1-9].*maxmemory
 
 export const FORMAT = 2;
 
-const SCRIPTS = { WRITE, READ, INBOX, ROWS, PAGE, DUE, MIGRATE, EVICTION };
+const SCRIPTS = { WRITE, READ, INBOX, ROWS, PAGE, UNHELD, MIGRATE, EVICTION };
 export type ScriptName = keyof typeof SCRIPTS;
 
 export const sourceOf = (name: ScriptName): string => COMMON + SCRIPTS[name];
