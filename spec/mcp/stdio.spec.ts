@@ -140,17 +140,41 @@ describe("a server over stdio", () => {
     expect([await failure, isServerRunning()]).toEqual(["Enough", false]);
   });
 
-  it("is gone when a durable run pauses while its hook is connecting", async () => {
+  it.each(["signal", "parent"])(
+    "is gone when a durable run pauses while it connects with a %s",
+    async (link) => {
+      const hook = defineNode({
+        async exec(_prepared, ctx) {
+          const silent =
+            "fs.writeFileSync(process.env.PID_FILE, String(process.pid)); process.stdin.resume()";
+          const connecting = connectMcp({
+            ...node("-e", silent),
+            [link]: link === "parent" ? ctx : ctx.signal,
+          });
+          while (!existsSync(PID_FILE)) await sleep(10);
+          await Promise.all([connecting, new AskNode().run({}, { parent: ctx })]);
+        },
+      });
+      expect((await durable(hook, { store: memoryStore() }).start("r")).status).toBe("paused");
+      for (let tries = 0; tries < 200 && isServerRunning(); tries++) await sleep(10);
+      expect(isServerRunning()).toBe(false);
+    },
+  );
+
+  it("is gone when a durable run pauses inside its parent, which goes on with a new one", async () => {
+    const ask = new AskNode();
     const hook = defineNode({
       async exec(_prepared, ctx) {
-        const silent = "fs.writeFileSync(process.env.PID_FILE, String(process.pid)); process.stdin.resume()";
-        const connecting = connectMcp({ ...node("-e", silent), signal: ctx.signal });
-        while (!existsSync(PID_FILE)) await sleep(10);
-        await Promise.all([connecting, new AskNode().run({}, { parent: ctx })]);
+        await using mcp = await connectMcp({ ...node(TEST_SERVER), parent: ctx });
+        await ask.run({}, { parent: ctx });
+        return mcp.tools.length > 0 && isServerRunning();
       },
     });
-    expect((await durable(hook, { store: memoryStore() }).start("r")).status).toBe("paused");
-    for (let tries = 0; tries < 200 && isServerRunning(); tries++) await sleep(10);
+    const runs = durable(hook, { store: memoryStore() });
+    const { questions } = await runs.start("r");
+    for (let tries = 0; tries < 400 && isServerRunning(); tries++) await sleep(10);
+    expect(isServerRunning()).toBe(false);
+    expect(await runs.answer("r", questions[0]?.id ?? "", "yes")).toMatchObject({ output: true });
     expect(isServerRunning()).toBe(false);
   });
 

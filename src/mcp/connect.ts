@@ -1,6 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import type { Client, jsonSchemaValidator, Tool as ListedTool } from "@modelcontextprotocol/client";
-import { keepName, LONGEST_TIMER_MS, messageOf, share, UsageError } from "../internal.js";
+import { follow, keepName, LONGEST_TIMER_MS, messageOf, share, UsageError } from "../internal.js";
 import { Caller } from "../llm/caller.js";
 import { redact } from "../llm/failures.js";
 import { defineTool, toolResult, type Tool, type ToolResult } from "../llm/tool.js";
@@ -55,7 +55,7 @@ export class McpConnection implements AsyncDisposable {
  */
 export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   checkMcpOptions(options);
-  const { prefix = "", timeoutMs = DEFAULT_TIMEOUT_MS } = options;
+  const { prefix = "", parent, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
   const timeout = Math.min(timeoutMs, LONGEST_TIMER_MS);
   const isHttp = "url" in options && (options.url as unknown) !== undefined;
   const sdk = await loadPeer(() => import("@modelcontextprotocol/client"), CLIENT_PACKAGE);
@@ -72,6 +72,9 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
       },
     );
   const sessions = new Sessions(link, makeClient, timeout);
+  const unfollow = parent && follow(parent.signal, () => void sessions.close());
+  const close = (): Promise<void> => (unfollow?.(), sessions.close());
+  const owner = new Caller().with({ parent });
 
   /** Turns a request's failure into an `McpError`. A cancellation keeps its reason, which the client would wrap. */
   const request = <Result>(what: string, caller: Caller, send: Send<Result>) =>
@@ -93,7 +96,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
     if (sessions.isClosed) throw new UsageError(`The connection to the MCP server ${link.label} is closed.`);
     // A server reports progress only to a caller that listens for it.
     const timing = { timeout, resetTimeoutOnProgress: true, onprogress: () => undefined };
-    const result = await request(`run "${name}"`, new Caller().with({ signal }), (own) =>
+    const result = await request(`run "${name}"`, owner.with({ signal }), (own) =>
       sessions.use((client) => client.callTool({ name, arguments: input }, { ...timing, signal: own })),
     );
     const { content, files } = readResult(result);
@@ -102,8 +105,9 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   };
 
   try {
-    // Not linked to a hook: a durable pause would leave this pending, with a half-started server still running.
-    const listed = await request("connect", new Caller(undefined, options.signal && [options.signal]), () =>
+    // `signal` links this to no hook: a durable pause would leave it pending, with a half-started server still running.
+    const caller = new Caller(undefined, signal && [signal]).with({ parent });
+    const listed = await request("connect", caller, () =>
       sessions.use((_client, all) => all.filter(isForModels)),
     );
     const names = legalNames(listed.map(({ name }) => prefix + name));
@@ -111,9 +115,9 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
       const shown = { name: names[index] as string, description, parameters };
       return defineTool({ ...shown, execute: (input, { signal }) => call(name, input, signal) });
     });
-    return new McpConnection(tools, () => sessions.close());
+    return new McpConnection(tools, close);
   } catch (error) {
-    await sessions.close();
+    await close();
     throw error;
   }
 }

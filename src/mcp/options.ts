@@ -1,10 +1,12 @@
-import { checkOptions, is, UsageError, type Rule, type Rules } from "../internal.js";
+import { checkOptions, is, UsageError, type Context, type Rule, type Rules } from "../internal.js";
 
 interface CommonOptions {
   /** Goes before each tool's name, to keep the tools of two servers apart. */
   prefix?: string;
   /** Cancels connecting. It has no effect afterwards. */
   signal?: AbortSignal;
+  /** The `ctx` of the hook that owns the connection. It closes when `ctx.signal` fires, as when a durable run pauses. */
+  parent?: Context<unknown>;
   /** How long the server may leave a request without an answer or a report of progress. Default 60,000. */
   timeoutMs?: number;
 }
@@ -41,7 +43,7 @@ export interface TokenProvider {
 /** What `connectMcp` takes. */
 export type McpOptions = StdioServerOptions | HttpServerOptions;
 
-const COMMON_RULES: Rules = { prefix: is.name, signal: is.signal, timeoutMs: is.timeout };
+const COMMON_RULES: Rules = { prefix: is.name, signal: is.signal, parent: is.context, timeoutMs: is.timeout };
 const STRINGS: Rule = [
   (value) => Array.isArray(value) && value.every((each) => typeof each === "string"),
   "an array of strings",
