@@ -1,4 +1,4 @@
-import type { Job, Queue, Worker } from "bullmq";
+import type { Job, JobsOptions, Queue, Worker } from "bullmq";
 import { Lazy } from "../stores/internal.js";
 import { atMost } from "../support/at-most.js";
 import type { Link } from "./link.js";
@@ -13,13 +13,8 @@ interface Payload {
   json: string;
 }
 
-export interface NewJob<Data> {
-  data: Data;
-  /** A job whose id is in the queue already is not added again. */
-  id?: string;
-  delayMs?: number;
-  isFirst?: boolean;
-}
+/** A job whose `jobId` is in the queue already is not added again. */
+export type NewJob<Data> = { data: Data } & Pick<JobsOptions, "jobId" | "delay" | "lifo">;
 
 /** One BullMQ queue. BullMQ never retries a job: heartbeats find lost work and queue it again. */
 export class JobQueue<Data> {
@@ -47,10 +42,10 @@ export class JobQueue<Data> {
 
   async add(jobs: NewJob<Data>[]): Promise<void> {
     const queue = await this.queue.get();
-    const bulk = jobs.map(({ data, id, delayMs, isFirst }) => ({
+    const bulk = jobs.map(({ data, ...opts }) => ({
       name: this.name,
       data: { json: JSON.stringify(data) },
-      opts: { jobId: id, delay: delayMs, lifo: isFirst },
+      opts,
     }));
     const oneByOne = () => Promise.all(bulk.map(({ name, data, opts }) => queue.add(name, data, opts)));
     await this.link.call(bulk.length < FEWEST_IN_BULK ? oneByOne : () => queue.addBulk(bulk));

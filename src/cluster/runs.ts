@@ -109,7 +109,7 @@ export class Runs {
     if (due.length === 0) return due;
     // A backlog has been due for longer than a dead worker's runs, and would hide them.
     const abandoned = await store.abandoned(flow, SWEPT_AT_ONCE);
-    await tickets.putBackOnce(overdue(abandoned));
+    await tickets.putBack(overdue(abandoned), true);
     await tickets.issueOnce(overdue(due.filter((id) => !abandoned.includes(id))));
     return [...due, ...abandoned];
   }

@@ -41,24 +41,19 @@ export class Tickets extends JobQueue<Ticket[]> {
     return this.burst.add(ticket).catch(() => undefined);
   }
 
-  /** Adds tickets at the front of the queue, since their runs have had their wait. */
-  putBack(tickets: Ticket[]): Promise<void> {
-    return this.add(tickets.map((ticket) => ({ data: [ticket], isFirst: true })).reverse());
-  }
-
-  /** Like `putBack`, but adds one job per run, however many workers ask. */
-  putBackOnce(tickets: Ticket[]): Promise<void> {
-    const idOf = ({ id }: Ticket): string => `${digest(id)}-first`;
-    return this.add(tickets.map((ticket) => ({ data: [ticket], id: idOf(ticket), isFirst: true })).reverse());
+  /** Adds tickets at the front, since their runs have had their wait. With `isOnce`, a run gets at most one such job. */
+  putBack(tickets: Ticket[], isOnce = false): Promise<void> {
+    const idOf = ({ id }: Ticket) => (isOnce ? `${digest(id)}-first` : undefined);
+    return this.add(tickets.map((ticket) => ({ data: [ticket], jobId: idOf(ticket), lifo: true })).reverse());
   }
 
   /** Adds one job per run and wake time. A delay is at most two days, so that a deleted run's job does not linger. */
   issueOnce(tickets: Ticket[], wakeAt = 0): Promise<void> {
     const now = Date.now();
     const at = Math.min(Math.ceil(wakeAt), now - (now % DAY_MS) + 2 * DAY_MS);
-    const idOf = ({ id }: Ticket): string => `${digest(id)}-${at}`;
+    const delay = Math.max(0, at - now);
     return this.add(
-      tickets.map((ticket) => ({ data: [ticket], id: idOf(ticket), delayMs: Math.max(0, at - now) })),
+      tickets.map((ticket) => ({ data: [ticket], jobId: `${digest(ticket.id)}-${at}`, delay })),
     );
   }
 }

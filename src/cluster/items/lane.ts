@@ -3,6 +3,7 @@ import type { LiveValues } from "../../durable/internal.js";
 import { Queue, type Execution, type Step } from "../../internal.js";
 import { carrierOf, type Carrier } from "../../support/carrier.js";
 import { unpackEvent } from "../events.js";
+import type { NewJob } from "../queue.js";
 import type { WorkSite } from "../site.js";
 import { PATIENCE_MS, type Chunk, type Report } from "./chunk.js";
 import { Copies } from "./copies.js";
@@ -158,7 +159,7 @@ export class Lane {
     const share = isBrief ? waiting.size : Math.ceil(this.mostUnsettled / workers.size);
     const size = Math.max(1, Math.min(Math.floor(CHUNK_MS / itemMs), LARGEST_CHUNK, share));
     const most = CHUNKS_A_SLOT * [...workers.values()].reduce((sum, slots) => sum + slots);
-    const jobs: { data: Chunk; id: string; sent: Sent }[] = [];
+    const jobs = new Map<Sent, NewJob<Chunk>>();
     while (waiting.size > 0 && out.size < most && !this.isClosed) {
       // Waits briefly for a full chunk. Otherwise each small chunk would make room for just another small one.
       if (waiting.size < size && out.size > 0 && !hasLingered) {
@@ -183,13 +184,13 @@ export class Lane {
       };
       out.set(data.number, sent);
       if (isBrief) this.guests.handle(data).catch(site.onError);
-      else jobs.push({ data, id: this.jobId(data.number), sent });
+      else jobs.set(sent, { data, jobId: this.jobId(data.number) });
     }
-    if (jobs.length === 0) return;
+    if (jobs.size === 0) return;
     void site.items
-      .add(jobs)
+      .add([...jobs.values()])
       .catch(site.onError)
-      .then(() => jobs.forEach(({ sent }) => (sent.state = "added")));
+      .then(() => jobs.forEach((_job, sent) => (sent.state = "added")));
   }
 
   /** Encodes the items, and fails those that cannot be copied. */
