@@ -1,8 +1,7 @@
 import { closeSync, existsSync, openSync, statSync } from "node:fs";
-import { setTimeout as sleep } from "node:timers/promises";
 import type Libsql from "libsql";
 import { StoreError } from "../../durable/store.js";
-import { FlowError, messageOf } from "../../internal.js";
+import { FlowError, messageOf, retry } from "../../internal.js";
 
 export type Driver = typeof Libsql;
 type Values = (string | number | null)[];
@@ -36,36 +35,23 @@ export class Database {
   }
 
   /** Changing the mode does not wait out the busy timeout when two processes try it at once. */
-  async enterWalMode(): Promise<void> {
-    for (let waited = 0; ; waited += RETRY_MS) {
-      try {
-        this.exec("PRAGMA store.journal_mode = WAL");
-        return;
-      } catch (error) {
-        if (!isBusy(error) || waited > BUSY_TIMEOUT_MS) throw error;
-        await sleep(RETRY_MS);
-      }
-    }
+  enterWalMode(): Promise<void> {
+    const policy = { maxAttempts: BUSY_TIMEOUT_MS / RETRY_MS, waitMs: RETRY_MS, retryIf: isBusy };
+    return retry(() => this.exec("PRAGMA store.journal_mode = WAL"), policy);
   }
 
   exec(sql: string): void {
     this.connection.exec(sql);
   }
 
-  /** Gives the number of rows changed. */
-  run(sql: string, values: Values): number {
+  run(sql: string, values: Values): Libsql.RunResult {
     const statement = this.prepare(sql);
     try {
-      return statement.run(values).changes;
+      return statement.run(values);
     } catch (error) {
       if (isBusy(error)) this.abort(statement, values);
       throw error;
     }
-  }
-
-  /** Gives the new row's key. */
-  insert(sql: string, values: Values): number {
-    return Number(this.prepare(sql).run(values).lastInsertRowid);
   }
 
   get(sql: string, values: Values = []): unknown[] | undefined {

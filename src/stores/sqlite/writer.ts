@@ -29,6 +29,8 @@ const RETRY_MS = 1000;
 const HELD = "key = ?1 AND owner = ?2";
 const INSERT_ENTRY = `INSERT INTO entries SELECT (key << 32) + CAST(?3 AS INTEGER), ?4, ?5 FROM runs
   WHERE ${HELD} AND status IS NOT 'cancelled'`;
+const FREE = `UPDATE runs SET owner = NULL WHERE ${HELD} AND status IS NOT NULL`;
+const FORGET = `DELETE FROM runs WHERE ${HELD}`;
 const TOUCH = "UPDATE runs SET owner = ?2, entries = ?3, updated_at = ?4";
 const SET_STATE = `${TOUCH}, created_at = coalesce(created_at, ?4),
   status = ?5, flow = ?6, wake_at = ?7, messages_seen = ?8 WHERE key = ?1`;
@@ -51,11 +53,10 @@ export class Writer {
     return this.add(false, 0, () => {
       const found = this.unclaimed(id);
       this.presence.enter();
-      if (found) this.database.run("UPDATE runs SET owner = ?2 WHERE key = ?1", [found.key, owner]);
-      const key =
-        found?.key ??
-        this.database.insert("INSERT INTO runs (id, owner) VALUES (?, ?)", [escapeText(id), owner]);
-      return this.claimOn(id, { key, owner, run: found?.run });
+      const { lastInsertRowid } = found
+        ? this.database.run("UPDATE runs SET owner = ?2 WHERE key = ?1", [found.key, owner])
+        : this.database.run("INSERT INTO runs (id, owner) VALUES (?, ?)", [escapeText(id), owner]);
+      return this.claimOn(id, { key: found?.key ?? Number(lastInsertRowid), owner, run: found?.run });
     });
   }
 
@@ -111,6 +112,7 @@ export class Writer {
 
   private claimOn(id: string, { key, owner, run }: Found): Claim {
     const { database } = this;
+    const held = [key, owner];
     let position = run?.entries ?? 0;
     let status = run?.status;
     let hasEnded = false;
@@ -119,7 +121,8 @@ export class Writer {
     const write = (entry: string, update: Update): void => {
       const { state, checkpoint, release } = update;
       const now = Date.now();
-      if (!database.run(INSERT_ENTRY, [key, owner, position, escapeText(entry), now])) throw claimLost(id);
+      const { changes } = database.run(INSERT_ENTRY, [key, owner, position, escapeText(entry), now]);
+      if (changes === 0) throw claimLost(id);
       if (checkpoint !== undefined)
         database.run("REPLACE INTO checkpoints VALUES (?, ?, ?)", [
           key,
@@ -140,14 +143,8 @@ export class Writer {
     };
     const free = async (): Promise<void> => {
       if (this.isClosed) return;
-      const sql = `UPDATE runs SET owner = NULL WHERE ${HELD} AND status IS NOT NULL`;
       try {
-        await this.add(
-          false,
-          0,
-          () =>
-            database.run(sql, [key, owner]) || database.run(`DELETE FROM runs WHERE ${HELD}`, [key, owner]),
-        );
+        await this.add(false, 0, () => database.run(FREE, held).changes || database.run(FORGET, held));
       } catch (error) {
         // Tries again, since the run would otherwise stay claimed for as long as this process lives.
         setTimeout(() => void free().catch(() => undefined), RETRY_MS).unref();
