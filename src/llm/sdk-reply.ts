@@ -4,7 +4,6 @@ import type { RequestContext, Reply } from "./backend.js";
 import { ModelError, PermanentModelError } from "./errors.js";
 import { callsOf, inputOrText, newCallId, textOf } from "./messages.js";
 import type { AssistantMessage, FinishReason, Metadata, Part } from "./messages.js";
-import { PROVIDERS } from "./providers/built-in.js";
 import { USUAL_CALL_ID, type Target } from "./sdk-prompt.js";
 import { endOfReasoning, ReasoningFilter } from "./think-tags.js";
 
@@ -42,10 +41,22 @@ type Block = Extract<Content, { text: string }>;
 type OpenBlocks = Record<Block["type"], Map<string, Block>>;
 
 const USUAL_REASONS: readonly string[] = ["stop", "length", "content-filter", "tool-calls"];
-// Gateways forward the finish reasons of the provider behind them, so all providers' reasons apply to every host.
-const FINISH_REASONS = new Map(
-  [...PROVIDERS.values()].flatMap(({ finishReasons = {} }) => Object.entries(finishReasons)),
-);
+/** Finish reasons that the packages do not know, or map wrongly. Gateways forward them, so all apply to every host. */
+const FINISH_REASONS = Object.entries({
+  stop: ["stop"],
+  paused: ["pause_turn"],
+  length: ["length", "max_messages"],
+  "context-full": ["model_length", "model_context_window_exceeded"],
+  "content-filter": [
+    ...["content_filter", "sensitive", "refusal"],
+    ...["LANGUAGE", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"],
+  ],
+  error: [
+    ...["error", "abort", "network_error", "insufficient_system_resource", "steered"],
+    ...["schema_enforcement_failed", "OTHER", "MALFORMED_RESPONSE", "MISSING_THOUGHT_SIGNATURE"],
+    ...["UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"],
+  ],
+});
 const BLOCK_TYPE = /^(text|reasoning)-(start|delta|end)$/;
 
 export function readWhole(generated: Generated, target: Target): Reply {
@@ -99,7 +110,7 @@ function toReply(
   const reason =
     typeof given === "string" ? { unified: given, raw: given === "unknown" ? undefined : given } : given;
   const word = raw ? raw.finishReason : reason.raw;
-  const kind = FINISH_REASONS.get(word ?? "") ?? reason.unified;
+  const kind = FINISH_REASONS.find(([, words]) => words.includes(word ?? ""))?.[0] ?? reason.unified;
   // Some packages send a finish part after a cut stream all the same, but with no reason.
   if (isStreamed && !word && !USUAL_REASONS.includes(kind))
     throw new ModelError(`${label} failed: its stream ended before the reply did.`);

@@ -16,12 +16,6 @@ export const anthropic: Provider = {
     jsonMode: (_schema, params) => ("thinking" in params ? "off" : "schema"),
     hasFilesInResults: true,
   },
-  finishReasons: {
-    pause_turn: "paused",
-    refusal: "content-filter",
-    model_context_window_exceeded: "context-full",
-    schema_enforcement_failed: "error",
-  },
   classify({ code, message }) {
     if (/prompt is too long|exceed context limit/i.test(message)) return { kind: "context-overflow" };
     const isSpent =

@@ -1,7 +1,7 @@
 // Servers that copy OpenAI's Chat Completions API, such as llama-server, vLLM and gateways.
 import { loadPeer } from "../../support/peer.js";
 import { metadataExtractor, rawReply, withLenientArguments } from "./compatible-replies.js";
-import type { Protocol, Provider } from "./provider.js";
+import type { Protocol } from "./provider.js";
 
 /** llama.cpp turns a bound into that many rules of a grammar, and gives up when they are too many. */
 const LARGEST_BOUND = 200;
@@ -31,18 +31,6 @@ export const takesImagesAndText = (mediaType: string, isUrl: boolean): boolean =
   mediaType.startsWith("image/") || (!isUrl && mediaType.startsWith("text/"));
 
 export const mistral: Protocol = { ...compatible, name: "mistral_ai", callId: /^[a-z\d]{9}$/i };
-
-export const FINISH_REASONS: Provider["finishReasons"] = {
-  error: "error",
-  abort: "error",
-  network_error: "error",
-  insufficient_system_resource: "error",
-  stop: "stop",
-  length: "length",
-  model_length: "context-full",
-  content_filter: "content-filter",
-  sensitive: "content-filter",
-};
 
 /** How OpenAI, vLLM, llama-server, Mistral and xAI word a prompt that is too long. */
 export const OVERFLOW =

@@ -80,16 +80,6 @@ export const gemini: Provider = {
   base: "https://generativelanguage.googleapis.com/v1beta",
   keyVariable: "GEMINI_API_KEY",
   protocol,
-  finishReasons: {
-    OTHER: "error",
-    MALFORMED_RESPONSE: "error",
-    UNEXPECTED_TOOL_CALL: "error",
-    TOO_MANY_TOOL_CALLS: "error",
-    MISSING_THOUGHT_SIGNATURE: "error",
-    LANGUAGE: "content-filter",
-    IMAGE_PROHIBITED_CONTENT: "content-filter",
-    IMAGE_RECITATION: "content-filter",
-  },
   classify({ message, error }) {
     if (/input token count.* exceeds the maximum/i.test(message)) return { kind: "context-overflow" };
     const details = Array.isArray(error.details) ? error.details.filter(isRecord) : [];

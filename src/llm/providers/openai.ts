@@ -1,7 +1,7 @@
 import { isRecord, UsageError } from "../../internal.js";
 import { loadPeer } from "../../support/peer.js";
 import type { ModelUrl } from "../url.js";
-import { compatible, FINISH_REASONS, mistral, OVERFLOW } from "./compatible.js";
+import { compatible, mistral, OVERFLOW } from "./compatible.js";
 import { groq } from "./groq.js";
 import { minimax } from "./minimax.js";
 import { refusesRarePatterns, type Protocol, type Provider } from "./provider.js";
@@ -111,7 +111,6 @@ export const openai: Provider = {
   keyVariable: "OPENAI_API_KEY",
   protocol: responses,
   protocolAt,
-  finishReasons: { ...FINISH_REASONS, max_messages: "length", steered: "error" },
   classify({ code = "", message, error }) {
     if (code === "context_length_exceeded" || OVERFLOW.test(message)) return { kind: "context-overflow" };
     if ([code, error.type].includes("insufficient_quota") || code.startsWith("billing_"))

@@ -94,8 +94,6 @@ export interface Provider {
   protocolAt?: (hostname: string, url: ModelUrl) => Protocol;
   /** The default port, if the URL's host serves plain HTTP. */
   plainPort?: (url: ModelUrl) => string | undefined;
-  /** Finish reasons that the provider packages do not know, or map wrongly. */
-  finishReasons?: Record<string, "stop" | "length" | "context-full" | "content-filter" | "paused" | "error">;
   classify?: (error: ServerError) => Classification | undefined;
 }
 
