@@ -13,7 +13,7 @@ import {
 import { durable, memoryStore, RunBusyError, type Store } from "flow-nodes/durable";
 import { failureOf, forever, gate, raise, range, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow, syncNode } from "../support/nodes.js";
-import { afterEveryCut, logOf } from "./interrupt.js";
+import { afterEveryCut, logOf, mortal } from "./interrupt.js";
 
 class Row {
   constructor(public id: number) {}
@@ -558,4 +558,25 @@ it.each([0, 1, 2, 3])("goes on after the store has rejected write %i alone", asy
   const runs = durable<{ n: number }>(new AsyncFlow(first), { store: { ...store, claim } });
   await expect(runs.start("job", { n: 0 })).rejects.toThrow("disk is full");
   expect((await runs.start("job", { n: 0 })).shared.n).toBe(2);
+});
+
+it("stores an item that has returned with the next write, also if that is another item's", async () => {
+  const store = memoryStore();
+  const cut = { write: Infinity, lands: true };
+  const { store: dying, life } = mortal(store, cut);
+  const returned = gate();
+  const calls: string[] = [];
+  const batch = make<AsyncNode>(AsyncParallelBatchNode, "Each", {
+    prep: () => ["quick", "locking"],
+    async exec(item: string, ctx) {
+      calls.push(item);
+      if (item === "quick") return settle(1).then(() => returned.open());
+      await returned.opened;
+      cut.write = life.writes;
+      await ctx.lock(() => 1);
+    },
+  });
+  await expect(on(batch, dying).start("job", {})).rejects.toThrow("died");
+  await on(batch, store).start("job");
+  expect(calls).toEqual(["quick", "locking", "locking"]);
 });

@@ -33,6 +33,8 @@ export class Hooks {
 
   constructor(private readonly parts: Parts) {
     this.handingOn = new HandingOn(parts);
+    // An entry takes along the hooks that have returned by then, so a quick prep is stored with the post before it.
+    parts.log.beforeFlush = () => this.returned.length === 0 || parts.transaction.isOpen || this.flush();
   }
 
   prep(place: Place, call: () => unknown): unknown {
@@ -189,7 +191,7 @@ export class Hooks {
 
   /** Records a hook that has returned. Gives a promise if that has to wait. */
   private finish(hook: Hook): PromiseLike<void> | undefined {
-    const { transaction, writes, log } = this.parts;
+    const { transaction, writes } = this.parts;
     const { place } = hook;
     this.checkCalls(place);
     return after(place.idleTracker?.end(), () => {
@@ -208,8 +210,6 @@ export class Hooks {
         this.recorded = new Promise((resolve) => (this.onRecorded = resolve));
         setImmediate(() => transaction.whenClosed(() => this.flush()));
       }
-      // A quick prep goes into the same entry as the post before it, so it is never repeated after a hand-on.
-      if (hook.isPrep) log.beforeFlush ??= () => transaction.isOpen || this.flush();
       return this.recorded;
     });
   }

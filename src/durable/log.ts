@@ -22,7 +22,7 @@ export class Log {
   changes = 0;
   /** An update to the run's row, written with the next entry. */
   state: Update["state"];
-  /** Called once, just before the pending records are written. */
+  /** Called just before pending records are written. */
   beforeFlush: (() => unknown) | undefined;
   private readonly claim: Claim;
   /** Set while a transaction's records may refer to objects that no frame holds yet. Compaction would drop those. */
@@ -154,9 +154,7 @@ export class Log {
   }
 
   private flush(): void {
-    const { beforeFlush } = this;
-    this.beforeFlush = undefined;
-    beforeFlush?.();
+    if (this.pending.length > 0) this.beforeFlush?.();
     if (this.isSpoilt) return;
     this.isScheduled = false;
     // What came before a hold need not wait for it.
