@@ -385,5 +385,5 @@ it("refuses params that a flow's prep assigns, which its nodes would not see eit
       this.params = { user: "ann" };
     }
   }
-  expect(() => new ForUser(new Node()).run()).toThrow(/failed in prep: .*'params'/);
+  expect(() => new ForUser(new Node()).run()).toThrow("Use ctx.local");
 });

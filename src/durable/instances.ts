@@ -157,7 +157,8 @@ function keptBy({ owner, definition }: Execution): { params?: object } | undefin
 
 function replaceParams(execution: Execution, params: object): void {
   const { instance } = execution;
-  const isInstances = Reflect.getOwnPropertyDescriptor(instance, "params")?.value === execution.params;
+  const isInstances =
+    Object.hasOwn(instance, "params") && Reflect.get(instance, "params") === execution.params;
   for (const holder of [execution, keptBy(execution), isInstances && instance])
     if (holder) Object.defineProperty(holder, "params", { value: params });
 }

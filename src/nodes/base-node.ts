@@ -109,8 +109,7 @@ export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks
     const copy = cloneData(checkParams(params, "params"));
     const definition = this[DEFINITION];
     if (definition.node === this) definition.params = copy;
-    else if (!definition.start) this.params = copy as Params;
-    else throw new UsageError("a flow's nodes would not get these params. Use ctx.local.");
+    else this.params = copy as Params;
     return this;
   }
 

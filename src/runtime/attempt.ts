@@ -69,10 +69,9 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
   }
 }
 
-/** Ends a failed attempt. Gives the wait before the next one, or `undefined` if there is to be none. */
+/** The wait before the next attempt, or `undefined` if there is to be none. */
 export function waitAfterFailure(execution: Execution, error: unknown): number | undefined {
   const { run, scope, attempt, options } = execution;
-  for (const inner of execution.madeExtras?.attemptRuns ?? []) inner.abandon();
   pauseLimiter(execution, error);
   if (scope.isStopped || isMistake(explained(execution, error))) return undefined;
   return isRemote(execution) ? run.remote?.waitAfter(execution) : waitAfter(error, attempt, options);

@@ -67,8 +67,6 @@ class Extras {
   signal: AbortSignal | undefined = undefined;
   abort: ((reason: unknown) => void) | undefined = undefined;
   innerRuns = 0;
-  /** The inner runs of its present attempt that are still going. */
-  attemptRuns: Set<Run> | undefined = undefined;
   startedAt = 0;
   /** Set if this step is past `maxLoop` or `maxSteps`. */
   refusal: UsageError | undefined = undefined;

@@ -44,6 +44,18 @@ function prototypeOfInstances(node: object): object {
   return prototype;
 }
 
+/** A flow's nodes get the params that it began with, so new ones would be dropped. */
+function fixParams(flow: object, params: object): void {
+  Object.defineProperty(flow, "params", {
+    get: () => params,
+    set() {
+      throw new UsageError(
+        "a flow's nodes would not get these params. Use ctx.local, or return them from a batch flow's prep.",
+      );
+    },
+  });
+}
+
 /** Makes a node's instances. Each has the node's class, the run's params, and a copy of the node's data. */
 class NodeInstances extends FieldGuard implements InstanceMaker {
   readonly node: Fields = new Proxy(this.target, this);
@@ -63,8 +75,7 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
     const instance = Object.create((this.prototype ??= prototypeOfInstances(this.target))) as Hooks & Fields;
     instance.params = params;
     instance[DEFINITION] = definition;
-    // A flow's nodes get the params that it began with, so new ones would be dropped.
-    if (definition.start !== undefined) Object.defineProperty(instance, "params", { writable: false });
+    if (definition.start !== undefined) fixParams(instance, params);
     locals.copyFields(instance, this.list, this.name);
     if (this.setters !== undefined) this.checkSetters(instance, this.setters);
     locals.watch(this, instance);

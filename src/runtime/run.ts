@@ -1,5 +1,5 @@
 import { cloneData } from "../common/clone.js";
-import { FlowError, ListenerError, TimeoutError, UsageError } from "../common/errors.js";
+import { ListenerError, TimeoutError, UsageError } from "../common/errors.js";
 import { checkOptions, is, type Rules } from "../common/options.js";
 import { timestamp } from "../common/time.js";
 import type { Context } from "../graph/context.js";
@@ -121,7 +121,6 @@ export class Run extends Scope implements StepOwner {
   declare idling: Pick<Owner, "goIdle" | "wake"> | undefined;
   /** What `run` has returned. Kept only for an inner run. */
   declare promise: Promise<unknown> | undefined;
-  declare isAbandoned: true | undefined;
   private readonly nesting: number;
   private cleanUps: ((ending: Ending) => void)[] | undefined = undefined;
   private resolve: ((value: unknown) => void) | undefined = undefined;
@@ -184,10 +183,7 @@ export class Run extends Scope implements StepOwner {
   }
 
   private begin(): void {
-    // A cancelled hook may go on, as from a `catch`. What it starts then is stopped at once, and must leave no record.
-    const isRecorded = !this.parent?.scope.isStopped && this.journal?.begin(this.root);
-    if (this.parent?.phase === "exec") this.joinAttempt(this.parent.origin);
-    if (isRecorded) return;
+    if (this.journal?.begin(this.root)) return;
     this.emitter?.emit(this.root, "run:start", {});
     if (this.options !== NONE) this.arm();
     const task = new Task(this.root);
@@ -230,14 +226,6 @@ export class Run extends Scope implements StepOwner {
     // The hook that waits for a recorded run may act on its failure only once that is recorded.
     if (journal === undefined || parent === undefined || parent.scope.isStopped) this.reject?.(reason);
     else void journal.stored(root).then(() => this.reject?.(reason));
-  }
-
-  /** Cancels an inner run whose attempt has failed, so that it does not work beside the retry or the fallback. */
-  abandon(): void {
-    this.isAbandoned = true;
-    // The attempt may have failed before it awaited the run.
-    this.promise?.catch(() => undefined);
-    this.stop(new FlowError("Cancelled, since the attempt that started this run has failed."));
   }
 
   onEnd(cleanUp: (ending: Ending) => void): void {
@@ -294,11 +282,6 @@ export class Run extends Scope implements StepOwner {
     this.locals.release();
     if (this.cleanUps !== undefined) for (const cleanUp of this.cleanUps) cleanUp(how);
     this.emitter?.emit(this.root, "run:end", { ...how, durationMs: elapsedMs(this.root) });
-  }
-
-  private joinAttempt({ extras }: Execution): void {
-    const runs = (extras.attemptRuns ??= new Set()).add(this);
-    this.onEnd(() => runs.delete(this));
   }
 
   private arm(): void {
