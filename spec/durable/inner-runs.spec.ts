@@ -605,7 +605,7 @@ describe.each([
   });
 });
 
-it("resumes an inner run that a failed attempt has cancelled", async () => {
+it("resumes an inner run that was cancelled since one beside it had failed", async () => {
   const calls: string[] = [];
   let isUp = false;
   const first = asyncNode("First", { exec: () => void calls.push("first") });
@@ -619,7 +619,7 @@ it("resumes an inner run that a failed attempt has cancelled", async () => {
   expect([(await runs.start("job")).output, calls]).toEqual([["second", true], ["first"]]);
 });
 
-it("does not give a repeated attempt the cancellation of its inner run", async () => {
+it("gives a repeated attempt the inner run that it had left going", async () => {
   const stop = new AbortController();
   const slow = asyncNode("Slow", { exec: () => settle(20).then(() => "slow") });
   const outer = asyncNode("Outer", {

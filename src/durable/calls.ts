@@ -1,4 +1,5 @@
 import {
+  FlowError,
   isThenable,
   Item,
   UsageError,
@@ -8,22 +9,25 @@ import {
   type Step,
 } from "../internal.js";
 import { addNew } from "./add-new.js";
+import {
+  callsIn,
+  forgetCalls,
+  isCallOf,
+  lockedTwice,
+  nameOfCall,
+  startedTwice,
+  storedWithoutKey,
+} from "./call-names.js";
 import { Detacher } from "./detaching.js";
 import { EndOrder, hasOutcome, noteEnd } from "./end-order.js";
 import type { Hooks, Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
-import type { Log } from "./log.js";
 import { INNER, liveIn, LiveValues } from "./names.js";
 import { Place, type Hook } from "./place.js";
 import { givenTo, statesOf } from "./reach.js";
 import { isCancelled, IdleTracker } from "./idle-tracker.js";
 import { RunNames } from "./run-names.js";
-import { findUnclaimed, isHalfDone } from "./unclaimed.js";
-
-/** The prefix of the keys of a hook's recorded calls. */
-const CALL = "call ";
-const FALLBACK = `${CALL}fallback `;
-const nameOfCall = ({ phase }: Execution, what: string): string => `${CALL}${phase} ${what}`;
+import { findUnclaimed, isHalfDone, owedCalls } from "./unclaimed.js";
 
 /** Records an unfinished hook's locked calls and inner runs by name, so that a repeat of the hook does not redo them. */
 export class Calls {
@@ -36,13 +40,12 @@ export class Calls {
   private readonly spent = new Set<Frame>();
   private readonly firsts = new Map<string | undefined, Frame | undefined>();
   private readonly open = new Set<Run>();
+  /** The runs that were still going when an attempt failed, as the others in a `Promise.all` are. */
+  private leftOver: Run[] = [];
   /** A resumed run may work on a stored copy of its input. These copy its changes back to the hook's objects. */
   private readonly passingOn = new Set<() => boolean>();
-  /**
-   * Failures that a repeat of the hook had better not get: the cancellation of a failed attempt's run, and an error that
-   * would come back as another class. They are recorded only once a later call may depend on them.
-   */
-  private readonly deferredFailures: (() => void)[] = [];
+  /** Failures whose errors would come back as another class. They are recorded only once a later call may depend on them. */
+  private readonly lossyFailures: (() => void)[] = [];
   /** See `claim`. */
   private readonly ambiguous: Frame[];
   private lastLap: number;
@@ -66,7 +69,7 @@ export class Calls {
     const { run, transaction, writes, log } = this.parts;
     const name = nameOfCall(caller, `lock ${key ?? ""}`);
     const recorded = this.recorded(name);
-    if (!this.claim(name, key) || recorded?.has("ambiguous")) throw lockedTwice(key);
+    if (!this.claim(name, key) || recorded?.has("ambiguous")) throw lockedTwice(key, caller);
     this.hasWritten = true;
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
@@ -124,7 +127,7 @@ export class Calls {
     };
     const [identity, ids] = key === undefined ? this.names.nameOf(root, isRecorded) : [key, []];
     const name = nameOfCall(caller, `run ${identity}`);
-    if (!this.claim(name, key, vertex.name)) throw startedTwice(vertex.name, key);
+    if (!this.claim(name, key, vertex.name)) throw startedTwice(vertex.name, key, caller);
     const hook = this.place.hook as Hook;
     const starter = writes.running?.place.isWithin(this.place) ? writes.running : undefined;
     transaction.commit();
@@ -216,9 +219,8 @@ export class Calls {
         noteEnd(log, frame);
       };
       if (problem !== undefined) return;
-      if (inner.isAbandoned || (lossy !== undefined && this.open.size === 0))
-        this.deferredFailures.push(record);
-      else record();
+      if (lossy === undefined || this.open.size > 0) record();
+      else this.lossyFailures.push(record);
     });
     const detach = (): void => {
       if (place.frame) this.detach([...givenTo(inner), inner.value, failure?.error], place.frame);
@@ -239,19 +241,16 @@ export class Calls {
   /** Call when the hook has returned. Refuses an inner run that is unfinished, or was repeated under another name. */
   finish(): void {
     const { place } = this;
-    const { transaction, log } = this.parts;
+    const { run, transaction, log } = this.parts;
     if (place.execution.scope.isStopped) return;
+    for (const inner of this.leftOver) {
+      // The attempt may have failed before it awaited the run.
+      inner.promise?.catch(() => undefined);
+      inner.stop(new FlowError(`Cancelled, since the attempt of ${place.execution.path} has failed.`));
+    }
     const [running] = this.open;
-    // A repeated `prep` is not expected to have claimed the runs of its `exec`.
-    const calls = callsIn(place.frame, place.hook?.isPrep ? `${CALL}prep ` : CALL);
-    const backups = place.execution.phase === "fallback" ? [] : callsIn(place.frame, FALLBACK);
-    // A fallback is not needed once the work has succeeded.
-    const needless = new Set(isHalfDone(backups) ? [] : backups);
-    const unclaimed = findUnclaimed(
-      calls.filter((frame) => !this.spent.has(frame) && !needless.has(frame) && !this.mayBeLeftOut(frame)),
-      this.claimed,
-      this.firsts,
-    );
+    const owed = owedCalls(place, run.heap, this.claimed).filter((frame) => !this.spent.has(frame));
+    const unclaimed = findUnclaimed(owed, this.claimed, this.firsts);
     const name = running?.root.vertex.name ?? unclaimed?.runs[0]?.text("node");
     if (name === undefined) return;
     const why = running || !unclaimed ? "is still going. Await it" : unclaimed.why;
@@ -266,10 +265,10 @@ export class Calls {
    * stay until the retry records something, since an agent's retry goes on from its failed loop.
    */
   endAttempt(execution: Execution, hasWritten: boolean): void {
+    this.leftOver = [...this.open];
     if (execution.phase === "exec") {
-      const prefix = `${CALL}exec `;
-      for (const frame of callsIn(this.place.frame, prefix)) this.spent.add(frame);
-      for (const name of this.claimed) if (name.startsWith(prefix)) this.claimed.delete(name);
+      for (const frame of callsIn(this.place.frame, "exec")) this.spent.add(frame);
+      for (const name of this.claimed) if (isCallOf(name, "exec")) this.claimed.delete(name);
     }
     if (hasWritten) this.frameFor(execution);
   }
@@ -284,7 +283,7 @@ export class Calls {
   forgetFailures(): void {
     const { log } = this.parts;
     const { resumesInFallback } = this;
-    for (const frame of callsIn(this.place.frame, resumesInFallback ? FALLBACK : CALL))
+    for (const frame of callsIn(this.place.frame, resumesInFallback ? "fallback" : undefined))
       if (frame.has("failure")) log.removeForGood(frame, "failure", "output");
     if (!resumesInFallback) log.remove(this.place.frame, "error", "attempt");
   }
@@ -292,7 +291,7 @@ export class Calls {
   /** Whether the next start after a failure skips the attempts, which could do again what the fallback has half done. */
   get resumesInFallback(): boolean {
     return isHalfDone(
-      callsIn(this.place.frame, FALLBACK).filter(({ key }) => this.claimed.has(key as string)),
+      callsIn(this.place.frame, "fallback").filter(({ key }) => this.claimed.has(key as string)),
     );
   }
 
@@ -309,16 +308,6 @@ export class Calls {
     if (key === undefined)
       transaction.record(this.place, () => log.put(this.recorded(name), "ambiguous", true));
     return false;
-  }
-
-  /** A later attempt's run is dropped as a retry would drop it. On a state of its own, a lone sleep leaves nothing half done. */
-  private mayBeLeftOut(call: Frame): boolean {
-    const { heap } = this.parts.run;
-    if (!call.has("lap") || this.claimed.has(call.key as string)) return false;
-    if ((call.number("ofAttempt") ?? 1) > this.place.execution.attempt) return true;
-    const wait = call.child("wait");
-    const isSleep = wait !== undefined && !wait.has("question") && !wait.has("topic");
-    return isSleep && !hasOutcome(call) && !heap.isState(heap.revive(call.stored("shared")));
   }
 
   private recorded(name: string): Frame | undefined {
@@ -341,7 +330,7 @@ export class Calls {
     const { log, transaction } = this.parts;
     const { execution } = place;
     if (execution instanceof Item) place.frame ??= log.open(place.outer?.frame, execution.segment);
-    for (const record of this.deferredFailures.splice(0)) record();
+    for (const record of this.lossyFailures.splice(0)) record();
     for (const frame of this.spent) log.close(frame);
     this.spent.clear();
     log.put(place.frame, "firstId", this.names.firstId);
@@ -359,37 +348,4 @@ export class Calls {
     this.detacher.detach(value, frame.number("from") as number, keep);
     return value;
   }
-}
-
-function lockedTwice(key: string | undefined): UsageError {
-  return new UsageError(
-    key === undefined
-      ? "it calls ctx.lock more than once. In a durable run, give each call a name of its own: ctx.lock(fn, { key })."
-      : `it calls ctx.lock with the key "${key}" more than once. Give each call its own.`,
-  );
-}
-
-function storedWithoutKey(): UsageError {
-  return new UsageError(
-    "this run has stored the hook's first call without a key, and would make it again under its key. Use a new id, or " +
-      "fork the run before this step.",
-  );
-}
-
-function startedTwice(flow: string, key: string | undefined): UsageError {
-  return new UsageError(
-    key === undefined
-      ? `it starts "${flow}" more than once with the same params and input. In a durable run, give each a name of its own: run(shared, { parent: ctx, key }).`
-      : `it starts more than one run with the key "${key}". Give each its own.`,
-  );
-}
-
-function callsIn(hook: Frame | undefined, prefix = CALL): Frame[] {
-  return hook?.list.filter(({ key }) => typeof key === "string" && key.startsWith(prefix)) ?? [];
-}
-
-/** Call inside a record. */
-export function forgetCalls(log: Log, hook: Frame | undefined): void {
-  for (const frame of callsIn(hook)) log.close(frame);
-  log.remove(hook, "firstId", "error", "attempt", "print");
 }

@@ -1,6 +1,9 @@
 // The inner runs that a hook had begun before it was interrupted, and has not started again.
+import { callsIn } from "./call-names.js";
+import type { Heap } from "./codec/index.js";
 import { hasOutcome } from "./end-order.js";
 import type { Frame } from "./image.js";
+import type { Place } from "./place.js";
 
 const SAME_RUNS =
   "Start the same runs each time, with a key where their input varies; to go through a list that they shorten, use a batch flow";
@@ -11,6 +14,32 @@ export interface Unclaimed {
   why: string;
   /** They have ended, so nothing is lost by forgetting them. */
   haveEnded: boolean;
+}
+
+/** The recorded calls that a hook has made again, or should have by the time that it returns. */
+export function owedCalls(
+  { frame, hook, execution }: Place,
+  heap: Heap,
+  claimed: ReadonlySet<unknown>,
+): Frame[] {
+  const backups = callsIn(frame, "fallback");
+  // The work and its fallback stand in for each other.
+  const replaced = new Set(
+    execution.phase === "fallback" ? callsIn(frame, "exec") : isHalfDone(backups) ? [] : backups,
+  );
+  // A later attempt's run is dropped as a retry would drop it.
+  const mayBeLeftOut = (call: Frame): boolean =>
+    replaced.has(call) || (call.number("ofAttempt") ?? 1) > execution.attempt || isLoneSleep(call, heap);
+  // A repeated `prep` is not expected to have claimed the runs of its `exec`.
+  const calls = callsIn(frame, hook?.isPrep ? "prep" : undefined);
+  return calls.filter((call) => claimed.has(call.key) || !mayBeLeftOut(call));
+}
+
+/** On a state of its own, it leaves nothing half done. */
+function isLoneSleep(call: Frame, heap: Heap): boolean {
+  const wait = call.child("wait");
+  const isSleep = wait !== undefined && !wait.has("question") && !wait.has("topic");
+  return isSleep && !hasOutcome(call) && !heap.isState(heap.revive(call.stored("shared")));
 }
 
 /**

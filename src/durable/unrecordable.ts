@@ -1,6 +1,6 @@
 // What becomes of a hook whose value cannot be stored: it is repeated, or refused.
 import { isCollection, UsageError } from "../internal.js";
-import { forgetCalls } from "./calls.js";
+import { forgetCalls } from "./call-names.js";
 import type { Parts } from "./hooks.js";
 import type { Hook, Place } from "./place.js";
 

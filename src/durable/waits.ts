@@ -8,6 +8,7 @@ import {
   type Execution,
   type Wait,
 } from "../internal.js";
+import { isSuperseded } from "./call-names.js";
 import { decodeValue } from "./codec/index.js";
 import { encodeError, REPLY } from "./events.js";
 import type { Parts } from "./hooks.js";
@@ -291,7 +292,7 @@ export function waitsIn(root: Frame): Frame[] {
   const pending = [root.child("run")];
   for (const frame of pending) {
     if (frame?.key === "wait") waits.push(frame);
-    else if (frame?.children && !frame.has("failure"))
+    else if (frame?.children && !frame.has("failure") && !isSuperseded(frame))
       for (const child of frame.children.values()) pending.push(child);
   }
   return waits.sort((a, b) => a.id - b.id);

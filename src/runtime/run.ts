@@ -183,7 +183,8 @@ export class Run extends Scope implements StepOwner {
   }
 
   private begin(): void {
-    if (this.journal?.begin(this.root)) return;
+    // A cancelled hook may go on, as from a `catch`. What it starts then is stopped at once, and must leave no record.
+    if (!this.parent?.scope.isStopped && this.journal?.begin(this.root)) return;
     this.emitter?.emit(this.root, "run:start", {});
     if (this.options !== NONE) this.arm();
     const task = new Task(this.root);
