@@ -396,6 +396,33 @@ describeInChromium("a report in a browser", (browser) => {
     expect(await page.evaluate(clipped)).toBe(0);
   });
 
+  it("never lets a phone's details cover the selected row", async () => {
+    const exec = (item: number) => item < 59 || raise(new Error("long\n".repeat(50)));
+    const each = make(AsyncParallelBatchNode, "Each", { prep: () => range(60), exec });
+    const start = asyncNode("Start");
+    start.next(range(8).map((number) => asyncNode(`N${number}`))).next(each);
+    await open(await reportOf(makeFlow(AsyncFlow, start), {}, { payloads: true }), 390);
+    const seen = () =>
+      page.evaluate(`{
+        const { x, top, bottom } = document.querySelector('[aria-selected="true"]').getBoundingClientRect();
+        const labels = [top + 2, bottom - 2].map((y) => document.elementFromPoint(x + 50, y)?.closest(".row")?.querySelector(".label"));
+        const title = document.querySelector("#details h2");
+        title.getBoundingClientRect().bottom < innerHeight && labels.every((label) => label?.textContent === title.textContent) && title.textContent;
+      }`);
+    expect(await seen()).toBe("Each[59]");
+    await page.focus("#timeline");
+    for (const key of ["ArrowUp", "ArrowRight"]) await page.keyboard.press(key);
+    await page.evaluate("scrollTo(0, 0)");
+    for (const index of range(60)) {
+      await page.keyboard.press("ArrowDown");
+      expect(await seen()).toBe(`Each[${index}]`);
+    }
+    await page.locator("#graph .node", { hasText: "Start" }).click();
+    expect(await seen()).toBe("Start");
+    await page.getByRole("button", { name: "Slowest item" }).click();
+    expect(await seen()).toMatch(/^Each\[/);
+  });
+
   it.each(["light", "dark"] as const)(
     "passes axe's checks, contrast among them, in the %s scheme",
     async (scheme) => {

@@ -156,20 +156,21 @@ function select(row) {
   );
   byId("details").scrollTop = 0;
   list();
+  const top = visible.indexOf(row) * ROW_HEIGHT;
+  if (top + ROW_HEIGHT <= timeline.scrollTop || top >= timeline.scrollTop + timeline.clientHeight) {
+    timeline.scrollTop = top - timeline.clientHeight / 2;
+    draw();
+  }
+  byId("row" + row.id)?.scrollIntoView({ block: "nearest" });
 }
 
-/** Selects a row, unfolding and scrolling as needed. A large batch stays folded but for the one item. */
+/** Selects a row, unfolding as needed. A large batch stays folded but for the one item. */
 function reveal(row) {
   for (const each of isFiltered ? [] : lineage(row).slice(1)) {
     if (each.outer.isLargeBatch) each.isPinned = true;
     else each.outer.isOpen = true;
   }
   select(row);
-  const top = visible.indexOf(row) * ROW_HEIGHT;
-  if (top < timeline.scrollTop || top + ROW_HEIGHT > timeline.scrollTop + timeline.clientHeight) {
-    timeline.scrollTop = top - timeline.clientHeight / 2;
-  }
-  draw();
 }
 
 /** The row that best tells what happened: where it failed, where it stands, where it fell back, or else the first. */
@@ -188,8 +189,8 @@ function goTo(row) {
   search.value = "";
   filter.value = "all";
   list();
-  if (row) reveal(row);
   byId("panes").scrollIntoView({ block: "nearest" });
+  if (row) reveal(row);
 }
 
 function sortBy(heading) {
@@ -233,4 +234,6 @@ if (opening.size <= FOLD_ABOVE) opening.isOpen = true;
 reveal(opening);
 document.querySelector(".node.selected")?.scrollIntoView({ block: "nearest", inline: "center" });
 scrollTo(0, 0);
+// A wide page opens at its top. On a narrow one, the details would cover the row there.
+if (getComputedStyle(byId("details")).position === "sticky") select(opening);
 `;

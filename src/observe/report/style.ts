@@ -101,7 +101,10 @@ td + td { white-space: nowrap; }
 tfoot td { font-weight: 600; }
 #stats { max-height: 70vh; }
 @media (max-width: 860px) {
+  /* Keeps what is scrolled into view clear of the details. */
+  html { scroll-padding-bottom: calc(38vh + 8px); }
   body { padding: 12px 8px; }
+  nav, #panes { order: -1; }
   header dl { justify-content: start; gap: 4px 18px; }
   #panes { display: block; }
   #timeline { height: 40vh; min-height: 0; }
