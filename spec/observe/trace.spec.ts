@@ -6,14 +6,32 @@ import {
   AsyncParallelBatchFlow,
   AsyncParallelBatchNode,
   UsageError,
+  type Context,
   type FlowEvent,
 } from "flow-nodes";
-import { defineTool } from "flow-nodes/llm";
-import { combine, createTrace } from "flow-nodes/observe";
+import { AgentNode, defineTool } from "flow-nodes/llm";
+import { combine, createTrace, log } from "flow-nodes/observe";
 import { failureOf, forever, gate, raise, range, settle, spin } from "../support/async.js";
 import { asyncNode, COLUMNS, make, makeFlow } from "../support/nodes.js";
 import { runProgram } from "../support/process.js";
 import { caughtFlow, failingBatch, meteredModel } from "./support.js";
+
+/** Two items of a batch fail, which cancels the branch beside it. */
+function failingFlow(): AsyncFlow {
+  const hooks = { prep: () => range(3), exec: (item: number) => item === 0 || raise(new Error("no")) };
+  const fork = asyncNode("Fork");
+  fork.next([
+    asyncNode("Hang", { exec: forever }),
+    make(AsyncParallelBatchNode, "Rows", hooks, { failFast: false }),
+  ]);
+  return makeFlow(AsyncFlow, fork);
+}
+
+/** The nodes that a report's graph does not draw green. */
+function troubledIn(html: string): string[] {
+  const nodes = html.matchAll(/(?:failed|recovered|cancelled)" data-node[^>]*><title>(\w+)/g);
+  return Array.from(nodes, ([, name = ""]) => name);
+}
 
 describe("a trace's stats", () => {
   it.each(COLUMNS)("add up the laps and times of a $column run", async ({ node, flow }) => {
@@ -67,6 +85,57 @@ describe("a trace's stats", () => {
     expect(trace.stats()).toMatchObject({
       failures: 1,
       nodes: { Bad: { failures: 1 }, Passes: { failures: 0 } },
+    });
+  });
+
+  it.each([
+    [2, 0, "✔ Agent", []],
+    [3, 1, "✖ Agent", ["Agent", "loop", "reply"]],
+  ])("count an agent that fails %i of 3 attempts as any retried node", async (bad, failures, last, red) => {
+    const [trace, lines] = [createTrace(), [] as string[]];
+    const model = () => (bad-- > 0 ? raise(new Error("busy")) : "Hello");
+    const onEvent = combine(trace.record, log({ logger: (line) => lines.push(line) }));
+    await new AgentNode({ name: "Agent", model, maxAttempts: 3 })
+      .run({}, { input: "Hi", onEvent })
+      .catch(() => undefined);
+    expect(trace.stats()).toMatchObject({ retries: 2, failures, nodes: { reply: { runs: 3, failures } } });
+    expect(lines.at(-1)).toContain(last);
+    expect(troubledIn(trace.report())).toEqual(red);
+  });
+
+  it("count no failure that ends in a retry, whichever node or item is retried", async () => {
+    const trace = createTrace();
+    const exec = (item: number, parent: Context) =>
+      (parent.attempt === 1 ? failingFlow() : makeFlow(AsyncFlow, asyncNode("Good"))).run({}, { parent });
+    const each = make(AsyncParallelBatchNode, "Each", { prep: () => range(2), exec }, { maxAttempts: 2 });
+    await each.run({}, { onEvent: trace.record });
+    expect(trace.stats()).toMatchObject({ retries: 2, failures: 0 });
+    expect(troubledIn(trace.report())).toEqual([]);
+  });
+
+  it("count no failure of a run that a retried attempt left behind", async () => {
+    const [trace, retried] = [createTrace(), gate()];
+    const late = asyncNode("Late", { exec: () => retried.opened.then(() => raise("too")) });
+    const exec = (_: unknown, parent: Context) =>
+      parent.attempt === 1
+        ? Promise.all([late.run({}, { parent }), Promise.reject(new Error("no"))])
+        : (retried.open(), settle());
+    await asyncNode("Outer", { exec }, { maxAttempts: 2 }).run({}, { onEvent: trace.record });
+    expect(trace.stats()).toMatchObject({ retries: 1, failures: 0, nodes: { Late: { runs: 1 } } });
+    expect(troubledIn(trace.report())).toEqual([]);
+  });
+
+  it("count what a retried attempt had handled, and a last attempt that fails by itself", async () => {
+    const trace = createTrace();
+    async function exec(_: unknown, parent: Context) {
+      if (parent.attempt === 2) throw new Error("no");
+      await caughtFlow().run({}, { parent });
+      await failingFlow().run({}, { parent });
+    }
+    await failureOf(asyncNode("Outer", { exec }, { maxAttempts: 2 }).run({}, { onEvent: trace.record }));
+    expect(trace.stats()).toMatchObject({
+      failures: 2,
+      nodes: { Outer: { failures: 1 }, Bad: { failures: 1 }, Rows: { failures: 0 } },
     });
   });
 

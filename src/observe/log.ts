@@ -84,6 +84,7 @@ export function log(options?: LogOptions): Listener {
       if (event.type === "node:fallback" && span.kind === "node") held.set(span, line);
       else due.push([span.data, span.depth + (span.kind === "item" ? 0 : 1), line]);
     },
+    forgive: (span) => (span.data.failures -= Number(span.isRootCause)),
     close(span, event) {
       if (event?.type !== "node:end" || span.status !== "failed") release(span);
       if (span.isRootCause) span.data.failures++;

@@ -32,7 +32,7 @@ export class SpanRecord {
   error: ErrorInfo | undefined = undefined;
   action: string | undefined = undefined;
   next: readonly string[] | undefined = undefined;
-  /** Its durable run was resumed, and started it again. */
+  /** A resume of its durable run, or a retry of a node round it, has taken its place. */
   isSuperseded = false;
   /** It was open when its durable run failed or lost its process. */
   wasCutOff = false;
@@ -137,7 +137,8 @@ export class Recorder implements Observer<SpanRecord> {
     totals.running++;
     if (span.kind === "item" || span.kind === "batch") totals.isBatch = true;
     if (span.kind !== "item" && event.type === "node:start") totals.runs++;
-    if (run.stored !== undefined) supersede(run.stored, span.path);
+    const earlier = run.stored?.unfinished.get(span.path);
+    if (earlier !== undefined) supersede(earlier);
     return new SpanRecord(run, totals);
   }
 
@@ -184,6 +185,12 @@ export class Recorder implements Observer<SpanRecord> {
     const rank = kind === "item" ? "slowestItem" : "slowestNode";
     if (kind !== "flow" && span.durationMs > (run[rank]?.durationMs ?? -1)) run[rank] = span;
     this.keep(span);
+  }
+
+  forgive(span: Span<SpanRecord>): void {
+    if (span.isRootCause) span.data.totals.failures--;
+    if (span.kind === "item" && span.status === "failed") span.data.totals.itemsFailed--;
+    supersede(span);
   }
 
   private route(data: SpanRecord, action: string | undefined, next: string[]): void {
@@ -243,13 +250,11 @@ function countItem({ parent, status, hasFallenBack, data: { totals } }: Span<Spa
   batch.itemsLeft = left;
 }
 
-/** When a resumed run starts a step or item again, its earlier failure no longer counts. */
-function supersede({ unfinished }: Stored, path: string): void {
-  const earlier = unfinished.get(path);
-  if (earlier === undefined) return;
-  unfinished.delete(path);
-  const { kind, status, data } = earlier;
+/** Once a step or item is started again, its earlier end no longer decides its node's status. */
+function supersede({ kind, path, status, data }: Span<SpanRecord>): void {
+  if (data.isSuperseded) return;
   data.isSuperseded = true;
+  data.run.stored?.unfinished.delete(path);
   data.totals.itemsLeft -= data.itemsLeft;
   if (kind !== "item") data.totals[status as "failed" | "cancelled"]--;
   else if (status === "failed") data.totals.items--;

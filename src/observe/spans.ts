@@ -41,6 +41,10 @@ export class Span<Data> {
   isCaught = false;
   /** The message of the latest failure inside it. Messages are compared, since stored errors are copies. */
   innerFailure: string | undefined = undefined;
+  /** The spans in its current attempt that failed or were cancelled, with nothing to handle that. */
+  unhandled: Span<Data>[] | undefined = undefined;
+  /** The attempt that started it has been retried, as when one of two runs in a `Promise.all` fails first. */
+  isAbandoned = false;
   /** It is a nested DAG with a failed step. Its own error then differs from the step's, but is not a new failure. */
   hasFailedStep = false;
   /** A durable run stopped while it was open, so its next `node:start` continues this span. */
@@ -99,6 +103,8 @@ export interface Observer<Data> {
   /** `span` is where it happened or, if that has ended, the nearest open span around it. */
   note(span: Span<Data>, event: SpanEvent): void;
   close(span: Span<Data>, event: EndEvent | undefined): void;
+  /** `span` ended badly in an attempt that was retried. That counts as the retry, and not as a failure. */
+  forgive?(span: Span<Data>): void;
   /** Wraps each hook call. Leave it out unless it is needed, since it slows every step. */
   around?: (span: Span<Data>, call: () => unknown, execution: Execution) => unknown;
 }
@@ -131,6 +137,8 @@ export function followSpans<Data>(observer: Observer<Data>): Listener {
   return listener;
 }
 
+/** Bounds the memory of a hook that catches the failures of inner runs for ever. */
+const MOST_UNHANDLED = 1000;
 const ITEM_NUMBER = /\[(\d+)\]$/;
 
 function isWithin(path: string, outer: string): boolean {
@@ -198,6 +206,10 @@ class OpenSpans<Data> {
         }
         if (endsInnerWork(span, event)) this.cutShort(span, "cancelled", event.time);
         this.observer.note(span, event);
+        if (event.type !== "node:retry") return;
+        for (const child of span.openChildren ?? []) child.isAbandoned = true;
+        for (const each of span.unhandled ?? []) this.observer.forgive?.(each);
+        span.unhandled = span.innerFailure = undefined;
       }
     }
   }
@@ -258,7 +270,7 @@ class OpenSpans<Data> {
       span.noteFailure(event.error);
       span.isCaught = event.type === "node:error" && (event.isEnd ?? event.next.length > 0);
       if (event.type === "node:end" && span.parent?.kind === "flow") span.parent.hasFailedStep = true;
-      if (span.parent !== undefined && !span.isCaught) span.parent.innerFailure = causeOf(event.error);
+      if (span.parent && !span.isCaught && !span.isAbandoned) span.parent.innerFailure = causeOf(event.error);
     }
     this.close(span, status, event.time, event);
   }
@@ -272,8 +284,9 @@ class OpenSpans<Data> {
     if (span.openChildren?.length) this.cutShort(span, status === "paused" ? status : "cancelled", time);
     span.end = time;
     span.status = status;
-    span.innerFailure = span.openChildren = undefined;
-    const siblings = span.parent?.openChildren;
+    const { parent, unhandled } = span;
+    span.unhandled = span.innerFailure = span.openChildren = undefined;
+    const siblings = parent?.openChildren;
     if (siblings !== undefined && span.position >= 0) {
       const last = siblings.pop() as Span<Data>;
       if (last !== span) siblings[(last.position = span.position)] = last;
@@ -281,5 +294,10 @@ class OpenSpans<Data> {
       this.byPath.delete(span.path);
     }
     this.observer.close(span, event);
+    if (parent === undefined || status === "succeeded" || span.isCaught) return;
+    for (const each of [...(unhandled ?? []), span]) {
+      if (span.isAbandoned) this.observer.forgive?.(each);
+      else if ((parent.unhandled ??= []).length < MOST_UNHANDLED) parent.unhandled.push(each);
+    }
   }
 }

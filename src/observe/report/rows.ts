@@ -19,7 +19,7 @@ export interface Row {
   graphNode?: number;
   /** A few words after its label. */
   note?: string;
-  /** Whether an error began here, and no resume has since started this step again. */
+  /** Whether an error began here, and no retry or resume has followed. */
   isRootCause?: boolean;
   facts?: Record<string, string | undefined>;
   error?: ErrorInfo;
