@@ -1,4 +1,5 @@
 // Prints what a trace counts and holds after a million items, and after many runs.
+import { setTimeout } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { AsyncFlow, AsyncNode, AsyncParallelBatchNode, type Context } from "flow-nodes";
@@ -7,9 +8,15 @@ import { createTrace } from "flow-nodes/observe";
 setFlagsFromString("--expose-gc");
 const collect = runInNewContext("gc") as () => void;
 
-function heapMb(): number {
-  collect();
-  return process.memoryUsage().heapUsed / 2 ** 20;
+/** The least of several readings, since V8 can hold a finished run's arrays for a moment. */
+async function heapMb(): Promise<number> {
+  let least = Infinity;
+  for (let reading = 0; reading < 4; reading++) {
+    await setTimeout(20);
+    collect();
+    least = Math.min(least, process.memoryUsage().heapUsed);
+  }
+  return least / 2 ** 20;
 }
 
 class Items extends AsyncParallelBatchNode {
@@ -24,11 +31,11 @@ class Items extends AsyncParallelBatchNode {
 
 const trace = createTrace();
 const onEvent = trace.record;
-const before = heapMb();
+const before = await heapMb();
 await new Items({ maxAttempts: 2 }).run({}, { onEvent });
-const afterItemsMb = heapMb() - before;
+const afterItemsMb = (await heapMb()) - before;
 const flow = new AsyncFlow(new AsyncNode({ name: "Tiny" }));
 for (let run = 0; run < 100_000; run++) await flow.run({}, { onEvent });
-const afterRunsMb = heapMb() - before;
+const afterRunsMb = (await heapMb()) - before;
 const { items, retries, nodes } = trace.stats();
 console.log(JSON.stringify({ items, retries, runs: nodes.Tiny?.runs, afterItemsMb, afterRunsMb }));
