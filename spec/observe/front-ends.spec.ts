@@ -22,6 +22,12 @@ function countsOf(html: string, ...classes: string[]): number[] {
   return classes.map((name) => html.match(new RegExp(`<g class="[^"]*\\b${name}"`, "g"))?.length ?? 0);
 }
 
+/** What a report shows as the inputs and outputs of each row, by its label. */
+function payloadsIn(html: string): Record<string, unknown> {
+  const rows = JSON.parse(/json">(.*)<.script>/.exec(html)?.[1] ?? "") as Record<string, unknown>[];
+  return Object.fromEntries(rows.map(({ label, payloads }) => [label, payloads]));
+}
+
 describe("a workflow", () => {
   class Triage extends Workflow {
     @node({ start: true, goto: DYNAMIC }) decide() {
@@ -48,6 +54,22 @@ describe("a workflow", () => {
     expect(Object.fromEntries(own)).toEqual({ decide: shape, answer: shape, close: shape });
     expect(trace.stats().nodes).toMatchObject({ decide: shape, answer: shape, close: shape });
     expect(countsOf(trace.report({ flow }), "taken", "untaken", "unvisited")).toEqual([2, 1, 1]);
+  });
+
+  it("shows what each method got and returned", async () => {
+    class Greet extends Workflow {
+      @node({ start: true, goto: DYNAMIC }) decide(name: string) {
+        return goto("greet", { name });
+      }
+      @node() greet({ name }: { name: string }) {
+        return `Hello, ${name}`;
+      }
+    }
+    const trace = createTrace({ payloads: true });
+    await new Greet().run("Ada", { onEvent: trace.record });
+    const { decide, greet } = payloadsIn(trace.report());
+    expect(decide).toEqual({ Input: "Ada", Result: "{ goto: [ 'greet' ], data: { name: 'Ada' } }" });
+    expect(greet).toEqual({ Input: "{ name: 'Ada' }", Result: "Hello, Ada" });
   });
 });
 
@@ -78,6 +100,20 @@ describe("a DAG", () => {
     expect(html).not.toContain('class="badge succeeded"');
     expect(countsOf(html, "failed", "recovered", "unvisited")).toEqual([1, 0, 1]);
     expect(trace.diagram({ flow })).toContain("check #40;failed#41;");
+  });
+
+  it("shows what each step got and returned", async () => {
+    const trace = createTrace({ payloads: true });
+    await dag([
+      { id: "a", run: () => "one" },
+      { id: "b", run: () => [2] },
+      { id: "c", run: () => 3, dependsOn: ["a", "b"] },
+      { id: "d", run: () => raise(new Error("no")) },
+    ]).run("go", { onEvent: trace.record });
+    const { a, c, d } = payloadsIn(trace.report());
+    expect(a).toEqual({ Input: "go", Result: "one" });
+    expect(c).toEqual({ Input: "{ a: 'one', b: [ 2 ] }", Result: "3" });
+    expect(d).toEqual({ Input: "go", Result: "(failed)" });
   });
 
   it("counts a failed step once when it fails the flow round the DAG", async () => {

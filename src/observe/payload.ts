@@ -1,5 +1,6 @@
 import { inspect } from "node:util";
-import { builtInName, isPlainObject, isThenable, messageOf, type Execution } from "../internal.js";
+import { builtInName, Goto, isPlainObject, isThenable, messageOf, type Execution } from "../internal.js";
+import { storableByPrototype } from "../support/storable.js";
 import { clip } from "./format.js";
 import { formatError } from "./errors.js";
 
@@ -23,8 +24,9 @@ interface Room {
 }
 
 /** A value as text of bounded length, made in bounded time. */
-export function formatPayload(value: unknown): string {
+export function formatPayload(given: unknown): string {
   try {
+    const value = unwrapped(given);
     if (typeof value === "string" && value !== "") return clip(value, LONGEST_PAYLOAD);
     const room: Room = { left: LONGEST_PAYLOAD, lengths: [] };
     const shown = abridged(value, [], room);
@@ -48,10 +50,20 @@ export function formatState(state: unknown): string {
   return formatPayload(isInstance ? { ...state } : state);
 }
 
+/** What the user's code gave, where the library has wrapped that in a class of its own. */
+function unwrapped(value: unknown): unknown {
+  if (value instanceof Goto)
+    return { goto: value.targets, ...(value.hasData && { data: value.data as unknown }) };
+  if (storableByPrototype.get(Object.getPrototypeOf(value ?? 0))?.name !== "DagStepRecord") return value;
+  const step = value as { status: string; value: unknown };
+  return step.status === "succeeded" ? step.value : verbatim(`(${step.status})`);
+}
+
 const verbatim = (text: string): object => ({ [inspect.custom]: () => text });
 
 /** Copies as much as can be shown. A class instance shows only its name, since it may be a client with an API key. */
-function abridged(value: unknown, around: readonly unknown[], room: Room): unknown {
+function abridged(given: unknown, around: readonly unknown[], room: Room): unknown {
+  const value = unwrapped(given);
   room.left -= typeof value === "string" ? Math.min(value.length, SHORTEST_CUT) + 4 : 4;
   if (typeof value === "string") room.lengths.push(value.length);
   if (typeof value === "function") return verbatim("[Function]");
@@ -92,15 +104,26 @@ function keysOf(object: object): string[] {
   return keys;
 }
 
+/** Like `ctx.input`, which a durable run would take for a use. A batch's input is not repeated for each pass. */
+function inputOf({ arrivals, enclosing, index }: Execution): unknown {
+  if (index !== undefined && arrivals === enclosing?.arrivals) return undefined;
+  if (!Array.isArray(arrivals)) return arrivals.data;
+  return Object.fromEntries(arrivals.map(({ from, data }) => [String(from), data]));
+}
+
 /** Calls a hook, and records its input and output as text right away, since both may change later. */
 export function capture(payloads: Payloads, call: () => unknown, execution: Execution): unknown {
-  const { phase, definition, prepared, result, options, origin } = execution;
-  const isItem = origin.segment.startsWith("[");
-  const input = isItem ? "Item" : "Prepared";
+  const { phase, definition, prepared, params, result, options, origin } = execution;
+  const input = origin.segment.startsWith("[") ? "Item" : "Prepared";
   const output = definition.isWait ? ("topic" in options ? "Message" : "Answer") : "Result";
+  const fill = (title: string, value: unknown): void => {
+    if (value !== undefined) payloads[title] ??= formatPayload(value);
+  };
+  // With no `prep`, a node works on its input, as a workflow's method does, or on its params.
+  if (prepared === params) fill("Input", inputOf(execution));
   // No hook call shows these for a step that was resumed, or for the result of a batch or flow.
-  if (phase !== "prep" && prepared !== undefined) payloads[input] ??= formatPayload(prepared);
-  if (phase === "post" && result !== undefined) payloads[output] ??= formatPayload(result);
+  if (phase !== "prep" && (prepared !== params || Object.keys(params).length > 0)) fill(input, prepared);
+  if (phase === "post") fill(output, result);
 
   const keep = (value: unknown): void => {
     // Skips the late result of an attempt that timed out, and the symbol that a timed-out wait returns.
