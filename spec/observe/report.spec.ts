@@ -1,6 +1,7 @@
 import { createRequire } from "node:module";
 import { afterEach, describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncFlow, AsyncParallelBatchFlow, AsyncParallelBatchNode } from "flow-nodes";
+import { AskNode, AsyncFlow, AsyncParallelBatchFlow, AsyncParallelBatchNode, type Context } from "flow-nodes";
+import { AgentNode } from "flow-nodes/llm";
 import { createTrace, type ReportOptions, type TraceOptions } from "flow-nodes/observe";
 import type { Page } from "playwright-core";
 import { failureOf, forever, raise, range, spin } from "../support/async.js";
@@ -346,6 +347,33 @@ describeInChromium("a report in a browser", (browser) => {
     expect(await texts(".payload")).toEqual(["0123456789".repeat(25)]);
   });
 
+  it("shows a reply as one row though a retry finished it, and names other emits by their type", async () => {
+    let requests = 0;
+    async function* reply() {
+      yield "It is ";
+      if (requests === 2) throw new Error("cut");
+      yield "dry.";
+    }
+    const model = () => (++requests === 1 ? { toolCalls: [{ name: "look", input: {} }] } : reply());
+    const agent = Object.assign(new AgentNode({ model, maxAttempts: 2 }), { prep: () => "Is it dry?" });
+    await open(await reportOf(makeFlow(AsyncFlow, agent), {}, { payloads: true }));
+    await page.fill("#search", "tool-");
+    expect(await texts(".row:has(.emit) .label")).toEqual(["tool-call", "tool-result"]);
+    await page.fill("#search", "text");
+    await row("text").click();
+    expect(await texts(".payload")).toEqual(["It is dry."]);
+  });
+
+  it("starts a text of plain strings again with each attempt", async () => {
+    const exec = (_: unknown, { emit, attempt }: Context) => {
+      for (const piece of ["a", "b"]) emit(piece);
+      if (attempt === 1) throw new Error("cut");
+    };
+    const talk = asyncNode("Talk", { exec }, { maxAttempts: 2 });
+    await open(await reportOf(makeFlow(AsyncFlow, talk), {}, { payloads: true }));
+    expect(await texts(".note.emit")).toEqual(["2 pieces", "2 pieces"]);
+  });
+
   it("keeps the selection in view when a search is cleared", async () => {
     await open(await reportOf(hugeBatch(1000)));
     await row("Each").locator(".fold").click();
@@ -394,6 +422,19 @@ describeInChromium("a report in a browser", (browser) => {
     const clipped =
       "[document.documentElement, ...document.querySelectorAll('#axis span')].filter((each) => each.scrollWidth > each.clientWidth).length";
     expect(await page.evaluate(clipped)).toBe(0);
+  });
+
+  it("keeps the part of a name that differs, on a phone", async () => {
+    const start = asyncNode("Start");
+    const names = ["eu", "us"].map((place) => `extract_all_customers_from_${place}_warehouse_tables`);
+    start.next(names.map((name) => asyncNode(name)));
+    await open(await reportOf(makeFlow(AsyncFlow, start)), 390);
+    // What is left of each part of a label, at about 8 px a character.
+    const shown = await page.evaluate<
+      string[]
+    >(`[...document.querySelectorAll(".label")].map(({ children }) =>
+      [...children].map((part) => part.textContent.slice(0, part.clientWidth / 8)).join("…"))`);
+    expect(shown.slice(2)).toEqual([expect.stringMatching(/^ex.*eu_/), expect.stringMatching(/^ex.*us_/)]);
   });
 
   it("never lets a phone's details cover the selected row", async () => {

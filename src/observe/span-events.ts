@@ -7,7 +7,7 @@ import type { EventOf, SpanEvent } from "./spans.js";
 type Attempt = { time: number; attempt: number; waitMs?: number; error: ErrorInfo };
 export type Call = EventOf<"model:call" | "tool:call"> & { error: ErrorInfo | undefined };
 /** One emitted value (`pieces` is 0), or consecutive pieces of text joined together. */
-export type Emit = { start: number; time: number; text: string; pieces: number };
+export type Emit = { label: string; start: number; time: number; text: string; pieces: number };
 
 /** Attempts, calls and emits each have this limit, so that none can crowd out another. */
 export const MOST_EVENTS = 200;
@@ -33,18 +33,20 @@ export class SpanEvents {
   }
 
   private addEmit({ time, data }: EventOf<"emit">): void {
-    const fields = Object(data) as { type?: unknown; text?: unknown };
-    const piece = fields.type === "text" ? fields.text : data;
+    const { type, text: part } = Object(data) as { type?: unknown; text?: unknown };
+    const piece = type === "text" ? part : data;
     const last = this.emits.at(-1);
     const isText = typeof piece === "string";
-    // A new attempt starts a new text.
-    if (isText && last?.pieces && last.time > (this.lastAttempt?.time ?? 0) && this.leftOut.emits === 0) {
+    // A new attempt starts plain strings again. An agent goes on with its text, or else emits "retry".
+    const since = type === "text" ? 0 : (this.lastAttempt?.time ?? 0);
+    if (isText && last?.pieces && last.time > since && this.leftOut.emits === 0) {
       if (last.text.length <= LONGEST_PAYLOAD) last.text += clip(piece, LONGEST_PAYLOAD);
       last.time = time;
       last.pieces++;
     } else if (this.hasRoom("emits")) {
       const text = formatPayload(isText ? piece : data);
-      this.emits.push({ start: time, time, text, pieces: Number(isText) });
+      const label = isText ? "text" : typeof type === "string" ? clip(type, 100) : "emit";
+      this.emits.push({ label, start: time, time, text, pieces: Number(isText) });
     }
   }
 

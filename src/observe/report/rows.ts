@@ -158,12 +158,10 @@ function callRow(call: Call): Unplaced {
   return { ...row, label: model, kind: "model", note: "model", facts };
 }
 
-function emitRow({ start, time, text, pieces }: Emit): Unplaced {
-  const row = { kind: "emit", status: "succeeded", start, ms: time - start } as const;
+function emitRow({ label, start, time, text, pieces }: Emit): Unplaced {
+  const note = pieces > 1 ? counted(pieces, "piece") : undefined;
   const payloads = { Emitted: formatPayload(text) };
-  return pieces > 1
-    ? { ...row, label: "text", note: counted(pieces, "piece"), payloads }
-    : { ...row, label: "emit", payloads };
+  return { label, kind: "emit", status: "succeeded", start, ms: time - start, note, payloads };
 }
 
 function gapRow({ time, ms, reason, error }: Gap): Unplaced {

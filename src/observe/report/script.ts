@@ -5,6 +5,7 @@
 export const SCRIPT = String.raw`
 const ROW_HEIGHT = 24;
 const FOLD_ABOVE = 12;
+const ALIKE = 8;
 const byId = (id) => document.getElementById(id);
 const rows = JSON.parse(byId("data").textContent);
 const [timeline, search, filter, zoom] = ["timeline", "search", "filter", "zoom"].map(byId);
@@ -13,6 +14,8 @@ const FILTERS = {
   errors: (row) => row.error !== undefined,
   calls: (row) => row.kind === "model" || row.kind === "tool",
 };
+/** All that labels begin with, by their first ALIKE characters. */
+const starts = new Map();
 let visible = [];
 let isFiltered = false;
 let selected = rows[0];
@@ -25,6 +28,9 @@ rows.forEach((row, id) => {
   row.size = 0;
   if (row.outer) row.outer.size++;
   if (row.kind === "item") row.outer.isBatch = true;
+  let start = starts.get(row.label.slice(0, ALIKE)) ?? row.label;
+  while (!row.label.startsWith(start)) start = start.replace(/.$/su, "");
+  starts.set(row.label.slice(0, ALIKE), start);
 });
 for (const row of rows) {
   row.isLargeBatch = row.isBatch && row.size > FOLD_ABOVE;
@@ -53,10 +59,12 @@ function wordFor({ status }) {
   return status === "recovered" ? "failed, handled" : status;
 }
 
-/** The end of a label is never cut, since it is what tells items, laps and most names apart. */
+/** A label is cut first where it begins like others, and never at its end, which tells items and laps apart. */
 function labelOf({ label }) {
-  const [end] = /\[\d+\]$/.exec(label) ?? /.{0,4}@\d+$|.{0,6}$/u.exec(label);
-  return element("span", "label", element("span", "", label.slice(0, label.length - end.length)), element("span", "", end));
+  const end = (/\[\d+\]$/.exec(label) ?? /.{0,4}@\d+$|.{0,6}$/u.exec(label)).index;
+  const shared = end < ALIKE ? 0 : Math.min(end, starts.get(label.slice(0, ALIKE)).length);
+  const parts = [label.slice(0, shared), label.slice(shared, end), label.slice(end)];
+  return element("span", "label", ...parts.map((part) => element("span", "", part)));
 }
 
 function lineage(row) {

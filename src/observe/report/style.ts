@@ -74,7 +74,8 @@ input, select, button { height: 28px; padding: 0 8px; border: 1px solid var(--li
 .row[aria-selected="true"] { background: color-mix(in srgb, var(--blue) 14%, var(--card)); }
 .name { display: flex; overflow: hidden; padding: 0 8px 0 calc(min(var(--depth), 10) * 14px); }
 .label { display: contents; white-space: pre; }
-.label :first-child, .note { overflow: hidden; text-overflow: ellipsis; }
+.label :not(:last-child), .note { overflow: hidden; text-overflow: ellipsis; }
+.label :first-child:not(:empty) { flex-shrink: 1e5; min-width: 4ch; }
 .fold { flex: 0 0 18px; color: var(--dim); text-align: center; }
 small { margin-left: 6px; color: var(--tone); font-size: 11px; }
 .note { --tone: var(--dim); flex: 1 0 0; }
@@ -109,7 +110,7 @@ tfoot td { font-weight: 600; }
   #panes { display: block; }
   #timeline { height: 40vh; min-height: 0; }
   #details { contain: none; position: sticky; bottom: 0; max-height: 38vh; margin-top: 6px; box-shadow: 0 -2px 10px #0003; }
-  #axis, .row { grid-template-columns: 56% minmax(0, 1fr) 62px; padding: 0 6px 0 0; }
+  #axis, .row { grid-template-columns: 56% minmax(0, 1fr) 66px; padding: 0 6px 0 0; }
   .name { padding-left: calc(min(var(--depth), 6) * 8px); }
   .note.batch, .note.flow, .note.run { display: none; }
   .tools { padding: 8px; }
