@@ -56,7 +56,7 @@ function unwrapped(value: unknown): unknown {
     return { goto: value.targets, ...(value.hasData && { data: value.data as unknown }) };
   if (storableByPrototype.get(Object.getPrototypeOf(value ?? 0))?.name !== "DagStepRecord") return value;
   const step = value as { status: string; value: unknown };
-  return step.status === "succeeded" ? step.value : verbatim(`(${step.status})`);
+  return step.status === "succeeded" ? step.value : `(${step.status})`;
 }
 
 const verbatim = (text: string): object => ({ [inspect.custom]: () => text });
