@@ -199,6 +199,13 @@ describeInChromium("a report in a browser", (browser) => {
     expect(await texts(".link.untaken")).toEqual(["stop"]);
   });
 
+  it("marks the edge to the end that was taken", async () => {
+    const last = asyncNode("Last", { post: () => "done" });
+    for (const action of ["done", "stop"]) last.on(action).end();
+    await open(await reportOf(makeFlow(AsyncFlow, last)));
+    expect([await texts(".link.taken"), await texts(".link.untaken")]).toEqual([["done"], ["stop"]]);
+  });
+
   it("draws the path taken from the events alone", async () => {
     await open(await reportOf(troubled(), { flow: undefined }));
     expect(await texts(".node > title")).toEqual(["Ask", "Each", "Slow", "Inner", "Bad"]);

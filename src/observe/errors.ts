@@ -19,7 +19,7 @@ export function isNodeError(error: unknown): boolean {
   return (error as Thrown)?.name === "NodeError";
 }
 
-function originalOf(error: unknown): Thrown {
+export function originalOf(error: unknown): Thrown {
   return (isNodeError(error) ? (error as Thrown)?.cause : error) as Thrown;
 }
 

@@ -16,7 +16,7 @@ export interface Counts {
   usage: Usage;
 }
 
-/** An action and the nodes that it led to. If there are none, the action may be the run's result, so it is never shown. */
+/** An action and the nodes that it led to. */
 export interface Route {
   action: string | typeof ON_ERROR;
   next: readonly string[];
@@ -24,8 +24,6 @@ export interface Route {
 
 /** Nodes that are nested deeper than this, as in a recursive flow, are counted at this depth. */
 const DEEPEST = 32;
-const LONGEST_LAST_ACTION = 100;
-const MOST_LAST_ACTIONS = 20;
 const MOST_ROUTES = 400;
 
 const COUNTS = ["items", "retries", "failures", "fallbacks", "modelCalls", "toolCalls"] as const;
@@ -33,6 +31,9 @@ const NO_USAGE = addUsage();
 
 /** Exact counts for one node, over all of its laps and items. Totals nest as the flows do. */
 export class NodeTotals implements Counts {
+  private static count = 0;
+  /** Ties a report's rows to its graph. */
+  readonly id = NodeTotals.count++;
   runs = 0;
   durationMs = 0;
   items = 0;
@@ -94,9 +95,6 @@ export class NodeTotals implements Counts {
   addRoute(action: Route["action"], next: readonly string[]): void {
     const { routes } = this;
     for (const route of routes) if (route.action === action && route.next.length === next.length) return;
-    // A last node can return a different long result each time, which must not fill the memory.
-    const mayBeResult = next.length === 0 && typeof action === "string";
-    if (mayBeResult && (action.length > LONGEST_LAST_ACTION || routes.length >= MOST_LAST_ACTIONS)) return;
     if (routes.length < MOST_ROUTES) routes.push({ action, next });
   }
 

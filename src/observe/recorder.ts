@@ -1,7 +1,6 @@
 import { DEFAULT_ACTION, ON_ERROR } from "../internal.js";
 import { addUsage } from "../support/usage.js";
-import { clip } from "./format.js";
-import { capture, formatPayload, LONGEST_PAYLOAD, type Payloads } from "./payload.js";
+import { capture, formatPayload, type Payloads } from "./payload.js";
 import { errorInfoOf, type ErrorInfo } from "./errors.js";
 import { SpanEvents } from "./span-events.js";
 import { NodeTotals } from "./node-totals.js";
@@ -61,7 +60,8 @@ export class RunRecord {
   spans: Span<SpanRecord>[] = [];
   /** Their cost against `maxSpans`: one for each span, event and 1,000 characters of payload. */
   size = 0;
-  leftOut = 0;
+  /** How many spans have ended, whether they were kept or not. */
+  endedSpans = 0;
   /** The time of the latest event or, for a live run, when the trace was last read. */
   now: number;
   /** These are kept even when the trace is full. */
@@ -86,12 +86,10 @@ export class RunRecord {
   /** Adds its counts to `total`, with the time that its open nodes have taken so far. */
   addTo(total: NodeTotals): NodeTotals {
     total.merge(this.totals);
-    const copies = new Map([[this.root, total]]);
-    for (const span of this.root.openInside()) {
-      const outer = copies.get(span.parent as Span<SpanRecord>) as NodeTotals;
-      copies.set(span, span.kind === "item" ? outer : outer.child(span.name));
-      if (span.kind !== "item") outer.child(span.name).durationMs += this.now - span.start;
-    }
+    const copyOf = ({ parent, name }: NodeTotals): NodeTotals =>
+      parent ? copyOf(parent).child(name) : total;
+    for (const { kind, data, start } of this.root.openInside())
+      if (kind !== "item") copyOf(data.totals).durationMs += this.now - start;
     return total;
   }
 }
@@ -174,8 +172,14 @@ export class Recorder implements Observer<SpanRecord> {
       if (span.isCaught) totals.caught++;
       else if (status !== "succeeded") totals[status]++;
     }
-    if (event?.type === "node:end") this.route(data, event.action, event.next);
-    else if (event?.type === "node:error") totals.addRoute(ON_ERROR, (data.next = event.next));
+    if (event?.type === "node:end") {
+      const { action, next, isEnd } = event;
+      data.next = next;
+      // With no edge wired, the action may be the flow's result, which only `payloads` keeps.
+      if (next.length > 0 || isEnd || (action ?? DEFAULT_ACTION) === DEFAULT_ACTION)
+        totals.addRoute(action ?? DEFAULT_ACTION, next);
+      if (next.length > 0 || isEnd) data.action = action;
+    } else if (event?.type === "node:error") totals.addRoute(ON_ERROR, (data.next = event.next));
     if (kind === "run") {
       this.endRun(run);
       return;
@@ -193,24 +197,14 @@ export class Recorder implements Observer<SpanRecord> {
     supersede(span);
   }
 
-  private route(data: SpanRecord, action: string | undefined, next: string[]): void {
-    data.next = next;
-    data.totals.addRoute(action ?? DEFAULT_ACTION, next);
-    // With no edge after it, the action may be the flow's result, so it counts as a payload.
-    if (action !== undefined && (next.length > 0 || this.limits.payloads))
-      data.action = clip(action, LONGEST_PAYLOAD);
-  }
-
   private keep(span: Span<SpanRecord>): void {
     const { run, totals, events, payloads } = span.data;
+    run.endedSpans++;
     while (this.size >= this.limits.maxSpans && this.emptied < this.ended.length) this.emptyOldest();
     if (this.size >= this.limits.maxSpans) {
       const how = span.status === "failed" ? "failed" : span.hasFallenBack ? "fellBack" : "other";
       const overflow = (totals.overflow ??= { failed: 0, fellBack: 0, other: 0 });
-      if (overflow[how]++ >= EXTRA_SPANS[how]) {
-        run.leftOut++;
-        return;
-      }
+      if (overflow[how]++ >= EXTRA_SPANS[how]) return;
     }
     let size = 1;
     if (events) size += events.attempts.length + events.calls.length + events.emits.length;
@@ -226,7 +220,6 @@ export class Recorder implements Observer<SpanRecord> {
   private emptyOldest(): void {
     const run = this.ended[this.emptied++] as RunRecord;
     this.size -= run.size;
-    run.leftOut += run.spans.length;
     run.spans = [];
     run.size = 0;
   }

@@ -1,12 +1,5 @@
-import {
-  executionOf,
-  messageOf,
-  originalOf,
-  type Execution,
-  type FlowEvent,
-  type Listener,
-} from "../internal.js";
-import { isNodeError, nameAndMessage } from "./errors.js";
+import { executionOf, messageOf, type Execution, type FlowEvent, type Listener } from "../internal.js";
+import { isNodeError, nameAndMessage, originalOf } from "./errors.js";
 
 export type EventOf<Type extends FlowEvent["type"]> = Extract<FlowEvent, { type: Type }>;
 /** Something that happens within a span. */

@@ -139,7 +139,7 @@ function traceOf(recorder: Recorder): Trace {
     },
     report(options) {
       checkOptions("report()", options, REPORT_RULES);
-      return renderReport(latest(options?.runId), options ?? {}, recorder.limits.payloads);
+      return renderReport(latest(options?.runId), options);
     },
     diagram(options) {
       checkOptions("diagram()", options, DIAGRAM_RULES);

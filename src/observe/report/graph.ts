@@ -14,7 +14,7 @@ const TITLE_HEIGHT = 26;
 const END_SIZE = 12;
 
 /** The graph as SVG, or nothing if it is too large. A nested flow that does not fit is drawn closed. */
-export function drawGraph(outline: Outline, numberOf: (totals: NodeTotals) => number): Markup | undefined {
+export function drawGraph(outline: Outline): Markup | undefined {
   let room = MOST_PARTS;
   const reserve = ({ nodes, links }: Outline): boolean => {
     if (nodes.length + links.length > room) return false;
@@ -35,7 +35,7 @@ export function drawGraph(outline: Outline, numberOf: (totals: NodeTotals) => nu
     const text = inside
       ? markup`<text x="${PADDING}" y="19">${name}<tspan class="caption" dx="8">${caption}</tspan></text>`
       : markup`<g text-anchor="middle"><text x="${width / 2}" y="20">${name}</text><text class="caption" x="${width / 2}" y="36">${caption}</text></g>`;
-    const button = totals && markup`data-node="${numberOf(totals)}" tabindex="0" role="button"`;
+    const button = totals && markup`data-node="${totals.id}" tabindex="0" role="button"`;
     const content = markup`<g class="node ${inside && "frame"} ${totals?.state ?? "unvisited"}" ${button}><title>${node.name}</title>${isBatch && box(4)}${box(0)}${text}</g>${inside && moved(inside.content, (width - inside.width) / 2, TITLE_HEIGHT + 4)}`;
     return { width, height, content };
   }

@@ -1,5 +1,3 @@
-const ESCAPED = /[&<>"']/g;
-
 /** HTML that is safe to write as it is. */
 export class Markup {
   constructor(readonly source: string) {}
@@ -16,7 +14,7 @@ function sourceOf(part: Part): string {
   if (part instanceof Markup) return part.source;
   if (typeof part === "object") return part.map(sourceOf).join("");
   if (part === undefined || part === false) return "";
-  return String(part).replace(ESCAPED, (character) => `&#${character.charCodeAt(0)};`);
+  return String(part).replace(/[&<>"']/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
 /** JSON for a script element. `<` is escaped, since `</script>` would end the element. */

@@ -37,17 +37,11 @@ const MOST_PLACES = 5;
 
 export function renderReport(
   run: RunRecord,
-  { flow, title = run.root.name, state }: ReportOptions,
-  hasPayloads: boolean,
+  { flow, title = run.root.name, state }: ReportOptions = {},
 ): string {
-  const numbers = new Map(
-    [run.totals, ...run.totals.descendants()].map((totals, number) => [totals, number]),
-  );
-  const numberOf = (totals: NodeTotals): number => numbers.get(totals) as number;
-  const { rows, leftOut } = rowsOf(run, numberOf);
+  const { rows, leftOut } = rowsOf(run);
   const stats = statsOf(run.addTo(new NodeTotals("")), run.durationMs);
-  const graph = drawGraph(overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.totals), numberOf);
-  const cut = `Values are cut at ${formatCount(LONGEST_PAYLOAD)} characters.`;
+  const graph = drawGraph(overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.totals));
 
   return markup`<!doctype html>
 <html lang="en">
@@ -81,7 +75,7 @@ export function renderReport(
     <div id="axis"></div>
     <div id="timeline" tabindex="0" role="tree" aria-label="Spans"><div id="rows"></div></div>
   </section>
-  <section id="details" aria-label="Details" aria-live="polite" tabindex="0" data-cut="${hasPayloads && cut}"></section>
+  <section id="details" aria-label="Details" aria-live="polite" tabindex="0" data-cut="Values are cut at ${formatCount(LONGEST_PAYLOAD)} characters."></section>
 </div>
 <section id="stats" aria-label="Stats" tabindex="0">${statsTable(stats)}</section>
 ${state !== undefined && markup`<section id="state"><h2>State</h2><pre>${formatState(state)}</pre></section>`}

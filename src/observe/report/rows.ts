@@ -3,7 +3,6 @@ import { formatPayload, type Payloads } from "../payload.js";
 import type { ErrorInfo } from "../errors.js";
 import type { Gap, SpanRecord, RunRecord } from "../recorder.js";
 import { MOST_EVENTS, type Call, type Emit } from "../span-events.js";
-import type { NodeTotals } from "../node-totals.js";
 import type { Span, SpanKind, Status } from "../spans.js";
 
 /** One line of the timeline, as the page's script reads it. Times are milliseconds into the run. */
@@ -15,7 +14,7 @@ export interface Row {
   ms: number;
   /** The position of the row that it is inside, or -1. */
   parent: number;
-  /** The number of its node in the graph. */
+  /** The id of its node in the graph. */
   graphNode?: number;
   /** A few words after its label. */
   note?: string;
@@ -33,21 +32,19 @@ type Unplaced = Omit<Row, "parent">;
 type Entry = Span<SpanRecord> | Unplaced;
 
 /** The rows of a run, each followed by those inside it. Also says how many spans have no row. */
-export function rowsOf(
-  run: RunRecord,
-  numberOf: (totals: NodeTotals) => number,
-): { rows: Row[]; leftOut: number } {
-  const { children, count, open } = treeOf(run);
+export function rowsOf(run: RunRecord): { rows: Row[]; leftOut: number } {
+  const children = childrenIn(run);
   const rows: Row[] = [];
-  const leftOut = run.leftOut - (count - open - run.spans.length);
+  let leftOut = run.endedSpans;
   // An explicit stack, since flows can nest deeper than the call stack allows.
   const pending: [Entry, number][] = [[run.root, -1]];
   for (let next = pending.pop(); next !== undefined; next = pending.pop()) {
     const [entry, parent] = next;
-    const row = "data" in entry ? spanRow(entry, run, numberOf) : entry;
+    const row = "data" in entry ? spanRow(entry, run) : entry;
     const position =
       rows.push({ ...row, start: round(row.start - run.root.start), ms: round(row.ms), parent }) - 1;
     if (!("data" in entry)) continue;
+    if (entry !== run.root && entry.end !== undefined) leftOut--;
     const { calls = [], emits = [] } = entry.data.events ?? {};
     const inside: Entry[] = [
       ...(entry === run.root ? (run.stored?.gaps ?? []) : []).map(gapRow),
@@ -62,20 +59,19 @@ export function rowsOf(
 }
 
 /** Groups the kept and open spans by parent. A dropped span is restored if it encloses one of them. */
-function treeOf({ root, spans, slowestNode, slowestItem }: RunRecord) {
-  const open = root.openInside();
-  const all = new Set([...spans, ...open, slowestNode, slowestItem].filter((span) => span !== undefined));
-  const children = new Map<Entry, Span<SpanRecord>[]>();
+function childrenIn({ root, spans, slowestNode, slowestItem }: RunRecord): Map<Entry, Entry[]> {
+  const all = new Set([...spans, ...root.openInside(), slowestNode, slowestItem].filter((span) => !!span));
+  const children = new Map<Entry, Entry[]>();
   for (const span of all) {
     const parent = span.parent as Span<SpanRecord>;
     if (parent !== root) all.add(parent);
     if (!children.has(parent)) children.set(parent, []);
     children.get(parent)?.push(span);
   }
-  return { children, count: all.size, open: open.length };
+  return children;
 }
 
-function spanRow(span: Span<SpanRecord>, run: RunRecord, numberOf: (totals: NodeTotals) => number): Unplaced {
+function spanRow(span: Span<SpanRecord>, run: RunRecord): Unplaced {
   const { kind, name, path, status, start, progress, data } = span;
   const suffix = (kind === "item" ? /\[\d+\]$/ : /@\d+$/).exec(path)?.[0] ?? "";
   const end = span.end ?? run.now;
@@ -97,7 +93,7 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, numberOf: (totals: Node
     status: span.isCaught || (status === "succeeded" && span.hasFallenBack) ? "recovered" : status,
     start,
     ms: end - start,
-    graphNode: numberOf(data.totals),
+    graphNode: data.totals.id,
     note: items ? counted(items, "item") : kind === "node" ? idle && waited : undefined,
     isRootCause: (span.isRootCause && status === "failed" && !data.isSuperseded) || undefined,
     isSlowest: span === run.slowestNode || span === run.slowestItem || undefined,

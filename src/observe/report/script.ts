@@ -186,7 +186,6 @@ function mostRelevant(candidates) {
   return (
     candidates.findLast((row) => row.isRootCause && row.status === "failed") ??
     candidates.findLast((row) => row.graphNode !== undefined && (row.status === "paused" || row.status === "running")) ??
-    candidates.find((row) => row.isRootCause) ??
     candidates.find((row) => row.status === "recovered") ??
     candidates.find((row) => row.status === "failed") ??
     candidates[0]

@@ -53,9 +53,9 @@ svg .caption, .link text { fill: var(--dim); font-size: 11px; font-weight: 400; 
 .link path { fill: none; stroke: var(--ink); stroke-width: 1.6; marker-end: url(#taken); }
 .link.untaken path { stroke: var(--dim); stroke-width: 1; stroke-dasharray: 4 3; marker-end: url(#untaken); }
 .link.on-error path { stroke: var(--bad); }
-.link.on-error.taken text, .link.on-error text { fill: var(--bad); }
 .link text { paint-order: stroke; stroke: var(--card); stroke-width: 6; stroke-linejoin: round; }
 .link.taken text, #taken, .end.taken { fill: var(--ink); }
+.link.on-error text { fill: var(--bad); }
 #untaken, .end { fill: var(--dim); }
 
 #panes { display: grid; grid-template-columns: minmax(0, 1fr) 380px; gap: 12px; }
