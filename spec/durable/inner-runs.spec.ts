@@ -11,7 +11,7 @@ import {
 import { durable, memoryStore } from "flow-nodes/durable";
 import { defineTool, fromModel } from "flow-nodes/llm";
 import { node, Workflow } from "flow-nodes/workflow";
-import { raise, range, settle } from "../support/async.js";
+import { forever, raise, range, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
 import { afterEveryCut, expectAsPlain, finish, logOf } from "./interrupt.js";
 
@@ -172,7 +172,10 @@ describe("when the hook runs again, an inner run that had ended", () => {
     ["DOMException", new DOMException("no", "TimeoutError")],
   ])("fails again without running, after an error of %s", async (_, error) => {
     let calls = 0;
-    const charge = asyncNode("Charge", { exec: () => (calls++, raise(error)) });
+    const charge = asyncNode("Charge", {
+      prep: async () => "card",
+      exec: () => (calls++, raise(error)),
+    });
     const output = await outputOf(async (parent) => {
       const cause = await charge.run({}, { parent }).catch((failure: Error) => failure.cause as DOMException);
       await ask(parent);
@@ -542,6 +545,55 @@ describe("an inner run that has begun, and that the next start leaves out,", () 
     expect((await runs.start("job")).output).toBe("size 1");
   });
 
+  /** Its first step finishes, and its second always fails. */
+  function halfDone() {
+    const first = asyncNode("Charge", { exec: () => "charged" });
+    first.next(asyncNode("Ship", { exec: () => raise("broken") }));
+    return new AsyncFlow(first);
+  }
+
+  it("is refused if a later attempt had half done it", async () => {
+    let isUp = false;
+    const exec = (_: unknown, parent: Context) =>
+      parent.attempt === 2 ? halfDone().run({}, { parent }) : isUp || raise("down");
+    const runs = durable(asyncNode("Orders", { exec }, { maxAttempts: 2 }), { store: memoryStore() });
+    await expect(runs.start("job", {})).rejects.toThrow("broken");
+    isUp = true;
+    await expect(runs.start("job")).rejects.toThrow("was not started again");
+  });
+
+  it("is dropped if its fallback has thrown the error that it was given", async () => {
+    let isUp = false;
+    const host = asyncNode("Host", {
+      exec: () => isUp || raise("down"),
+      execFallback: (_, error, parent) =>
+        halfDone()
+          .run({}, { parent })
+          .catch(() => raise(error)),
+    });
+    const runs = durable(host, { store: memoryStore() });
+    await expect(runs.start("job", {})).rejects.toThrow("down");
+    isUp = true;
+    expect((await runs.start("job")).output).toBe(true);
+  });
+
+  it("is not dropped if it gets half done only in a later start, or its fallback fails before it", async () => {
+    let start = 0;
+    const done: string[] = [];
+    const from = (first: number, name: string) => () => (start >= first ? done.push(name) : raise("down"));
+    const charge = asyncNode("Charge", { exec: from(2, "charge") });
+    charge.next(asyncNode("Ship", { exec: from(4, "ship") }));
+    const host = asyncNode("Host", {
+      exec: from(3, "primary"),
+      execFallback: (_, __, parent) =>
+        start === 3 ? raise("no token") : new AsyncFlow(charge).run({}, { parent }),
+    });
+    const runs = durable(host, { store: memoryStore() });
+    for (start = 1; start < 4; start++) await expect(runs.start("job", {})).rejects.toThrow(/down|no token/);
+    await runs.start("job");
+    expect(done).toEqual(["charge", "ship"]);
+  });
+
   it("is dropped if it only sleeps, as in polling", async () => {
     let isReady = false;
     const nap = make<AsyncNode>(SleepNode, "Nap", { prep: () => 60_000 });
@@ -667,4 +719,22 @@ it("resumes a batch flow whose prep is in an inner flow", async () => {
       }),
     () => ({}),
   );
+});
+
+it("tells the model of a tool that has failed while one of its inner runs was still going", async () => {
+  const [slow, broken] = [
+    asyncNode("Slow", { exec: forever }),
+    asyncNode("Broken", { exec: () => raise("down") }),
+  ];
+  const search = defineTool({
+    name: "search",
+    execute: (_, { parent }) => Promise.all([slow.run({}, { parent }), broken.run({}, { parent })]),
+  });
+  const model = fromModel(({ messages }) =>
+    messages.length > 1 ? String(messages.at(-1)?.content) : { toolCalls: [{ name: "search", input: {} }] },
+  );
+  const output = await outputOf(
+    async (parent) => (await model.run({ prompt: "Go", tools: [search], parent })).text,
+  );
+  expect(output).toMatch(/^Error: .*down/);
 });

@@ -30,6 +30,13 @@ export function forgetCalls(log: Log, hook: Frame | undefined): void {
   log.remove(hook, "firstId", "error", "attempt", "print");
 }
 
+/** Has the next start resume a failed hook's failed inner runs. With no `phase`, it also makes the attempts anew. */
+export function forgetFailures(log: Log, hook: Frame | undefined, phase?: "fallback"): void {
+  for (const frame of callsIn(hook, phase))
+    if (frame.has("failure")) log.removeForGood(frame, "failure", "output");
+  if (hook && phase === undefined) log.removeForGood(hook, "attempt", "error");
+}
+
 export function lockedTwice(key: string | undefined, caller: Execution): UsageError {
   return usedTwice(
     key === undefined

@@ -27,7 +27,7 @@ import { Place, type Hook } from "./place.js";
 import { givenTo, statesOf } from "./reach.js";
 import { isCancelled, IdleTracker } from "./idle-tracker.js";
 import { RunNames } from "./run-names.js";
-import { findUnclaimed, isHalfDone, owedCalls } from "./unclaimed.js";
+import { findUnclaimed, owedCalls } from "./unclaimed.js";
 
 /** Records an unfinished hook's locked calls and inner runs by name, so that a repeat of the hook does not redo them. */
 export class Calls {
@@ -166,6 +166,7 @@ export class Calls {
       (root.arrivals as Arrival).data = heap.revive(recorded.stored("input"));
       if (passOn()) this.passingOn.add(passOn);
       this.detacher.borrow(inner, recorded.number("from") as number);
+      if (caller.phase === "fallback") transaction.record(place, () => this.frameFor(caller));
     } else {
       transaction.record(place, () => {
         const from = run.image.objects.nextId;
@@ -253,7 +254,10 @@ export class Calls {
     const unclaimed = findUnclaimed(owed, this.claimed, this.firsts);
     const name = running?.root.vertex.name ?? unclaimed?.runs[0]?.text("node");
     if (name === undefined) return;
-    const why = running || !unclaimed ? "is still going. Await it" : unclaimed.why;
+    const why =
+      running || !unclaimed
+        ? "is still going. Await it, and await several with Promise.allSettled if you catch their failure"
+        : unclaimed.why;
     // What has been done twice cannot be undone, so the next start goes on.
     if (!running && unclaimed?.haveEnded)
       transaction.attempt(place, () => unclaimed.runs.forEach((frame) => log.close(frame)));
@@ -277,22 +281,6 @@ export class Calls {
   clear(): void {
     forgetCalls(this.parts.log, this.place.frame);
     this.place.calls = undefined;
-  }
-
-  /** Call when the hook has failed, so that the next start resumes its failed inner runs. */
-  forgetFailures(): void {
-    const { log } = this.parts;
-    const { resumesInFallback } = this;
-    for (const frame of callsIn(this.place.frame, resumesInFallback ? "fallback" : undefined))
-      if (frame.has("failure")) log.removeForGood(frame, "failure", "output");
-    if (!resumesInFallback) log.remove(this.place.frame, "error", "attempt");
-  }
-
-  /** Whether the next start after a failure skips the attempts, which could do again what the fallback has half done. */
-  get resumesInFallback(): boolean {
-    return isHalfDone(
-      callsIn(this.place.frame, "fallback").filter(({ key }) => this.claimed.has(key as string)),
-    );
   }
 
   /**

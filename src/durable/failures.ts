@@ -1,8 +1,10 @@
-import { isMistake, Item } from "../internal.js";
+import { isMistake, Item, NodeError } from "../internal.js";
 import type { Batches } from "./batches.js";
+import { callsIn, forgetFailures } from "./call-names.js";
 import type { Hooks, Parts } from "./hooks.js";
 import { stopsNoOther, type Place } from "./place.js";
 import { statesOf, valuesIn } from "./reach.js";
+import { hasWork } from "./unclaimed.js";
 
 /**
  * Records the failure of a step or item. If an error edge or a batch flow's fallback takes it, the failed hook's
@@ -17,12 +19,15 @@ export class Failures {
 
   /** Returns whether the step starts again, as a question does when its `post` has rejected the answer. */
   record(place: Place, error: unknown): boolean {
-    const { transaction } = this.parts;
-    const { execution, offer, calls, fallback } = place;
+    const { log, transaction } = this.parts;
+    const { execution, offer, fallback, hook } = place;
     const { isStopped } = execution.scope;
     const isReopened = offer?.refuse !== undefined && !isStopped;
     const isHandled =
       !isReopened && !isStopped && !isMistake(error) && (place.isCaught || fallback !== undefined);
+    const resumesAt = leavesFallbackHalfDone(place, error) ? "fallback" : undefined;
+    // A fallback that is resumed needs the writes of its `exec`.
+    if (hook && (isStopped || resumesAt)) hook.undoAttempt = undefined;
     const hasKept = this.endHook(place, error, isHandled);
     place.offer = undefined;
     if (isReopened) offer.refuse?.(error);
@@ -35,9 +40,9 @@ export class Failures {
     if (execution.scope.isStopped || isReopened) return isReopened;
 
     // Done now as well as in the record, which is lost if it waits for a section and this failure ends the run.
-    calls?.forgetFailures();
+    if (place.calls) forgetFailures(log, place.frame, resumesAt);
     if (isHandled && fallback) this.skipToFallback(place, fallback, error, hasKept || offer !== undefined);
-    this.prepareRepeat(place);
+    this.prepareRepeat(place, resumesAt);
     if (stopsNoOther(execution)) this.batches.fail(place, error);
     if (execution.vertex.onError === undefined || execution instanceof Item)
       transaction.record(place, () => transaction.holds.fail(place, place.keepsFailure, error));
@@ -48,9 +53,6 @@ export class Failures {
   private endHook(place: Place, error: unknown, isKept: boolean): boolean {
     const { transaction } = this.parts;
     const { hook, isInSection, isCaught, fallback } = place;
-    // A fallback that is resumed needs the writes of its `exec`.
-    if (hook && (place.execution.scope.isStopped || place.calls?.resumesInFallback))
-      hook.undoAttempt = undefined;
     if (isInSection && hook?.isPrep && !(isKept && isCaught)) this.hooks.handingOn.keep(place);
     if (isInSection && !isKept && !transaction.undo(place)) transaction.refuse(undefined, error);
     let hasKept = isKept && (isInSection || hook !== undefined) && transaction.keep(place);
@@ -95,15 +97,22 @@ export class Failures {
   }
 
   /** The next start gets a full set of attempts, and calls a `prep` that only read again, so that a fix to it helps. */
-  private prepareRepeat(place: Place): void {
+  private prepareRepeat(place: Place, resumesAt: "fallback" | undefined): void {
     const { log, transaction } = this.parts;
-    const { calls } = place;
-    const mayPrepAgain = place.mayPrepAgain && calls === undefined;
+    const mayPrepAgain = place.mayPrepAgain && place.calls === undefined;
     transaction.record(place, () => {
       const { frame } = place;
-      calls?.forgetFailures();
-      if (frame && !calls?.resumesInFallback) log.removeForGood(frame, "attempt", "error");
+      forgetFailures(log, frame, resumesAt);
       if (mayPrepAgain && !frame?.has("result") && !frame?.child("wait")) log.remove(frame, "prepared");
     });
   }
+}
+
+/** New attempts could do again what it has done. A fallback that throws the error that it was given asks for them. */
+function leavesFallbackHalfDone({ execution, frame }: Place, error: unknown): boolean {
+  if (execution.phase !== "fallback") return false;
+  const thrown = error instanceof NodeError && error.path === execution.path ? error.cause : error;
+  if (thrown === execution.extras.error) return false;
+  const calls = callsIn(frame, "fallback");
+  return calls.some((call) => call.has("lap") && !call.has("output")) && calls.some(hasWork);
 }

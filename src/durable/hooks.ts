@@ -34,7 +34,9 @@ export class Hooks {
   constructor(private readonly parts: Parts) {
     this.handingOn = new HandingOn(parts);
     // An entry takes along the hooks that have returned by then, so a quick prep is stored with the post before it.
-    parts.log.beforeFlush = () => this.returned.length === 0 || parts.transaction.isOpen || this.flush();
+    // On a large state the others wait for their turn's end, since they would not share their comparisons.
+    const isDue = ({ isPrep }: Hook): boolean => isPrep || !parts.transaction.isStateLarge;
+    parts.log.beforeFlush = () => parts.transaction.isOpen || (this.returned.some(isDue) && this.flush());
   }
 
   prep(place: Place, call: () => unknown): unknown {
@@ -179,7 +181,7 @@ export class Hooks {
 
   private fallBackAgain({ execution, frame }: Place): unknown {
     execution.phase = "fallback";
-    const error = this.parts.run.heap.revive((frame as Frame).stored("error"));
+    const error = (execution.extras.error = this.parts.run.heap.revive((frame as Frame).stored("error")));
     return execution.instance.execFallback(execution.prepared, error, execution);
   }
 

@@ -13,6 +13,7 @@ import {
 import { after } from "./after.js";
 import { isTracking, NOBODY, runAs } from "./async-context.js";
 import { Batches } from "./batches.js";
+import { forgetFailures } from "./call-names.js";
 import { Calls } from "./calls.js";
 import { hasOutcome, noteEnd } from "./end-order.js";
 import { Failures } from "./failures.js";
@@ -179,7 +180,7 @@ export class Recorder implements Journal {
 
   private finish(place: Place, step: Step): void {
     const { transaction, log } = this.parts;
-    const { offer, calls } = place;
+    const { offer } = place;
     if (!step.isChoosing) this.hooks.handingOn.beginPost(step);
     this.hooks.handingOn.end(place, step);
     // A step without a post of its own may still have writes to store.
@@ -194,7 +195,7 @@ export class Recorder implements Journal {
       else {
         // A failure that could not be stored is repeated in any session, and must not hide that step's questions.
         if (place.frame?.has("result")) log.put(place.frame, "failure", true);
-        calls?.forgetFailures();
+        forgetFailures(log, place.frame);
       }
       if (isFailure) transaction.holds.fail(place, true, failure);
       else transaction.holds.release(place);

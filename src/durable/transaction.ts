@@ -117,6 +117,10 @@ export class Transaction implements Watcher {
     return this.writers.size > 0 || this.failed.size > 0;
   }
 
+  get isStateLarge(): boolean {
+    return this.run.heap.stateSize > LARGE_STATE;
+  }
+
   /** Whether several writers are in the transaction, so that their changes cannot be told apart. */
   get isMixed(): boolean {
     return this.writers.size > 1;
@@ -169,8 +173,7 @@ export class Transaction implements Watcher {
 
   /** Call before a section. With `mayShare` and a large state, sections that are ready together share one transaction. */
   enter(place: Place, mayShare: boolean, caller?: Hook): void {
-    const isShared =
-      mayShare && this.run.heap.stateSize > LARGE_STATE && !place.survivesFailure && !place.isAlone;
+    const isShared = mayShare && this.isStateLarge && !place.survivesFailure && !place.isAlone;
     this.reenter();
     if (!isShared) this.commit();
     if (!this.isOpen) {

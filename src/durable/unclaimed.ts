@@ -1,7 +1,8 @@
 // The inner runs that a hook had begun before it was interrupted, and has not started again.
-import { callsIn } from "./call-names.js";
+import { callsIn, isCallOf } from "./call-names.js";
 import type { Heap } from "./codec/index.js";
 import { hasOutcome } from "./end-order.js";
+import type { Key } from "./format.js";
 import type { Frame } from "./image.js";
 import type { Place } from "./place.js";
 
@@ -22,14 +23,12 @@ export function owedCalls(
   heap: Heap,
   claimed: ReadonlySet<unknown>,
 ): Frame[] {
-  const backups = callsIn(frame, "fallback");
   // The work and its fallback stand in for each other.
-  const replaced = new Set(
-    execution.phase === "fallback" ? callsIn(frame, "exec") : isHalfDone(backups) ? [] : backups,
-  );
-  // A later attempt's run is dropped as a retry would drop it.
+  const replaced = execution.phase === "fallback" ? "exec" : "fallback";
   const mayBeLeftOut = (call: Frame): boolean =>
-    replaced.has(call) || (call.number("ofAttempt") ?? 1) > execution.attempt || isLoneSleep(call, heap);
+    isCallOf(call.key, replaced) ||
+    ((call.number("ofAttempt") ?? 1) > execution.attempt && !hasWork(call)) ||
+    isLoneSleep(call, heap);
   // A repeated `prep` is not expected to have claimed the runs of its `exec`.
   const calls = callsIn(frame, hook?.isPrep ? "prep" : undefined);
   return calls.filter((call) => claimed.has(call.key) || !mayBeLeftOut(call));
@@ -68,17 +67,15 @@ export function findUnclaimed(
   return runs.length > 0 ? { runs, why, haveEnded: true } : undefined;
 }
 
-/** Whether one of these calls is an inner run that has not succeeded, and any of them has recorded work. */
-export function isHalfDone(calls: readonly Frame[]): boolean {
-  return calls.some((call) => call.has("lap") && !call.has("output")) && calls.some(hasWork);
-}
+/** The keys that hold what a locked call, a run, an `exec` or a step has given. An item's is its position. */
+const OUTCOMES = new Set<Key>(["value", "output", "result", "data"]);
 
-const WORK = ["value", "output", "prepared", "result", "data", "list", "firstId"];
-
-function hasWork(call: Frame): boolean {
+/** Whether more than a `prep` has finished in a recorded call. */
+export function hasWork(call: Frame): boolean {
   const frames = [call];
   for (const frame of frames) {
-    if (frame.key === "prints" || WORK.some((key) => frame.has(key))) return true;
+    for (const key of frame.values.keys())
+      if (OUTCOMES.has(key) || (typeof key === "number" && frame.has("kind"))) return true;
     for (const child of frame.list) frames.push(child);
   }
   return false;
