@@ -14,7 +14,7 @@ import { fork, merge, pipe, repeat, step } from "flow-nodes/pipeline";
 import { DYNAMIC, goto, node, Workflow } from "flow-nodes/workflow";
 import { raise, settle } from "../support/async.js";
 import { asyncNode, make } from "../support/nodes.js";
-import { afterEveryCut } from "./interrupt.js";
+import { afterEveryCut, expectAsPlain } from "./interrupt.js";
 
 type Notes = { laps: number; notes: string[] };
 
@@ -414,4 +414,27 @@ it("does not repeat, for an answer, a DAG's step that has thrown an error of an 
   const { questions } = await runs.start("job");
   const { output } = await runs.answer("job", questions[0].id, true);
   expect([output?.status, calls]).toEqual(["failed", 1]);
+});
+
+it("ties a workflow's field to the state of a lap that begins after a pause", async () => {
+  type Tasks = { tasks: { isDone: boolean }[] };
+  class Work extends Workflow<Tasks> {
+    queue = [...this.state.tasks];
+    @node({ start: true }) work() {
+      for (const task of this.queue.splice(0, 1)) task.isDone = true;
+    }
+  }
+  const makeFlow = () => {
+    const work = new Work({ state: { tasks: [{ isDone: false }, { isDone: false }] } });
+    const note = asyncNode("Note", {
+      post: (laps: unknown[], _p, _r, { input }) => (laps.push(input) < 2 ? "more" : undefined),
+    });
+    work
+      .next(note)
+      .on("more")
+      .to(make<AsyncNode>(AskNode, "Ask", {}))
+      .next(work);
+    return new AsyncFlow(work);
+  };
+  await expectAsPlain(makeFlow, () => []);
 });

@@ -12,7 +12,7 @@ import {
   type Locals,
   type Watch,
 } from "../internal.js";
-import { slotOf, type Slots } from "./stand-in.js";
+import { slotOf, STATE_PARTS, type Slots } from "./stand-in.js";
 import { copyState, dataIn, pairUp, replaceIn } from "./state.js";
 
 /** The user's workflow object, or an object that takes its place as `this`. */
@@ -53,8 +53,6 @@ export class Fields extends FieldGuard implements InstanceMaker {
   private hasFixedField = false;
   /** Non-configurable fields that a run has defined. Later runs must not inherit them. */
   private readonly leftOver = new Set<string | symbol>();
-  /** Maps a run's copy of an object in the initial state back to the original. */
-  private originals: WeakMap<object, object> | undefined = undefined;
   private sorted: Layout | undefined = undefined;
   private exposed: Exposed | undefined = undefined;
 
@@ -112,19 +110,18 @@ export class Fields extends FieldGuard implements InstanceMaker {
   /** Installs `state`, and points fields such as `log = this.state.log` at the matching objects in it. */
   tieToState(slots: Slots, state: object): void {
     const { inState } = this.layout();
-    const isFirstLap = slots.state === undefined;
     slots.state = state;
     if (inState.length === 0) return;
-    const originals = (this.originals ??= new WeakMap());
     const parts = pairUp(this.initial(), state);
+    const copies = [...parts.values()];
+    const earlier = slots[STATE_PARTS] as unknown[] | undefined;
+    const replacements = new Map(earlier?.map((copy, position) => [copy, copies[position]]));
     for (const { key, value } of inState) {
-      for (const [part, copy] of isFirstLap ? pairUp(value, slots[key]) : [])
-        if (parts.has(part) && Object(copy) === copy) originals.set(copy as object, part);
-      slots[key] =
-        parts.get(value as object) ??
-        replaceIn(slots[key], (copy) => parts.get(originals.get(copy) as object));
+      for (const [part, copy] of earlier ? [] : pairUp(value, slots[key]))
+        replacements.set(copy, parts.get(part));
+      slots[key] = parts.get(value as object) ?? replaceIn(slots[key], (copy) => replacements.get(copy));
     }
-    for (const [part, copy] of parts) if (Object(copy) === copy) originals.set(copy as object, part);
+    slots[STATE_PARTS] = copies;
   }
 
   /** An object of the workflow's class, with its own getters and setters but none of its other fields. */

@@ -6,6 +6,9 @@ type Key = string | symbol;
 /** A workflow's fields, by {@link slotOf}. */
 export type Slots = Record<Key, unknown>;
 
+/** The slot that lists this lap's copies of the objects in the initial state. It is no field's, and a durable run stores it. */
+export const STATE_PARTS = "$parts of the state";
+
 const ENGINE_KEYS = new Set(["prep", "exec", "execFallback", "post", "params", "name"]);
 
 /** A field's key on the instance of the workflow's flow. Names that the engine uses there get a `$` prefix. */
@@ -49,7 +52,7 @@ export function standIn(
       "value" in field ? write(key, field.value) : Reflect.defineProperty(target, key, field),
     deleteProperty: (_target, key) => (check(), Reflect.deleteProperty(slots, slotOf(key))),
     has: (target, key) => has(key) || key in target,
-    ownKeys: () => Reflect.ownKeys(slots).map(keyOf),
+    ownKeys: () => Reflect.ownKeys(slots).flatMap((slot) => (slot === STATE_PARTS ? [] : keyOf(slot))),
     getOwnPropertyDescriptor: (_target, key) =>
       has(key)
         ? { value: read(slotOf(key)), writable: true, enumerable: true, configurable: true }

@@ -61,7 +61,9 @@ export function pairUp(original: unknown, copy: unknown = original): Map<object,
 /** Replaces objects inside `root` in place, at any depth, and returns `root` or its replacement. */
 export function replaceIn(root: unknown, replacementOf: (part: object) => unknown): unknown {
   const holders = new Set<unknown>();
-  const swap = (member: unknown): unknown => replacementOf(member as object) ?? (holders.add(member), member);
+  const swap = (member: unknown): unknown =>
+    (Object(member) === member ? replacementOf(member as object) : undefined) ??
+    (holders.add(member), member);
   const replaced = swap(root);
   for (const holder of holders as Set<object>) {
     if (Object(holder) !== holder || isShared(holder)) continue;
