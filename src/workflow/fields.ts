@@ -13,7 +13,7 @@ import {
   type Watch,
 } from "../internal.js";
 import { slotOf, STATE_PARTS, type Slots } from "./stand-in.js";
-import { copyState, dataIn, pairUp, replaceIn } from "./state.js";
+import { copyState, dataIn, pairUp, partsByPath, replaceIn } from "./state.js";
 
 /** The user's workflow object, or an object that takes its place as `this`. */
 export interface Stateful {
@@ -113,15 +113,16 @@ export class Fields extends FieldGuard implements InstanceMaker {
     slots.state = state;
     if (inState.length === 0) return;
     const parts = pairUp(this.initial(), state);
-    const copies = [...parts.values()];
-    const earlier = slots[STATE_PARTS] as unknown[] | undefined;
-    const replacements = new Map(earlier?.map((copy, position) => [copy, copies[position]]));
+    const byPath = partsByPath(state);
+    const earlier = slots[STATE_PARTS] as typeof byPath | undefined;
+    const replacements = new Map<unknown, unknown>();
+    for (const [path, part] of earlier ?? []) replacements.set(part, byPath.get(path));
     for (const { key, value } of inState) {
       for (const [part, copy] of earlier ? [] : pairUp(value, slots[key]))
         replacements.set(copy, parts.get(part));
       slots[key] = parts.get(value as object) ?? replaceIn(slots[key], (copy) => replacements.get(copy));
     }
-    slots[STATE_PARTS] = copies;
+    slots[STATE_PARTS] = byPath;
   }
 
   /** An object of the workflow's class, with its own getters and setters but none of its other fields. */

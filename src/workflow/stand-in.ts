@@ -6,7 +6,7 @@ type Key = string | symbol;
 /** A workflow's fields, by {@link slotOf}. */
 export type Slots = Record<Key, unknown>;
 
-/** The slot that lists this lap's copies of the objects in the initial state. It is no field's, and a durable run stores it. */
+/** The slot that holds the objects with which this lap's state began. It is no field's, and a durable run stores it. */
 export const STATE_PARTS = "$parts of the state";
 
 const ENGINE_KEYS = new Set(["prep", "exec", "execFallback", "post", "params", "name"]);

@@ -58,6 +58,19 @@ export function pairUp(original: unknown, copy: unknown = original): Map<object,
   return pairs;
 }
 
+/** Each object in `state`, under the first path that leads to it. */
+export function partsByPath(state: object): Map<string, object> {
+  const parts = new Map([["", state]]);
+  const unseen = pairUp(state);
+  unseen.delete(state);
+  for (const [path, part] of parts) {
+    if (ArrayBuffer.isView(part) || builtInName(part) === undefined) continue;
+    for (const [key, member] of dataIn(membersOf(part)))
+      if (unseen.delete(member as object)) parts.set(path + JSON.stringify(key), member as object);
+  }
+  return parts;
+}
+
 /** Replaces objects inside `root` in place, at any depth, and returns `root` or its replacement. */
 export function replaceIn(root: unknown, replacementOf: (part: object) => unknown): unknown {
   const holders = new Set<unknown>();
