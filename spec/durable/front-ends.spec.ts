@@ -438,3 +438,60 @@ it("ties a workflow's field to the state of a lap that begins after a pause", as
   };
   await expectAsPlain(makeFlow, () => []);
 });
+
+it("ties such a field by its path, where the initial state has gained a key during the pause", async () => {
+  class Work extends Workflow<{ log: string[] }> {
+    out = { log: this.state.log };
+    @node({ start: true }) work() {
+      this.out.log.push("lap");
+    }
+  }
+  const store = memoryStore();
+  const runsWith = (state: { log: string[] }) => {
+    const work = new Work({ state });
+    const note = asyncNode("Note", {
+      post: (laps: unknown[], _p, _r, { input }) => (laps.push(input) < 2 ? "more" : undefined),
+    });
+    work
+      .next(note)
+      .on("more")
+      .to(make<AsyncNode>(AskNode, "Ask", {}))
+      .next(work);
+    return durable<unknown[]>(new AsyncFlow(work), { store });
+  };
+  const { questions } = await runsWith({ log: [] }).start("job", []);
+  const later = { errors: [], log: [] };
+  const { shared } = await runsWith(later).answer("job", questions[0].id, true);
+  expect(shared[1]).toEqual({ errors: [], log: ["lap"] });
+});
+
+it("reports a DAG step as failed whose inner run fails beside another", async () => {
+  const [slow, broken] = [
+    asyncNode("Slow", { exec: () => settle(40) }),
+    asyncNode("Broken", { exec: () => raise("down") }),
+  ];
+  const run = (_: unknown, parent: Context) =>
+    Promise.all([slow.run({}, { parent }), broken.run({}, { parent })]);
+  const { output } = await durable(dag([{ id: "both", run }]), { store: memoryStore() }).start("job");
+  expect((output as DagResult).status).toBe("failed");
+});
+
+it("goes on in a fallback whose DAG is half done", async () => {
+  let isUp = false;
+  const done: string[] = [];
+  const work = (name: string) => () => (isUp ? done.push(name) : raise("down"));
+  const backup = dag([
+    { id: "charge", run: () => done.push("charge") },
+    { id: "confirm", dependsOn: ["charge"], run: work("confirm") },
+  ]);
+  const pay = asyncNode("Pay", {
+    exec: work("primary"),
+    execFallback: async (_, __, parent) =>
+      (await backup.run(undefined, { parent })).status === "failed" && raise("no backup"),
+  });
+  const runs = durable(pay, { store: memoryStore() });
+  await expect(runs.start("job", {})).rejects.toThrow("no backup");
+  isUp = true;
+  await runs.start("job");
+  expect(done).toEqual(["charge", "confirm"]);
+});

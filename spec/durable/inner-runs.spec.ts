@@ -506,7 +506,9 @@ describe("an inner run that has begun, and that the next start leaves out,", () 
     const work = (name: string) => () => (isUp ? done.push(name) : raise("down"));
     const charge = asyncNode("Charge", { exec: hasCharged ? () => done.push("charge") : work("charge") });
     charge.next(asyncNode("Receipt", { exec: work("receipt") }));
-    const backup = new AsyncFlow(charge);
+    const router = asyncNode("Router");
+    router.next(charge);
+    const backup = new AsyncFlow(router);
     const node = HOSTS[host](work("primary"), (parent) => backup.run(isOnState ? shared : {}, { parent }));
     const runs = durable(node, { store: memoryStore() });
     await expect(runs.start("job", shared)).rejects.toThrow("down");
@@ -647,10 +649,14 @@ describe.each([
   ])("gives way to %s, wherever the run is cut", async (_, maxAttempts, output) => {
     const hooks = {
       exec: (_: unknown, ctx: Context) => (ctx.attempt === 1 ? both(ctx) : "retry"),
-      execFallback: () => "fallback",
+      execFallback: () => settle(10).then(() => "fallback"),
     };
+    const first = await durable(asyncNode("Outer", hooks, { maxAttempts, waitMs: 5 }), {
+      store: memoryStore(),
+    }).start("job");
+    expect(first.status).toBe("completed");
     const ends = await afterEveryCut(
-      () => asyncNode("Outer", hooks, { maxAttempts }),
+      () => asyncNode("Outer", hooks, { maxAttempts, waitMs: 5 }),
       () => ({}),
     );
     expect(ends.map((end) => [end.status, end.output])).toEqual(ends.map(() => ["completed", output]));

@@ -264,12 +264,17 @@ export class Calls {
     transaction.refuse(place, new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`));
   }
 
+  /** The runs that are going may finish until the hook returns, but their waits no longer pause it. */
+  leaveRuns(): void {
+    this.leftOver = [...this.open];
+    void this.place.idleTracker?.end();
+  }
+
   /**
    * Call when an attempt has failed, inside a record if it `hasWritten`. A retry makes all calls anew. The old records
    * stay until the retry records something, since an agent's retry goes on from its failed loop.
    */
   endAttempt(execution: Execution, hasWritten: boolean): void {
-    this.leftOver = [...this.open];
     if (execution.phase === "exec") {
       for (const frame of callsIn(this.place.frame, "exec")) this.spent.add(frame);
       for (const name of this.claimed) if (isCallOf(name, "exec")) this.claimed.delete(name);

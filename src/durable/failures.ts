@@ -4,7 +4,6 @@ import { callsIn, forgetFailures } from "./call-names.js";
 import type { Hooks, Parts } from "./hooks.js";
 import { stopsNoOther, type Place } from "./place.js";
 import { statesOf, valuesIn } from "./reach.js";
-import { hasWork } from "./unclaimed.js";
 
 /**
  * Records the failure of a step or item. If an error edge or a batch flow's fallback takes it, the failed hook's
@@ -113,6 +112,8 @@ function leavesFallbackHalfDone({ execution, frame }: Place, error: unknown): bo
   if (execution.phase !== "fallback") return false;
   const thrown = error instanceof NodeError && error.path === execution.path ? error.cause : error;
   if (thrown === execution.extras.error) return false;
-  const calls = callsIn(frame, "fallback");
-  return calls.some((call) => call.has("lap") && !call.has("output")) && calls.some(hasWork);
+  const runs = callsIn(frame, "fallback").filter((call) => call.has("lap"));
+  return (
+    runs.some((run) => run.has("failure") || !run.has("output")) && runs.some((run) => run.has("worked"))
+  );
 }

@@ -10,6 +10,7 @@ import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
 import { Hook, type Place } from "./place.js";
 import type { Transaction } from "./transaction.js";
+import { noteWork } from "./unclaimed.js";
 import { canRecord, checkSamePrep } from "./unrecordable.js";
 import type { Writes } from "./writes.js";
 
@@ -89,7 +90,7 @@ export class Hooks {
 
   async work(place: Place, call: () => unknown): Promise<unknown> {
     const { execution, frame } = place;
-    const { transaction, writes, run } = this.parts;
+    const { transaction, writes, run, log } = this.parts;
     if (frame?.has("result")) {
       execution.attempt = frame.number("attempts") ?? 1;
       return run.heap.revive(frame.stored("result"));
@@ -115,6 +116,8 @@ export class Hooks {
     } catch (error) {
       return this.rethrow(place, error);
     }
+    if (execution.run.parent && !execution.definition.isWait && place.returnedFailure === undefined)
+      transaction.record(place, () => noteWork(log, place));
     const recording = this.finish(hook);
     if (recording !== undefined) await recording;
     return execution.result;

@@ -36,7 +36,7 @@ export class IdleTracker {
     void this.settle();
   }
 
-  /** Call when the hook has ended. Resolves when it has its concurrency slot back. */
+  /** Call when the hook, or an attempt of it, has ended. Resolves when it has its concurrency slot back. */
   end(): Promise<void> | undefined {
     this.open.clear();
     this.idle.clear();

@@ -150,6 +150,10 @@ export class Recorder implements Journal {
     }
   }
 
+  failAttempt(execution: Execution): void {
+    placeOf(execution).calls?.leaveRuns();
+  }
+
   note(execution: Execution, text?: string): string | undefined {
     const { transaction, log } = this.parts;
     const place = placeOf(execution);
@@ -290,4 +294,5 @@ const KEPT_AT_THE_END = new Set<unknown>([
   "input",
   "output",
   "turn",
+  "worked",
 ]);

@@ -2,8 +2,8 @@
 import { callsIn, isCallOf } from "./call-names.js";
 import type { Heap } from "./codec/index.js";
 import { hasOutcome } from "./end-order.js";
-import type { Key } from "./format.js";
 import type { Frame } from "./image.js";
+import type { Log } from "./log.js";
 import type { Place } from "./place.js";
 
 const SAME_RUNS =
@@ -27,7 +27,7 @@ export function owedCalls(
   const replaced = execution.phase === "fallback" ? "exec" : "fallback";
   const mayBeLeftOut = (call: Frame): boolean =>
     isCallOf(call.key, replaced) ||
-    ((call.number("ofAttempt") ?? 1) > execution.attempt && !hasWork(call)) ||
+    ((call.number("ofAttempt") ?? 1) > execution.attempt && !call.has("worked")) ||
     isLoneSleep(call, heap);
   // A repeated `prep` is not expected to have claimed the runs of its `exec`.
   const calls = callsIn(frame, hook?.isPrep ? "prep" : undefined);
@@ -67,18 +67,12 @@ export function findUnclaimed(
   return runs.length > 0 ? { runs, why, haveEnded: true } : undefined;
 }
 
-/** The keys that hold what a locked call, a run, an `exec` or a step has given. An item's is its position. */
-const OUTCOMES = new Set<Key>(["value", "output", "result", "data"]);
-
-/** Whether more than a `prep` has finished in a recorded call. */
-export function hasWork(call: Frame): boolean {
-  const frames = [call];
-  for (const frame of frames) {
-    for (const key of frame.values.keys())
-      if (OUTCOMES.has(key) || (typeof key === "number" && frame.has("kind"))) return true;
-    for (const child of frame.list) frames.push(child);
+/** Call inside a record, when an `exec` has returned. Marks the runs round it that could otherwise be left out. */
+export function noteWork(log: Log, first: Place): void {
+  for (let place = first; place.outer; place = place.outer) {
+    const { frame } = place;
+    if (frame && (frame.has("ofAttempt") || isCallOf(frame.key, "fallback"))) log.put(frame, "worked", true);
   }
-  return false;
 }
 
 function isUnkeyed(frame: Frame): boolean {

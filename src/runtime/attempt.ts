@@ -69,9 +69,10 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
   }
 }
 
-/** The wait before the next attempt, or `undefined` if there is to be none. */
+/** Ends a failed attempt. Gives the wait before the next one, or `undefined` if there is to be none. */
 export function waitAfterFailure(execution: Execution, error: unknown): number | undefined {
   const { run, scope, attempt, options } = execution;
+  run.journal?.failAttempt(execution);
   pauseLimiter(execution, error);
   if (scope.isStopped || isMistake(explained(execution, error))) return undefined;
   return isRemote(execution) ? run.remote?.waitAfter(execution) : waitAfter(error, attempt, options);

@@ -81,6 +81,10 @@ export class OldJournal implements Journal {
     return this.recorder.call(execution, kind, isOld ? this.standIn(execution, kind, call, key) : call, key);
   }
 
+  failAttempt(execution: Execution): void {
+    this.recorder.failAttempt(execution);
+  }
+
   note(execution: Execution, text?: string): string | undefined {
     return this.recorder.note(execution, text);
   }

@@ -97,8 +97,7 @@ export async function runCall(
   } catch (error) {
     if (isMistake(error)) throw error;
     step.throwIfStopped();
-    // To a durable run this is a failed attempt, whose unfinished inner runs it does without.
-    await step.run.journal?.call(step, "retry", () => undefined);
+    step.run.journal?.failAttempt(step);
     return failed(`Error: ${messageOf(error)}`);
   }
   return { result, isJson, usage: tally(step) };
