@@ -385,6 +385,35 @@ export const programs: Record<string, (watch: Watcher, isUp: () => boolean) => [
     return [new AsyncFlow(passes as never, { name: "Main" })];
   },
 
+  "posts that change their batch's list, rows from the input, and a param for a node with its own"(watch) {
+    const login = asyncNode("Login", {
+      exec(_, ctx) {
+        watch(ctx.path, "exec");
+        ctx.params.account = "acme";
+        return [{ n: 1 }, { n: 2 }];
+      },
+    });
+    const score = make<AsyncNode>(AsyncBatchNode, "Score", {
+      prep: (_, ctx) => ctx.input,
+      exec: (row: Doc, ctx) => void (watch(ctx.path, "exec"), (row.isDone = true)),
+      post: (s: State, rows, _, { params }) => void s.notes.push([rows, params.account, params.channel]),
+    });
+    const count = make<AsyncNode>(AsyncBatchNode, "Count", {
+      prep: (s: State) => new Set(s.docs),
+      exec: (_, ctx) => void watch(ctx.path, "exec"),
+      post: (s: State, docs: Set<Doc>) => void (s.total = docs.size),
+    });
+    const each = makeFlow<AsyncFlow>(AsyncBatchFlow, ask("Keep"), {
+      prep: (s: State) => s.docs,
+      post: (s: State, docs: Doc[]) => void s.notes.push(docs.splice(1)),
+    });
+    login
+      .next(score.setParams({ channel: "mail" }))
+      .next(count)
+      .next(each);
+    return [new AsyncFlow(login, { name: "Main" })];
+  },
+
   "a prep that locks and starts a run, and a fallback that locks"(watch) {
     const count = (name: string) =>
       asyncNode(name, {

@@ -66,6 +66,8 @@ export class OldJournal implements Journal {
     const { old, recorder } = this;
     const { parent } = group;
     if (group instanceof Pool) this.pools.set(parent, group);
+    // The recorder has to find the list that `prepAgain` has recorded.
+    if (group instanceof Pool && old.partOf(parent)) old.parts.transaction.commit();
     const hasResumed = recorder.resume(group);
     if (hasResumed || group instanceof Pool || !(old.partOf(parent) ?? this.reopened.has(parent)))
       return hasResumed;

@@ -110,8 +110,9 @@ export class OldRun {
     return this.heap.isState(object) ? this.idOf(object) : undefined;
   }
 
+  /** `heap` may hold a past copy of the state. The hook's input is never part of that. */
   printer(owner: Execution, shared = owner.run.shared, heap = this.heap): Printer {
-    return new Printer(owner, shared, (object) => this.idOf(object, heap));
+    return new Printer(owner, shared, (object) => this.idOf(object, heap) ?? this.idOf(object));
   }
 
   /** This step's value in the option `unmatched`. It is stored, so later resumes need not repeat it. */

@@ -86,7 +86,15 @@ function replay(old: OldRun, recorder: Journal, pass: Pass, steps: FactOf<"step"
   const left = new Map(steps.map((fact) => [fact[1], fact]));
   const ready = new Map<string, Step>();
   const ends: Step[] = [];
+  // Each step's fact holds all changes to the params so far, so most can be passed over.
+  let params: FactOf<"step">[4] = [];
+  const applyParams = (): void => {
+    if (params.length > 0) old.write(parent, () => old.assign(parent.params, params));
+    params = [];
+  };
   const start = (...where: Parameters<Pass["stepAt"]>): void => {
+    // A node with params of its own gets a copy of the flow's.
+    if (where[0].definition.params !== undefined) applyParams();
     const step = pass.stepAt(...where);
     ready.set(step.path, step);
   };
@@ -111,9 +119,8 @@ function replay(old: OldRun, recorder: Journal, pass: Pass, steps: FactOf<"step"
       const returned = old.revive(fact[3]);
       const isChoice =
         step.instance.post !== DEFAULT_HOOKS.post || (returned instanceof Goto && !step.definition.start);
-      end(step, old.revive(fact[2]), returned, isChoice);
-      // Each step's fact holds all changes to the params so far, so only the last is needed.
       if (step.params === parent.params) params = fact[4];
+      end(step, old.revive(fact[2]), returned, isChoice);
       return true;
     }
     return false;
@@ -126,7 +133,6 @@ function replay(old: OldRun, recorder: Journal, pass: Pass, steps: FactOf<"step"
       return standIn !== undefined;
     });
 
-  let params: FactOf<"step">[4] = [];
   start(pass.plan.vertices[0] as Vertex, parent.arrivals, undefined);
   while (left.size > 0) {
     if (endRecorded() || endBypassed() || joins.breakTie()) continue;
@@ -135,6 +141,6 @@ function replay(old: OldRun, recorder: Journal, pass: Pass, steps: FactOf<"step"
       `its graph does not lead to steps that have finished (${quoted([...left.keys()].slice(0, 5))}). Finish it with the graph that it had, or delete it.`,
     );
   }
-  if (params.length > 0) old.write(parent, () => old.assign(parent.params, params));
+  applyParams();
   return { next: [...ready.values()], pending: joins.pending, ends };
 }
