@@ -48,7 +48,7 @@ function onPast(
   return after(step.checked(instance.prep(past.value, step)), (value) => {
     // Copy the list: it may belong to the old state, and be swapped below for the current one, which has changed.
     const list = step.definition.batch && isCollection(value) ? [...value] : undefined;
-    const made = { value, list, fields: { ...instance } };
+    const made = { value: list ?? value, fields: { ...instance } };
     const listing = list && listingOf(old, step, list, past.value, past.heap);
     if (!old.replaceIn([made, params, input], presentOf))
       throw old.refusal(
@@ -58,13 +58,15 @@ function onPast(
     for (const [key, field] of Object.entries(made.fields))
       if (past.heap.idOf(Reflect.get(instance, key)) !== undefined) setOwn(instance, key, field);
     if (isLazy(step, value)) return onPresent();
-    const items = finish(list ?? made.value, listing);
-    if (list === undefined || items !== list || listing?.freshKeys) return items;
+    const items = finish(made.value, listing);
+    const isAsListed = list && items === list && !(listing?.freshKeys && facts.places.has(step.path));
     // The items are those of that time, but `post` gets the collection itself, which it may change.
+    const whole = { value };
+    if (!isAsListed || !old.replaceIn(whole, presentOf)) return items;
     const { log, transaction } = parts;
     const place = placeOf(step);
     transaction.record(place, () => log.put(place.frame, "list", transaction.store(place, list, "items")));
-    return made.value;
+    return whole.value;
   });
 }
 
