@@ -744,3 +744,49 @@ it("tells the model of a tool that has failed while one of its inner runs was st
   );
   expect(output).toMatch(/^Error: .*down/);
 });
+
+describe("after an attempt has failed beside an inner run,", () => {
+  it("the fallback's question pauses the run only once that has done its work", async () => {
+    const done: string[] = [];
+    const debit = asyncNode("Debit", { exec: () => settle(20).then(() => done.push("debit")) });
+    debit.next(asyncNode("Credit", { exec: () => done.push("credit") }));
+    const outer = asyncNode("Outer", {
+      exec: (_, parent) =>
+        Promise.all([new AsyncFlow(debit).run({}, { parent }), settle(1).then(() => raise("down"))]),
+      execFallback: (_, __, ctx) => ask(ctx),
+    });
+    const { status } = await durable(outer, { store: memoryStore() }).start("job");
+    expect([status, done]).toEqual(["paused", ["debit", "credit"]]);
+  });
+
+  it("a drain ends the run, though that still asks", async () => {
+    const stop = new AbortController();
+    const broken = asyncNode("Broken", { exec: () => settle(2).then(() => raise("down")) });
+    const exec = (_: unknown, parent: Context) => Promise.all([ask(parent), broken.run({}, { parent })]);
+    const outer = new AsyncFlow(asyncNode("Outer", { exec }, { maxAttempts: 2, waitMs: 60_000 }));
+    const started = durable(outer, { store: memoryStore() }).start(
+      "job",
+      {},
+      {
+        drain: stop.signal,
+        onEvent: ({ type }) => void (type === "node:retry" && stop.abort("drained")),
+      },
+    );
+    await expect(started).rejects.toBe("drained");
+  });
+});
+
+it("tells the model of a tool that throws when it is repeated, before it comes to its question", async () => {
+  let calls = 0;
+  const refund = defineTool({
+    name: "refund",
+    execute: (_, { parent }) => (calls++ > 0 ? raise(new Error("Closed")) : ask(parent as Context)),
+  });
+  const model = fromModel(({ messages }) =>
+    messages.length > 1 ? String(messages.at(-1)?.content) : { toolCalls: [{ name: "refund", input: {} }] },
+  );
+  const exec: Exec = async (parent) => (await model.run({ prompt: "Go", tools: [refund], parent })).text;
+  const runs = runsOf(exec);
+  expect((await runs.start("job", { charges: 0 })).status).toBe("paused");
+  expect((await runs.start("job")).output).toBe("Error: Closed");
+});

@@ -264,10 +264,10 @@ export class Calls {
     transaction.refuse(place, new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`));
   }
 
-  /** The runs that are going may finish until the hook returns, but their waits no longer pause it. */
-  leaveRuns(): void {
+  /** Call after a failed attempt. Its runs may go on until the hook returns. Resolves when the hook has its slot back. */
+  leaveRuns(): Promise<void> | undefined {
     this.leftOver = [...this.open];
-    void this.place.idleTracker?.end();
+    return this.place.idleTracker?.stopAwaiting();
   }
 
   /**

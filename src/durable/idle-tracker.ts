@@ -9,6 +9,8 @@ export class Paused extends FlowError {
 export class IdleTracker {
   private settling: Promise<void> | undefined;
   private readonly open = new Set<Run>();
+  /** The open runs that the hook waits for, which a failed attempt's are not. */
+  private readonly awaited = new Set<Run>();
   private readonly idle = new Set<Run>();
   private isIdle = false;
 
@@ -17,6 +19,7 @@ export class IdleTracker {
   add(run: Run): void {
     const { idling } = run;
     this.open.add(run);
+    this.awaited.add(run);
     run.idling = {
       goIdle: () => {
         idling?.goIdle();
@@ -30,16 +33,23 @@ export class IdleTracker {
     };
     run.onEnd(({ error }) => {
       this.open.delete(run);
+      this.awaited.delete(run);
       this.idle.delete(run);
       if (!isCancelled(run, error)) void this.settle();
     });
     void this.settle();
   }
 
-  /** Call when the hook, or an attempt of it, has ended. Resolves when it has its concurrency slot back. */
+  /** Call when the hook has ended. Resolves when it has its concurrency slot back. */
   end(): Promise<void> | undefined {
     this.open.clear();
     this.idle.clear();
+    return this.stopAwaiting();
+  }
+
+  /** The runs so far no longer make the hook idle, though it is not idle while one of them works. */
+  stopAwaiting(): Promise<void> | undefined {
+    this.awaited.clear();
     return this.execution.scope.isStopped ? undefined : this.settle();
   }
 
@@ -47,7 +57,7 @@ export class IdleTracker {
     if (this.idle.size === 0 && this.settling === undefined) return undefined;
     const { owner } = this.execution;
     return (this.settling = Promise.resolve(this.settling).then(() => {
-      const isIdle = this.open.size > 0 && this.idle.size === this.open.size;
+      const isIdle = this.awaited.size > 0 && this.idle.size === this.open.size;
       if (isIdle === this.isIdle) return undefined;
       this.isIdle = isIdle;
       if (!isIdle) return owner.wake();

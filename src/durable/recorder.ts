@@ -124,15 +124,10 @@ export class Recorder implements Journal {
         return this.hooks.prep(place, call);
       case "work":
         return this.hooks.work(place, call);
+      case "backoff":
+        return after(place.calls?.leaveRuns(), call);
       case "retry":
-        // A DAG step's fallback only reports the failure. The step will run again, so its writes are not kept.
-        if (execution.phase === "fallback" && place.repeatsOnFailure) return call();
-        return after(
-          this.hooks.keepAttempt(place, (hasWritten) =>
-            this.callsOf(place).endAttempt(execution, hasWritten),
-          ),
-          call,
-        );
+        return after(place.calls?.leaveRuns(), () => after(this.endAttempt(place), call));
       case "pull": {
         const pool = this.pools.get(place) as Pool;
         const pull = pool.started > 0 ? call : () => this.hooks.handingOn.whileLent(place, call);
@@ -148,10 +143,6 @@ export class Recorder implements Journal {
         if (!execution.definition.isAsync && place.isInSection) return call();
         return transaction.asSection(() => this.callsOf(place).lock(execution, call, key));
     }
-  }
-
-  failAttempt(execution: Execution): void {
-    placeOf(execution).calls?.leaveRuns();
   }
 
   note(execution: Execution, text?: string): string | undefined {
@@ -180,6 +171,15 @@ export class Recorder implements Journal {
       this.batches.finishPass(place);
     }
     return false;
+  }
+
+  private endAttempt(place: Place): Promise<void> | undefined {
+    const { execution } = place;
+    // A DAG step's fallback only reports the failure. The step will run again, so its writes are not kept.
+    if (execution.phase === "fallback" && place.repeatsOnFailure) return undefined;
+    return this.hooks.keepAttempt(place, (hasWritten) =>
+      this.callsOf(place).endAttempt(execution, hasWritten),
+    );
   }
 
   private finish(place: Place, step: Step): void {

@@ -49,11 +49,7 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
     },
     wait(waitMs: number, error: unknown, attempt: number): Promise<unknown> | undefined {
       execution.announce("node:retry", { attempt, waitMs, error, index: execution.index });
-      if (!run.isSync)
-        return run.unlessDrained(
-          execution,
-          waitMs > 0 ? sleep(waitMs, execution.signal) : run.timeSlice.due(),
-        );
+      if (!run.isSync) return backOff(execution, waitMs) as Promise<unknown> | undefined;
       if (run.isDraining) run.goIdle();
       execution.throwIfStopped();
       if (waitMs > 0) block(Math.min(waitMs, run.remainingMs));
@@ -69,10 +65,16 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
   }
 }
 
-/** Ends a failed attempt. Gives the wait before the next one, or `undefined` if there is to be none. */
+function backOff(execution: Execution, waitMs: number): unknown {
+  const { run } = execution;
+  const wait = (): unknown =>
+    run.unlessDrained(execution, waitMs > 0 ? sleep(waitMs, execution.signal) : run.timeSlice.due());
+  return run.journal ? run.journal.call(execution, "backoff", wait) : wait();
+}
+
+/** The wait before the next attempt, or `undefined` if there is to be none. */
 export function waitAfterFailure(execution: Execution, error: unknown): number | undefined {
   const { run, scope, attempt, options } = execution;
-  run.journal?.failAttempt(execution);
   pauseLimiter(execution, error);
   if (scope.isStopped || isMistake(explained(execution, error))) return undefined;
   return isRemote(execution) ? run.remote?.waitAfter(execution) : waitAfter(error, attempt, options);

@@ -6,9 +6,9 @@ import type { Pool } from "./pool.js";
 
 /**
  * The kinds of call that a journal wraps. `"run"` is the start of a run, and `"work"` is all attempts and the fallback
- * of a node or item. `"retry"` is one later attempt, or the fallback, within that.
+ * of a node or item. `"retry"` is one later attempt, or the fallback, within that, and `"backoff"` the wait before one.
  */
-export type Call = "run" | "prep" | "work" | "retry" | "post" | "lock" | "pull";
+export type Call = "run" | "prep" | "work" | "backoff" | "retry" | "post" | "lock" | "pull";
 
 /** What a wait node waits for. */
 export interface Wait {
@@ -35,8 +35,6 @@ export interface Journal {
   resume(group: Pass | Pool): boolean;
   /** Gives the recorded value of a call, or makes the call and records it. It may give a promise of that. */
   call(execution: Execution, kind: Call, call: () => unknown, key?: string): unknown;
-  /** When an attempt has thrown. The inner runs that it has left going no longer count as its hook's work. */
-  failAttempt(execution: Execution): void;
   /** When a step or item has failed, and when it goes on. `true` has a step that has failed start again. */
   end(execution: Step | Item, failure?: { error: unknown }): boolean;
   /** Gives the text that is stored with an unfinished step, after replacing it if there is a new one. */

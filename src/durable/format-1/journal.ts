@@ -78,13 +78,10 @@ export class OldJournal implements Journal {
   }
 
   call(execution: Execution, kind: Call, call: () => unknown, key?: string): unknown {
-    if (kind === "run" || kind === "retry") return this.recorder.call(execution, kind, call);
+    if (kind === "run" || kind === "backoff" || kind === "retry")
+      return this.recorder.call(execution, kind, call);
     const isOld = this.old.partOf(execution.origin) !== undefined;
     return this.recorder.call(execution, kind, isOld ? this.standIn(execution, kind, call, key) : call, key);
-  }
-
-  failAttempt(execution: Execution): void {
-    this.recorder.failAttempt(execution);
   }
 
   note(execution: Execution, text?: string): string | undefined {
@@ -133,7 +130,7 @@ export class OldJournal implements Journal {
 
   private standIn(
     execution: Execution,
-    kind: Exclude<Call, "run" | "retry">,
+    kind: Exclude<Call, "run" | "backoff" | "retry">,
     call: () => unknown,
     key: string | undefined,
   ): () => unknown {

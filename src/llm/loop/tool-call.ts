@@ -97,7 +97,8 @@ export async function runCall(
   } catch (error) {
     if (isMistake(error)) throw error;
     step.throwIfStopped();
-    step.run.journal?.failAttempt(step);
+    // To a durable run this is a failed attempt, whose unfinished inner runs it does without.
+    await step.run.journal?.call(step, "retry", () => undefined);
     return failed(`Error: ${messageOf(error)}`);
   }
   return { result, isJson, usage: tally(step) };
