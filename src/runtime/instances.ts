@@ -44,17 +44,21 @@ function prototypeOfInstances(node: object): object {
   return prototype;
 }
 
-/** A flow's nodes get the params that it began with, so new ones would be dropped. */
-function fixParams(flow: object, params: object): void {
-  Object.defineProperty(flow, "params", {
-    get: () => params,
-    set() {
-      throw new UsageError(
-        "a flow's nodes would not get these params. Use ctx.local, or return them from a batch flow's prep.",
-      );
-    },
-  });
-}
+const PARAMS = Symbol("params");
+
+/** A flow's nodes get the params that it began with, so new ones would be dropped. One accessor for all is fastest. */
+const FIXED_PARAMS: PropertyDescriptor & ThisType<Fields> = {
+  enumerable: true,
+  configurable: true,
+  get() {
+    return this[PARAMS];
+  },
+  set() {
+    throw new UsageError(
+      "a flow's nodes would not get these params. Use ctx.local, or return them from a batch flow's prep.",
+    );
+  },
+};
 
 /** Makes a node's instances. Each has the node's class, the run's params, and a copy of the node's data. */
 class NodeInstances extends FieldGuard implements InstanceMaker {
@@ -73,9 +77,14 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
   make(definition: Definition, params: object, locals: Locals): Hooks {
     if (definition.start !== undefined && !this.callsOwnCode()) return definition.target;
     const instance = Object.create((this.prototype ??= prototypeOfInstances(this.target))) as Hooks & Fields;
-    instance.params = params;
+    if (definition.start === undefined) instance.params = params;
+    else
+      Object.defineProperty(
+        Object.defineProperty(instance, PARAMS, { value: params }),
+        "params",
+        FIXED_PARAMS,
+      );
     instance[DEFINITION] = definition;
-    if (definition.start !== undefined) fixParams(instance, params);
     locals.copyFields(instance, this.list, this.name);
     if (this.setters !== undefined) this.checkSetters(instance, this.setters);
     locals.watch(this, instance);
