@@ -416,6 +416,19 @@ it("does not repeat, for an answer, a DAG's step that has thrown an error of an 
   expect([output?.status, calls]).toEqual(["failed", 1]);
 });
 
+/** Runs a workflow twice with a question between, and lists its final states in the shared state. */
+function twoLapsOf(work: Workflow<object>) {
+  const note = asyncNode("Note", {
+    post: (laps: unknown[], _p, _r, { input }) => (laps.push(input) < 2 ? "more" : undefined),
+  });
+  work
+    .next(note)
+    .on("more")
+    .to(make<AsyncNode>(AskNode, "Ask", {}))
+    .next(work);
+  return new AsyncFlow(work);
+}
+
 it("ties a workflow's field to the state of a lap that begins after a pause", async () => {
   type Tasks = { tasks: { isDone: boolean }[] };
   class Work extends Workflow<Tasks> {
@@ -424,18 +437,7 @@ it("ties a workflow's field to the state of a lap that begins after a pause", as
       for (const task of this.queue.splice(0, 1)) task.isDone = true;
     }
   }
-  const makeFlow = () => {
-    const work = new Work({ state: { tasks: [{ isDone: false }, { isDone: false }] } });
-    const note = asyncNode("Note", {
-      post: (laps: unknown[], _p, _r, { input }) => (laps.push(input) < 2 ? "more" : undefined),
-    });
-    work
-      .next(note)
-      .on("more")
-      .to(make<AsyncNode>(AskNode, "Ask", {}))
-      .next(work);
-    return new AsyncFlow(work);
-  };
+  const makeFlow = () => twoLapsOf(new Work({ state: { tasks: [{ isDone: false }, { isDone: false }] } }));
   await expectAsPlain(makeFlow, () => []);
 });
 
@@ -447,18 +449,8 @@ it("ties such a field by its path, where the initial state has gained a key duri
     }
   }
   const store = memoryStore();
-  const runsWith = (state: { log: string[] }) => {
-    const work = new Work({ state });
-    const note = asyncNode("Note", {
-      post: (laps: unknown[], _p, _r, { input }) => (laps.push(input) < 2 ? "more" : undefined),
-    });
-    work
-      .next(note)
-      .on("more")
-      .to(make<AsyncNode>(AskNode, "Ask", {}))
-      .next(work);
-    return durable<unknown[]>(new AsyncFlow(work), { store });
-  };
+  const runsWith = (state: { log: string[] }) =>
+    durable<unknown[]>(twoLapsOf(new Work({ state })), { store });
   const { questions } = await runsWith({ log: [] }).start("job", []);
   const later = { errors: [], log: [] };
   const { shared } = await runsWith(later).answer("job", questions[0].id, true);
