@@ -41,6 +41,7 @@ export class JobQueue<Data> {
   }
 
   async add(jobs: NewJob<Data>[]): Promise<void> {
+    if (jobs.length === 0) return;
     const queue = await this.queue.get();
     const bulk = jobs.map(({ data, ...opts }) => ({
       name: this.name,

@@ -42,12 +42,15 @@ function findUncopied(state: object, copier: Copier): string | undefined {
   return undefined;
 }
 
+function isPart(value: unknown): value is object {
+  return typeof value === "object" && value !== null && !isShared(value);
+}
+
 /** Maps each object in `original` to the value at the same path in `copy`. */
 export function pairUp(original: unknown, copy: unknown = original): Map<object, unknown> {
   const pairs = new Map<object, unknown>();
   const add = (part: unknown, counterpart: unknown): void => {
-    if (typeof part !== "object" || part === null || isShared(part) || pairs.has(part)) return;
-    pairs.set(part, counterpart);
+    if (isPart(part) && !pairs.has(part)) pairs.set(part, counterpart);
   };
   add(original, copy);
   for (const [part, counterpart] of pairs) {
@@ -61,12 +64,14 @@ export function pairUp(original: unknown, copy: unknown = original): Map<object,
 /** Each object in `state`, under the first path that leads to it. */
 export function partsByPath(state: object): Map<string, object> {
   const parts = new Map([["", state]]);
-  const unseen = pairUp(state);
-  unseen.delete(state);
+  const seen = new Set([state]);
   for (const [path, part] of parts) {
     if (ArrayBuffer.isView(part) || builtInName(part) === undefined) continue;
-    for (const [key, member] of dataIn(membersOf(part)))
-      if (unseen.delete(member as object)) parts.set(path + JSON.stringify(key), member as object);
+    for (const [key, member] of dataIn(membersOf(part))) {
+      if (!isPart(member) || seen.has(member)) continue;
+      seen.add(member);
+      parts.set(path + JSON.stringify(key), member);
+    }
   }
   return parts;
 }
