@@ -2,7 +2,7 @@ import { afterEach, beforeEach, describe, expect, it, jest } from "@jest/globals
 import { DefaultChatTransport, readUIMessageStream, type UIMessage } from "ai";
 import { AsyncFlow, defineNode, FlowError, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
-import { AgentNode, defineTool, fallback, fromChatMessages, toChatResponse } from "flow-nodes/llm";
+import { AgentNode, defineTool, fallback, fromChatMessages, fromModel, toChatResponse } from "flow-nodes/llm";
 import { forever, range, spin } from "../support/async.js";
 import { readChat } from "./chat-client.js";
 import { calling, scripted, till } from "./scripted.js";
@@ -233,6 +233,35 @@ describe("toChatResponse", () => {
       toChatResponse(emitting({ type: "tool-result", id: "a", tool: "t", output: 1 })),
     );
     expect(parts[1]).toMatchObject({ type: "tool-t", output: 1 });
+  });
+
+  it("keeps a call's input for the model when its result comes in a later response", async () => {
+    const call = { id: "a", tool: "refund" };
+    const asked = await readChat(toChatResponse(emitting({ type: "tool-call", ...call, input: { n: 120 } })));
+    const paid = await readChat(toChatResponse(emitting({ type: "tool-result", ...call, output: "Paid." })));
+    expect(fromChatMessages(JSON.parse(JSON.stringify([asked, paid])))).toMatchObject([
+      { toolCalls: [{ name: "refund", arguments: '{"n":120}' }] },
+      { role: "tool", content: "Paid." },
+    ]);
+  });
+
+  it("refuses a model's stream of text, which would give an empty answer", async () => {
+    const text = fromModel(() => "Hello").stream({ prompt: input });
+    await expect(readChat(toChatResponse(text as never, { onError: String }))).rejects.toThrow(
+      /was given text/,
+    );
+  });
+
+  it("shows the text that a node of one's own emits", async () => {
+    const node = defineNode({
+      exec: (_params, ctx) =>
+        fromModel(() => "Hello").run({
+          prompt: input,
+          parent: ctx,
+          onChunk: (text) => ctx.emit({ type: "text", text }),
+        }),
+    });
+    expect(textsOf(await readChat(toChatResponse(node.stream())))).toEqual(["Hello"]);
   });
 
   it("tells of a failure, but not its cause unless onError does", async () => {

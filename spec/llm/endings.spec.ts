@@ -10,19 +10,25 @@ const chunk = (content: string, finish_reason: string) => ({
 });
 
 describe("a server's own finish reason", () => {
-  it.each(["error", "abort", "network_error", "insufficient_system_resource"])(
-    "is a failure, not half an answer, when it is %s",
-    async (reason) => {
-      const whole = await serve(says("Half", reason), says("Whole"));
-      expect((await whole.model.chat({ prompt })).text).toBe("Whole");
-      const streamed = await serve(streams([chunk("Half", reason)]));
-      await expect(collect(streamed.model.stream({ prompt }))).rejects.toThrow(`replied: ${reason}`);
-    },
-  );
+  it.each([
+    "error",
+    "abort",
+    "network_error",
+    "insufficient_system_resource",
+    "function_call_filter: MALFORMED_FUNCTION_CALL",
+  ])("is a failure, not half an answer, when it is %s", async (reason) => {
+    const whole = await serve(says("Half", reason), says("Whole"));
+    expect((await whole.model.chat({ prompt })).text).toBe("Whole");
+    const streamed = await serve(streams([chunk("Half", reason)]));
+    await expect(collect(streamed.model.stream({ prompt }))).rejects.toThrow(`replied: ${reason}`);
+  });
 
   it.each([
     ["model_length", "length"],
+    ["max_tokens", "length"],
     ["sensitive", "content-filter"],
+    ["content_filter: RECITATION", "content-filter"],
+    ["SAFETY", "content-filter"],
     ["eos", "other"],
   ])("is reported, when it is %s, as %s", async (reason, finishReason) => {
     const { model } = await serve(says("Text", reason));
@@ -85,6 +91,7 @@ describe("no tool runs", () => {
   const tool_calls = [call("pay", "{}")];
   it.each<[string, string, Responder]>([
     ["anthropic", "a refusal", claude(used, "refusal")],
+    ["anthropic", "its last token, before the arguments", claude(used, "max_tokens")],
     ["anthropic", "a failed schema", claude(used, "schema_enforcement_failed")],
     ["openai", "a filter", sends(200, completion({ content: "Paying.", tool_calls }, "content_filter"))],
     ["openai", "a refusal", sends(200, completion({ refusal: "No.", tool_calls }, "tool_calls"))],

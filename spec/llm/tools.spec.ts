@@ -181,6 +181,20 @@ describe("streamed calls", () => {
     ["in pieces, with one index", [start("a", 0), more(0, A), start("b", 0), more(0, B)]],
     ["with one index and no id", [start(_, 0, A), start(_, 0, B)]],
     ["in pieces, with one index and no id", [start(_, 0), more(0, A), start(_, 0), more(0, B)]],
+    ["with one index and one id", [start("a", 0, A), start("a", 0, B)]],
+    ["with one name", [start("a", 0, A), more(0, B)]],
+    [
+      "with arguments that are sent again",
+      [start("a", 0), more(0, A), more(0, A), more(0, A), start("b", 1, B)],
+    ],
+    [
+      "in pieces, and then whole",
+      [start("a", 0, '{"n": '), more(0, "1}"), start("a", 0, A), start("b", 1, B)],
+    ],
+    [
+      "with {} before or after the arguments",
+      [start("a", 0, "{}"), more(0, A), start("b", 1, B), more(1, "{}")],
+    ],
     [
       "with the name in every piece",
       [start("a", 0, '{"n"'), start("a", 0, ":1}"), start("a", 0), start("b", 1, B)],
@@ -190,6 +204,17 @@ describe("streamed calls", () => {
     const { model, seen } = await serve(streams([...events, FINISH]), streamsText("Done."));
     expect(await collect(model.stream({ prompt, tools: [echo] }))).toEqual(["Done."]);
     expect(seen[1]?.body.messages.slice(2).map(({ content }: Wire) => content)).toEqual([A, B]);
+  });
+
+  it.each([
+    ["ids", [start("a", 0, A), start("b", 0, A)]],
+    ["indexes", [start("a", 0, A), start("a", 1, A)]],
+    ["names, and no ids", [start(_, 0, A), start(_, 0, A)]],
+  ])("both run when they are equal, but have their own %s", async (_name, deltas) => {
+    const events = deltas.map((each) => delta({ tool_calls: [each] }));
+    const { model, seen } = await serve(streams([...events, FINISH]), streamsText("Done."));
+    await collect(model.stream({ prompt, tools: [echo] }));
+    expect(seen[1]?.body.messages.slice(2).map(({ content }: Wire) => content)).toEqual([A, A]);
   });
 });
 

@@ -6,7 +6,7 @@ import type { Frame } from "./image.js";
 import type { Log } from "./log.js";
 import type { Place } from "./place.js";
 
-const SAME_RUNS =
+export const SAME_RUNS =
   "Start the same runs each time, with a key where their input varies; to go through a list that they shorten, use a batch flow";
 
 /** Inner runs that make the hook's return an error, and the reason for the message. */

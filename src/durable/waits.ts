@@ -16,6 +16,7 @@ import type { Frame } from "./image.js";
 import { messagesSeenBy, type Mail } from "./inbox.js";
 import type { Loaded } from "./load.js";
 import type { Place } from "./place.js";
+import { SAME_RUNS } from "./unclaimed.js";
 
 /** An answer or a message that a wait can take. It is recorded only together with the `post` that gets it. */
 export interface Offer {
@@ -323,8 +324,7 @@ export function alreadyAnswered(runId: string, questionId: string): UsageError {
 
 function leftOut(runId: string, questionId: string): UsageError {
   return new UsageError(
-    `Question "${questionId}" of run "${runId}" is in an inner run that its hook has not started again. Start the ` +
-      "same runs each time; to go through a list that they shorten, use a batch flow.",
+    `Question "${questionId}" of run "${runId}" is in an inner run that its hook has not started again. ${SAME_RUNS}.`,
   );
 }
 

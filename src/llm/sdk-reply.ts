@@ -45,16 +45,17 @@ const USUAL_REASONS: readonly string[] = ["stop", "length", "content-filter", "t
 const FINISH_REASONS = Object.entries({
   stop: ["stop"],
   paused: ["pause_turn"],
-  length: ["length", "max_messages"],
+  length: ["length", "max_messages", "max_tokens", "MAX_TOKENS"],
   "context-full": ["model_length", "model_context_window_exceeded"],
   "content-filter": [
     ...["content_filter", "sensitive", "refusal"],
-    ...["LANGUAGE", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"],
+    ...["SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII", "LANGUAGE"],
+    ...["IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"],
   ],
   error: [
     ...["error", "abort", "network_error", "insufficient_system_resource", "steered"],
     ...["schema_enforcement_failed", "OTHER", "MALFORMED_RESPONSE", "MISSING_THOUGHT_SIGNATURE"],
-    ...["UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"],
+    ...["UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "MALFORMED_FUNCTION_CALL", "function_call_filter"],
   ],
 });
 const BLOCK_TYPE = /^(text|reasoning)-(start|delta|end)$/;
@@ -110,7 +111,9 @@ function toReply(
   const reason =
     typeof given === "string" ? { unified: given, raw: given === "unknown" ? undefined : given } : given;
   const word = raw ? raw.finishReason : reason.raw;
-  const kind = FINISH_REASONS.find(([, words]) => words.includes(word ?? ""))?.[0] ?? reason.unified;
+  // Gemini's compatible API adds a detail, as in "content_filter: RECITATION".
+  const [head = ""] = word?.split(":") ?? [];
+  const kind = FINISH_REASONS.find(([, words]) => words.includes(head))?.[0] ?? reason.unified;
   // Some packages send a finish part after a cut stream all the same, but with no reason.
   if (isStreamed && !word && !USUAL_REASONS.includes(kind))
     throw new ModelError(`${label} failed: its stream ended before the reply did.`);

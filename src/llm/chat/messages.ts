@@ -13,6 +13,7 @@ type Refuse = (needed: string) => never;
  */
 export function fromChatMessages(uiMessages: unknown): Message[] {
   if (!Array.isArray(uiMessages)) throw new FlowError("The chat messages must be an array.");
+  const inputs = new Map<unknown, unknown>();
   return uiMessages.flatMap((message: unknown, index): Message[] => {
     const refuse: Refuse = (needed) => {
       throw new FlowError(`Chat message ${index} needs ${needed}.`);
@@ -21,7 +22,7 @@ export function fromChatMessages(uiMessages: unknown): Message[] {
     if (role === "system") return [];
     if (role !== "user" && role !== "assistant") refuse('the role "user" or "assistant"');
     if (!Array.isArray(parts) || !parts.every(isRecord)) refuse("an array of parts");
-    if (role === "assistant") return stepsOf(parts).flatMap((step) => fromStep(step, refuse));
+    if (role === "assistant") return stepsOf(parts).flatMap((step) => fromStep(step, inputs, refuse));
     const content = textOf(parts, refuse);
     const files = parts.filter(({ type }) => type === "file").map((part) => fileOf(part, refuse));
     return files.length > 0 ? [{ role, content, files }] : content === "" ? [] : [{ role, content }];
@@ -37,17 +38,20 @@ function stepsOf(parts: Part[]): Part[][] {
   return steps;
 }
 
-function fromStep(parts: Part[], refuse: Refuse): Message[] {
+/** `inputs` are those of the calls so far, by id. A result that came in a later response than its call has none. */
+function fromStep(parts: Part[], inputs: Map<unknown, unknown>, refuse: Refuse): Message[] {
   const toolCalls: ToolCall[] = [];
   const results: ToolMessage[] = [];
-  for (const { type, toolName, toolCallId, state, input = {}, output = null, errorText } of parts) {
+  for (const part of parts) {
+    const { type, toolName, toolCallId, state, output = null, errorText } = part;
+    if (!marksIn(part.callProviderMetadata)?.lacksInput) inputs.set(toolCallId, part.input);
     const isError = state === "output-error";
     if (!isError && state !== "output-available") continue;
     const name = type === "dynamic-tool" ? toolName : /^tool-(.+)/.exec(String(type))?.[1];
     if (typeof name !== "string" || typeof toolCallId !== "string") refuse("a name and id in each tool call");
     const given = isError ? (errorText ?? "") : output;
     const content = typeof given === "string" ? given : JSON.stringify(given);
-    toolCalls.push({ id: toolCallId, name, arguments: JSON.stringify(input) });
+    toolCalls.push({ id: toolCallId, name, arguments: JSON.stringify(inputs.get(toolCallId) ?? {}) });
     results.push({ role: "tool", toolCallId, name, content, ...(isError && { isError }) });
   }
   const content = textOf(parts, refuse);
@@ -55,11 +59,14 @@ function fromStep(parts: Part[], refuse: Refuse): Message[] {
   return content === "" ? [] : [{ role: "assistant", content }];
 }
 
+/** What `toChatResponse` has noted in a part's metadata. */
+function marksIn(metadata: unknown): Part | undefined {
+  return (metadata as { flowNodes?: Part } | null | undefined)?.flowNodes;
+}
+
 function textOf(parts: Part[], refuse: Refuse): string {
-  const isDiscarded = ({ providerMetadata }: Part): unknown =>
-    (providerMetadata as { flowNodes?: Part } | undefined)?.flowNodes?.discarded;
   return parts
-    .filter((part) => part.type === "text" && !isDiscarded(part))
+    .filter((part) => part.type === "text" && !marksIn(part.providerMetadata)?.discarded)
     .map(({ text }) => (typeof text === "string" ? text : refuse("a string in each text part")))
     .join("\n\n");
 }

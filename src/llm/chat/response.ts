@@ -14,6 +14,8 @@ export interface ChatResponseOptions {
 const WITHDRAWN = "\n\n[This text is withdrawn.]\n\n";
 const NO_EMITS =
   "The run's text was not stored, so follow() lacks it. Pass durable(flow, { keepEmits: true }).";
+const NO_EVENTS =
+  "toChatResponse() takes a run's events, but was given text. Pass an AgentNode's stream(), not a model's.";
 const HEADERS = {
   "content-type": "text/event-stream",
   "cache-control": "no-cache",
@@ -46,6 +48,7 @@ export function toChatResponse(
       const next = await source.next();
       if (next.done) return false;
       const event = next.value;
+      if (typeof event !== "object") throw new UsageError(NO_EVENTS);
       if (event.type === "run:end" && event.lacksEmits) throw new UsageError(NO_EMITS);
       if (event.type === "run:end") failure = event.status === "failed" ? { error: event.error } : undefined;
       else if (event.type === "emit") writer.add(event.path, event.data);
@@ -123,13 +126,16 @@ class ChatWriter {
       if (!this.openCalls.has(call)) {
         // Some servers give every call the same id.
         const toolCallId = this.callIds.has(event.id) ? `${event.id}-${++this.parts}` : event.id;
-        const input = event.type === "tool-call" ? event.input : {};
+        const known =
+          event.type === "tool-call"
+            ? { input: event.input }
+            : { input: {}, providerMetadata: { flowNodes: { lacksInput: true } } };
         this.startStep();
         this.send({
           type: "tool-input-available",
           toolCallId,
           toolName: event.tool,
-          input,
+          ...known,
           providerExecuted: true,
         });
         this.openCalls.set(call, toolCallId);

@@ -127,7 +127,8 @@ function outputAsJson(tool: string, output: unknown): string {
 }
 
 function inputOf({ call, isCut }: PendingCall): unknown {
-  if (isCut && call.arguments.trim() === "") {
+  // Anthropic's package writes "{}" for arguments that never came.
+  if (isCut && ["", "{}"].includes(call.arguments.trim())) {
     throw new FlowError(`The reply ran out of tokens before the arguments for "${call.name}".`);
   }
   try {

@@ -36,6 +36,8 @@ interface Call {
   name: string;
   arguments: string;
   extra: unknown;
+  /** The call whose arguments it may only be sending again, since nothing else marks it as a new one. */
+  restates: Call | undefined;
 }
 
 /** MiniMax reports a failure with the status 200, in a body or chunk that the package reads as empty. */
@@ -67,7 +69,7 @@ class RawFields {
       for (const detail of message.reasoning_details) this.addDetail(detail, isWhole);
     }
     for (const delta of message.tool_calls ?? []) {
-      const call = (isWhole ? undefined : this.continuedBy(delta)) ?? this.newCall(delta);
+      const call = isWhole ? this.newCall(delta) : this.callFor(delta);
       call.id ||= delta.id ?? "";
       call.name ||= delta.function.name ?? "";
       call.arguments += delta.function.arguments ?? "";
@@ -83,21 +85,37 @@ class RawFields {
     } else details.push({ ...detail });
   }
 
-  private newCall({ index }: RawCall): Call {
-    const call = { index: index ?? undefined, id: "", name: "", arguments: "", extra: undefined };
+  private newCall({ index }: RawCall, restates?: Call): Call {
+    const call = { index: index ?? undefined, id: "", name: "", arguments: "", extra: undefined, restates };
     this.calls.push(call);
     return call;
   }
 
-  /** The call that a delta adds to, unless it starts a new one. */
-  private continuedBy({ index, id, function: { name, arguments: more } }: RawCall): Call | undefined {
+  /** The call that a delta adds to, or starts. */
+  private callFor(delta: RawCall): Call {
+    const { index, id } = delta;
+    const { name, arguments: more } = delta.function;
     const placed = this.calls.filter((call) => typeof index !== "number" || call.index === index);
     const call = placed.findLast((each) => each.id === id) ?? placed.at(-1);
-    if (call === undefined || (name && call.name && name !== call.name)) return undefined;
+    if (call === undefined || (name && call.name && name !== call.name)) return this.newCall(delta);
     // Neither a name nor a new id alone starts a call: some servers put one in every delta.
     const hasNewId = Boolean(id && call.id && id !== call.id);
-    if (hasNewId && name && call.arguments === "") return undefined;
-    return (hasNewId || more?.trimStart().startsWith("{")) && isComplete(call.arguments) ? undefined : call;
+    if (hasNewId && name && call.arguments === "") return this.newCall(delta);
+    if (!(hasNewId || more?.trimStart().startsWith("{")) || !isComplete(call.arguments)) return call;
+    return this.newCall(delta, (id ? id === call.id : !name) ? call : undefined);
+  }
+
+  /** Some servers send a call's arguments a second time, or "{}" before the real ones. That is still one call. */
+  distinctCalls(): Call[] {
+    const kept = new Map<Call, Call>();
+    for (const call of this.calls) {
+      const first = call.restates && kept.get(call.restates);
+      const [before, now] = [first, call].map((each) => JSON.stringify(parsedIfJson(each?.arguments ?? "")));
+      const isSame = first !== undefined && (before === now || before === "{}" || now === "{}");
+      if (isSame && before === "{}") first.arguments = call.arguments;
+      kept.set(call, isSame ? first : call);
+    }
+    return [...new Set(kept.values())];
   }
 }
 
@@ -121,10 +139,11 @@ export const metadataExtractor = {
 };
 
 export function rawReply(given: Metadata | undefined): RawReply {
-  const { calls: sent, reasoning, refusal, finishReason } = given?.raw?.fields as RawFields;
+  const fields = given?.raw?.fields as RawFields;
+  const { reasoning, refusal, finishReason } = fields;
   const calls: Part[] = [];
   let name = "";
-  for (const { id, arguments: text, extra, ...named } of sent) {
+  for (const { id, arguments: text, extra, ...named } of fields.distinctCalls()) {
     if (named.name === "" && text === "") continue;
     name = named.name || name;
     // The package copies `openaiCompatible` metadata onto the call or message as it sends it back.
