@@ -174,6 +174,31 @@ describeOnBoth("a run in a cluster", (site) => {
     expect(taken).toEqual([(await cluster.wait<State>("job")).shared.a]);
   });
 
+  it("gives each queued answer its own params, and takes a valid one that is behind a refused one", async () => {
+    const signed = (name: string) =>
+      make<AskNode>(AskNode, name, {
+        post: (shared: State, _, answer, { params }) =>
+          answer === "junk" ? raise(new Error("No.")) : void (shared[name] = [answer, params.user]),
+      });
+    const first = asyncNode("First");
+    first.next([signed("a"), signed("b")]);
+    const flow = new AsyncFlow(first);
+    const starter = await site.worker({ flow });
+    const [a, b] = (await starter.start("flow", "job")).questions.map(({ id }) => id) as [string, string];
+    await starter.close();
+    const client = site.client();
+    const answers = [
+      [a, "junk", "ann"],
+      [a, 1, "ann"],
+      [b, 2, "bob"],
+      [a, 3, "cy"],
+    ] as const;
+    for (const [id, answer, user] of answers)
+      await client.enqueueAnswer("job", id, answer, { params: { user } });
+    await site.worker({ flow });
+    expect((await client.wait("job")).shared).toEqual({ a: [1, "ann"], b: [2, "bob"] });
+  });
+
   it("fails with a NodeError that keeps its fields, and resumes from there", async () => {
     const done: number[] = [];
     let isBroken = true;

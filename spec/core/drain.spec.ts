@@ -7,13 +7,14 @@ import {
   AsyncFlow,
   AsyncParallelBatchFlow,
   AsyncParallelBatchNode,
+  BatchNode,
   Flow,
   rateLimit,
   SleepNode,
   type Wirable,
 } from "flow-nodes";
 import { failureOf, forever, gate, raise, range, settle, spin } from "../support/async.js";
-import { asyncNode, COLUMNS, make, makeFlow, syncNode } from "../support/nodes.js";
+import { asyncNode, COLUMNS, make, makeFlow, syncNode, type Hooks } from "../support/nodes.js";
 
 const HOUR = 3_600_000;
 
@@ -135,6 +136,23 @@ describe("a drain", () => {
     await failureOf(make(AsyncBatchNode, "batch", { prep, exec: (n) => log.push(n) }).run({}, options));
     await settle();
     expect(log).toEqual([0, 1, "closed"]);
+  });
+
+  it.each([
+    ["synchronous", BatchNode, {}],
+    ["asynchronous", AsyncBatchNode, { waitMs: 2, limiter: rateLimit({ limit: 1, intervalMs: 2 }) }],
+  ])("lets a pulled item of a %s batch have its retries and its fallback", async (_, Batch, more) => {
+    const { options, drain } = draining();
+    const log: unknown[] = [];
+    const hooks: Hooks = {
+      *prep() {
+        yield* ["a", "b"];
+      },
+      exec: (item) => (log.push(item), drain(), raise("no")),
+      execFallback: () => log.push("fallback"),
+    };
+    const batch = make<BatchNode>(Batch as never, "batch", hooks, { maxAttempts: 2, ...more });
+    expect([await failureOf(() => batch.run({}, options)), log]).toEqual(["drained", ["a", "a", "fallback"]]);
   });
 
   it.each<[string, () => Wirable]>([

@@ -209,7 +209,14 @@ describe("defineNode", () => {
     expect(await defineNode({ exec: () => 1, post: undefined }).run()).toBe(1);
   });
 
-  it.each([undefined, { exec: 1 }, { retries: 3 }])("refuses %p", (definition) => {
+  it.each([
+    undefined,
+    { exec: 1 },
+    { retries: 3 },
+    new (class {
+      exec() {}
+    })(),
+  ])("refuses %p", (definition) => {
     expect(() => defineNode(definition as never)).toThrow(UsageError);
   });
 });

@@ -379,6 +379,24 @@ describe("dag()", () => {
     },
   );
 
+  it.each([0, 20])("takes the error edge round it if a branch beside it ends after %d ms", async (ms) => {
+    const start = defineNode({});
+    const checks = dag([{ id: "a", run: () => sleep(10).then(() => raise(new Error("red"))) }]);
+    start.next([checks, defineNode({ exec: () => sleep(ms) })]);
+    const job = new AsyncFlow(start);
+    job.on("failed").end();
+    job.onError().to(defineNode({ exec: (_params, { input }) => String(input) }));
+    expect(await new AsyncFlow(job).run()).toContain('Step "a" failed: red');
+  });
+
+  it("shows a retry round its flow what the step has thrown", async () => {
+    const error = new PermanentError("red");
+    let calls = 0;
+    const inner = new AsyncFlow(dag([{ id: "a", run: () => (calls++, raise(error)) }]));
+    const outer = defineNode({ maxAttempts: 3, exec: (_params, parent) => inner.run({}, { parent }) });
+    expect([await outer.run().catch(({ cause }: Error) => cause), calls]).toEqual([error, 1]);
+  });
+
   it("fails a flow that it ends, a batch flow whatever its edges, and for a mistake even with an error edge", async () => {
     class Once extends AsyncBatchFlow {
       prep() {

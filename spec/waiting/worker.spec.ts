@@ -106,6 +106,19 @@ describe("a worker", () => {
     expect(String((await runs.wait("gone")).error)).toContain("removed: node Main/Old");
   });
 
+  it("leaves a run that does not fit its graph to a worker with newer code", async () => {
+    const store = memoryStore();
+    const newer = runsOf(chain(receive("go", { name: "New" })), { store });
+    await makeDue(newer);
+    let claims = 0;
+    const claim: Store["claim"] = (id) => (claims++, store.claim(id));
+    work(runsOf(chain(receive("go")), { store: { ...store, claim } }));
+    await until(() => claims > 0);
+    await settle();
+    work(newer);
+    expect((await newer.wait("job")).status).toBe("completed");
+  });
+
   it.each(["due", "claim", "read", "inbox"] as const)(
     "outlasts a failure of the store's %s, and fails no run for it",
     async (call) => {
@@ -214,6 +227,44 @@ it("refuses start and answer while another call has the run", async () => {
   }
   await runs.cancel("job");
   await started;
+});
+
+it("leaves a paused run alone for a call whose signal has fired already", async () => {
+  const runs = runsOf(chain(ask("Ok")));
+  await runs.start("job", { log: [] });
+  const signal = AbortSignal.abort("gone");
+  await expect(runs.start("job", undefined, { signal })).rejects.toBe("gone");
+  await expect(runs.answer("job", "Main/Ok", 1, { signal })).rejects.toBe("gone");
+  expect((await runs.get("job"))?.status).toBe("paused");
+});
+
+it.each([{ user: "system" }, undefined])(
+  "keeps the params %p when an answer with others is refused",
+  async (params) => {
+    const post = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);
+    const runs = runsOf(chain(ask("Ok", { schema: z.boolean() }, { post })));
+    await runs.start("job", { log: [] }, { params });
+    await expect(runs.answer("job", "Main/Ok", "junk", { params: { user: "bob" } })).rejects.toThrow(
+      /answer/,
+    );
+    expect((await runs.answer("job", "Main/Ok", true)).shared.log).toEqual([params?.user]);
+  },
+);
+
+it("lets concurrent calls share a read, but none that began before the call", async () => {
+  const store = memoryStore();
+  const runs = runsOf(chain(ask("Ok")), { store });
+  await runs.start("job", { log: [] });
+  const slow = gate();
+  let reads = 0;
+  const read: Store["read"] = (...args) => (reads++, store.read(...args).finally(() => slow.opened));
+  const reader = runsOf(chain(ask("Ok")), { store: { ...store, read } });
+  const early = reader.get("job");
+  await runs.answer("job", "Main/Ok", 1);
+  const late = range(50).map(() => reader.get("job"));
+  slow.open();
+  const statuses = (await Promise.all([early, ...late])).map((run) => run?.status);
+  expect([statuses, reads]).toEqual([["paused", ...late.map(() => "completed")], 2]);
 });
 
 it("a wait that has been replaced by another kind of wait begins anew", async () => {

@@ -431,4 +431,22 @@ describe("runs", () => {
     await sleep(2);
     expect(flaky.stats().totalMs).toBe(totalMs);
   });
+
+  it.each([
+    ["its attempts time out", { timeoutMs: 10, maxAttempts: 2 }, {}],
+    ["the run times out", {}, { timeoutMs: 20 }],
+  ])("counts a method's time until %s, however long it goes on", async (_, nodeOptions, runOptions) => {
+    class Slow extends Workflow {
+      @node({ start: true, ...nodeOptions }) work() {
+        return sleep(60);
+      }
+    }
+    const slow = new Slow();
+    await failureOf(slow.run(undefined, runOptions));
+    const stats = slow.stats();
+    expect(stats.nodes.work?.durationMs).toBeGreaterThan(5);
+    expect(stats.nodes.work?.percentage).toBeLessThanOrEqual(100);
+    await sleep(70);
+    expect(slow.stats().nodes.work?.durationMs).toBeCloseTo(stats.nodes.work?.durationMs ?? NaN);
+  });
 });

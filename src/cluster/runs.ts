@@ -134,7 +134,7 @@ export class Runs {
     if (driver === undefined) return "foreign";
     const call: WorkerCall = {
       ownParams: params,
-      passesOver,
+      passesOver: () => passesOver,
       remote: this.dispatcher.remoteFor(flow),
       onEvent: this.listenerFor(id),
       signal: this.handing.signal,

@@ -2,12 +2,15 @@ import {
   checkOptions,
   DefaultHooks,
   DEFINITION,
+  executionOf,
   FLOW_RULES,
   FlowError,
   is,
   isMistake,
   keepName,
   messageOf,
+  NodeError,
+  originalOf,
   runAsync,
   UsageError,
   type Context,
@@ -54,9 +57,19 @@ class DagFlow extends DefaultHooks {
     const last =
       ends instanceof StepRecord ? [ends] : positions.size > 0 ? Object.values(ends as object) : [];
     const result = collect(last as StepRecord[], positions);
-    if (result.status === "failed" && !isTopOfRun(ctx) && !takesFailedEdge(ctx))
-      throw failureIn(result) as FlowError;
-    return handOn(ctx, result, result.status);
+    if (result.status !== "failed" || isTopOfRun(ctx) || takesFailedEdge(ctx))
+      return handOn(ctx, result, result.status);
+    // As for any node, the cause is what was thrown, so that a retry round the flow can read it.
+    const { message: summary, cause } = failureIn(result) as FlowError;
+    const { vertex, path } = executionOf(ctx);
+    throw new NodeError({
+      node: vertex.name,
+      path,
+      phase: "post",
+      attempts: 1,
+      cause: originalOf(cause),
+      summary,
+    });
   }
 }
 

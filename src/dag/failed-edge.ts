@@ -3,12 +3,12 @@ import { isTopOfRun, routerOf } from "../support/front-end.js";
 
 /**
  * Whether the action "failed" is certain to reach an `on("failed")` edge. On its way to an enclosing flow's edge, it
- * could be replaced by that flow's `post`, or by a later lap of a parallel branch.
+ * could be replaced by that flow's `post`, or clash with the action of another branch.
  */
 export function takesFailedEdge(ctx: Context<unknown>): boolean {
   if (isTopOfRun(ctx)) return false;
-  const mayLoseIt = ({ vertex, enclosing, owner }: Execution): boolean =>
-    (vertex.canRepeat && owner instanceof Pass && owner.liveBranches > 1) ||
+  const mayLoseIt = ({ enclosing, owner }: Execution): boolean =>
+    (owner instanceof Pass && owner.liveBranches + (owner.branches?.ends.size ?? 0) > 1) ||
     enclosing?.instance.post !== DEFAULT_HOOKS.post;
   const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined || mayLoseIt(step));
   return vertex.labelled?.has("failed") === true;

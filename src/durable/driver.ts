@@ -15,8 +15,8 @@ export interface WorkerCall extends Pick<RunOptions, "params" | "onEvent" | "sig
   remote?: Remote;
   /** Like `params`, but never stored. */
   ownParams?: object;
-  /** Skips a run that does not fit the graph, instead of failing it. */
-  passesOver?: boolean;
+  /** Whether to skip this run, which does not fit the graph, instead of failing it. */
+  passesOver: (row: RunRow) => boolean;
   /** Wraps `go`, which resumes the run. `notes` has the `note` of each queued start or answer. */
   around?: <Result>(notes: string[], go: () => Promise<Result>) => Promise<Result>;
 }
@@ -87,7 +87,7 @@ export class Driver {
       } catch (error) {
         if (session.hasBegun || session.isCutOff) throw error;
         // A run from release 0.1 has no flow name. If it does not fit this graph, it belongs to another flow.
-        if ((passesOver || row.flow === undefined) && error instanceof StoreError) finding = "foreign";
+        if (error instanceof StoreError && (row.flow === undefined || passesOver(row))) finding = "foreign";
         else await session.giveUp(error, call.onEvent);
         return undefined;
       }

@@ -24,16 +24,20 @@ export function messagesSeenBy({ image }: Loaded): number {
   return image.root.number("messagesSeen") ?? 0;
 }
 
-/** The options sent with the queued start and with each unused answer, oldest first. */
-export function requestsOf(run: Loaded, unseen: readonly Mail[]): Request[] {
+/** The answers that are still to be used, oldest first. */
+export function waitingAnswers(run: Loaded, unseen: readonly Mail[]): Mail[] {
+  const frames = run.image.root.child("inbox")?.list ?? [];
+  const kept = frames
+    .filter((frame) => frame.has("questionId"))
+    .map(({ values }) => Object.fromEntries(values) as unknown as Mail);
+  return [...kept, ...unseen.filter(({ questionId }) => questionId !== undefined)];
+}
+
+/** The options that were sent with the queued start, and then those of one answer. */
+export function requestsOf(run: Loaded, ofAnswer: string | undefined): Request[] {
   const { root } = run.image;
-  const frames = root.child("inbox")?.list.filter((frame) => frame.has("questionId")) ?? [];
-  const kept = frames.map((frame) => ({ request: frame.text("request"), note: frame.text("note") }));
-  const answers = [...kept, ...unseen.filter(({ questionId }) => questionId !== undefined)];
-  return [
-    { timeoutMs: root.number("timeoutMs"), ...requestIn(root.text("request"), run) },
-    ...answers.map(({ request, note }) => ({ ...requestIn(request, run), note })),
-  ];
+  const queued = { timeoutMs: root.number("timeoutMs"), ...requestIn(root.text("request"), run) };
+  return [queued, requestIn(ofAnswer, run)];
 }
 
 /** Merges requests into run options. Later requests override earlier ones, and `given` overrides all. */

@@ -7,6 +7,7 @@ import { eventsFrom } from "./history.js";
 import { REPLY } from "./events.js";
 import type { Mail } from "./inbox.js";
 import { enqueue, type Request } from "./queue.js";
+import { sharingReads } from "./shared-reads.js";
 import { CancelledError, isOver, type RunRow, type RunStatus } from "./store.js";
 import { getRun } from "./view.js";
 import { notOpen, refusalsOf } from "./waits.js";
@@ -77,6 +78,23 @@ export interface Receipt {
   from: number;
 }
 
+const readQuestions = sharingReads(async (access, id: string) => {
+  const found = await readRun(access, id);
+  if (found === undefined) throw noSuchRun(id);
+  return { row: found.row, refusalOf: refusalsOf(found.run) };
+});
+
+/** The run's row, and the replies from entry `from` on: each answer's token, with its error if it was refused. */
+const readReplies = sharingReads(async ({ store }, id: string, from: number) => {
+  const { run, events } = await eventsFrom(store, id, from);
+  const replies = new Map<string | undefined, string | undefined>();
+  for (const [, [, type, , , , details]] of events) {
+    const reply = details as { token?: string; error?: string };
+    if (type === REPLY) replies.set(reply.token, reply.error);
+  }
+  return { run, replies };
+});
+
 /** Puts an answer to an open question in the run's inbox, for whichever process works on the run. */
 export async function sendAnswer(
   access: Access,
@@ -90,12 +108,10 @@ export async function sendAnswer(
   const mail: Mail = { questionId, token, time, text: encodeValue(value, "the answer", access) };
   if (note !== undefined) mail.note = note;
   if (params ?? timeoutMs) mail.request = encodeValue({ params, timeoutMs }, "options", access);
-  const found = await readRun(access, id);
-  if (found === undefined) throw noSuchRun(id);
-  const { row, run } = found;
+  const { row, refusalOf } = await readQuestions(access, id);
   checkOwner(row, access.name);
   if (row.status === "cancelled") throw new CancelledError(id);
-  const refusal = refusalsOf(run)(questionId, time);
+  const refusal = refusalOf(questionId, time);
   if (refusal) throw refusal;
   // Workers skip failed runs, so queue this one for its answer to be used.
   const name = row.flow ?? access.name;
@@ -111,13 +127,10 @@ export async function replyTo(
   look: Look,
 ): Promise<void> {
   for (;;) {
-    const { run, events } = await eventsFrom(access.store, id, from);
-    for (const [, [, type, , , , details]] of events) {
-      const reply = details as { token?: string; error?: string };
-      if (type !== REPLY || reply.token !== token) continue;
-      if (reply.error === undefined) return;
-      throw decodeValue(reply.error, access);
-    }
+    const { run, replies } = await readReplies(access, id, from);
+    const error = replies.get(token);
+    if (error !== undefined) throw decodeValue(error, access);
+    if (replies.has(token)) return;
     if (run.status === "cancelled") throw new CancelledError(id);
     if (run.status === "completed") throw notOpen(id, questionId, []);
     if (run.status === "failed") {

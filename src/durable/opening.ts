@@ -75,13 +75,16 @@ export function checkSameStart({ id, heap, image }: Loaded, argument: unknown, {
   );
 }
 
-/** The stored params, with this call's laid over them. Those that hold something live have to be given again. */
+/**
+ * The stored params, with this call's laid over them. Those that hold something live have to be given again.
+ * `record` stores them and, if that is a change, gives a function that takes it back.
+ */
 export function settleParams(
   run: Loaded,
   flow: Definition,
   asked: object | undefined,
   own: object | undefined,
-): { params: object | undefined; record: (log: Log) => void } {
+): { params: object | undefined; record: (log: Log) => (() => void) | undefined } {
   const { heap, image, names } = run;
   const { root } = image;
   const given = asked && own ? mergeParams(asked, own) : (own ?? asked);
@@ -90,7 +93,7 @@ export function settleParams(
   const missing = liveKeys.filter((key) => !Object.hasOwn(supplied, key));
   if (missing.length > 0) {
     throw new UsageError(
-      `Run "${run.id}" was started with live objects in params (${quoted(missing)}), which are never stored. Pass them again in the params option.`,
+      `Run "${run.id}" has been given live objects in params (${quoted(missing)}), which are never stored. Pass them again in the params option.`,
     );
   }
   const stored = heap.revive(root.stored("params")) as object | undefined;
@@ -112,11 +115,16 @@ export function settleParams(
       else if (Object.hasOwn(covered, key)) setOwn(data as object, key, covered[key]);
     }
   }
-  const record = (log: Log): void => {
+  const put = (log: Log, value: unknown, replaced: unknown): void => {
     heap.scan();
-    if (stored === undefined || heap.fingerprint(data) !== heap.fingerprint(stored))
-      log.put(root, "params", heap.store(data, "params", stored));
+    log.put(root, "params", heap.store(value, "params", replaced));
+  };
+  const record = (log: Log): (() => void) | undefined => {
     if (live.length + liveKeys.length > 0) log.put(root, "liveKeys", JSON.stringify(live));
+    if (stored !== undefined && heap.fingerprint(data) === heap.fingerprint(stored)) return undefined;
+    const before = heap.copy(stored);
+    put(log, data, stored);
+    return () => put(log, before, undefined);
   };
   return { params, record };
 }

@@ -24,6 +24,7 @@ import { Instances } from "./instances.js";
 import type { LiveValues } from "./names.js";
 import { isAloneIn, outlastsFailure, Place, placeOf } from "./place.js";
 import { Position } from "./position.js";
+import { waitsAhead } from "./unclaimed.js";
 import type { Waits } from "./waits.js";
 
 /** What one session of a run starts from. */
@@ -127,7 +128,13 @@ export class Recorder implements Journal {
       case "backoff":
         return after(place.calls?.leaveRuns(), call);
       case "retry":
-        return after(place.calls?.leaveRuns(), () => after(this.endAttempt(place), call));
+        return this.afterAttempt(place, call, waitsAhead(place).length > 0);
+      case "fallback":
+        // A pass that has a stored error comes here to resume its fallback.
+        if (!place.repeatsOnFailure && !place.frame?.has("error"))
+          this.failures.refuseIfEarly(place, execution.extras.error);
+        execution.throwIfStopped();
+        return this.afterAttempt(place, call, false);
       case "pull": {
         const pool = this.pools.get(place) as Pool;
         const pull = pool.started > 0 ? call : () => this.hooks.handingOn.whileLent(place, call);
@@ -173,13 +180,17 @@ export class Recorder implements Journal {
     return false;
   }
 
-  private endAttempt(place: Place): Promise<void> | undefined {
+  /** Ends a failed attempt, and makes the call that follows it. `isResumed` has that go on with the attempt's records. */
+  private afterAttempt(place: Place, call: () => unknown, isResumed: boolean): unknown {
     const { execution } = place;
-    // A DAG step's fallback only reports the failure. The step will run again, so its writes are not kept.
-    if (execution.phase === "fallback" && place.repeatsOnFailure) return undefined;
-    return this.hooks.keepAttempt(place, (hasWritten) =>
-      this.callsOf(place).endAttempt(execution, hasWritten),
-    );
+    const end = (): Promise<void> | undefined => {
+      // A DAG step's fallback only reports the failure. The step will run again, so its writes are not kept.
+      if (execution.phase === "fallback" && place.repeatsOnFailure) return undefined;
+      return this.hooks.keepAttempt(place, (hasWritten) =>
+        this.callsOf(place).endAttempt(execution, hasWritten, isResumed),
+      );
+    };
+    return after(place.calls?.leaveRuns(), () => after(end(), call));
   }
 
   private finish(place: Place, step: Step): void {

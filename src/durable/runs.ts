@@ -145,5 +145,7 @@ export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
     checkId(id);
     checkOptions("A durable run", options, RUN_RULES);
     checkedRoot(this.setup.flow);
+    // A caller that has left must not fail a run that it has done nothing to.
+    options?.signal?.throwIfAborted();
   }
 }

@@ -15,7 +15,7 @@ import { actors } from "./async-context.js";
 import { encodeError, encodeEvent } from "./events.js";
 import { LONGEST_PATH, type LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
-import { mailFrom, messagesSeenBy, optionsOf, requestsOf, type Mail } from "./inbox.js";
+import { mailFrom, messagesSeenBy, optionsOf, requestsOf, waitingAnswers, type Mail } from "./inbox.js";
 import type { Loaded } from "./load.js";
 import { Log } from "./log.js";
 import { LiveValues } from "./names.js";
@@ -62,6 +62,8 @@ export class Session {
   private reading: Promise<void> | undefined;
   private ending: FlowEvent | undefined;
   private lacksEmits: true | undefined;
+  /** Set until a step has ended, so that the params of an answer that was refused do not stay with the run. */
+  private restoreParams: (() => void) | undefined;
   /** Why the run has to stop, if that was known before it had started. */
   private early: { reason: unknown } | undefined;
 
@@ -97,7 +99,8 @@ export class Session {
     const isNew = !root.has("shared");
     const unseen = await this.firstMail();
     checkPlace(run, flow);
-    const { shared: queued = argument, ...options } = optionsOf(requestsOf(run, unseen), given);
+    const request = this.waits.chooseRequest(waitingAnswers(run, unseen));
+    const { shared: queued = argument, ...options } = optionsOf(requestsOf(run, request), given);
     const settled = settleParams(run, flow, options.params, ownParams);
     const { params } = settled;
     const liveValues = (run.names.liveValues = new LiveValues(flow, { params }));
@@ -105,7 +108,8 @@ export class Session {
     const { shared, input } = isNew
       ? recordStart(run, log, flow, queued, options)
       : { shared: run.heap.reviveState(root.stored("shared")), input: run.heap.revive(root.stored("input")) };
-    settled.record(log);
+    const restoreParams = settled.record(log);
+    if (!repeatsFailed) this.restoreParams = restoreParams;
     log.remove(root, "error", "output", "request");
     if (takeovers === undefined) log.remove(root, "takeovers");
     else log.put(root, "takeovers", takeovers);
@@ -136,7 +140,9 @@ export class Session {
 
   /** The notes of the queued start and the answers that this session will take up. */
   async notes(): Promise<string[]> {
-    return requestsOf(this.run, await this.firstMail()).flatMap(({ note }) => note ?? []);
+    const { run } = this;
+    const answers = waitingAnswers(run, await this.firstMail());
+    return [...requestsOf(run, undefined), ...answers].flatMap(({ note }) => note ?? []);
   }
 
   /** Stores the run as failed, in place of going on with it. */
@@ -220,6 +226,8 @@ export class Session {
     const { log, setup, parts } = this;
     const { root } = this.run.image;
     const listener: Listener = (event) => {
+      const isProgress = event.type === "node:end" || event.type === "item:end";
+      if (isProgress) this.restoreParams = undefined;
       if (event.type === "run:end") this.ending = event;
       else if (event.type === "emit" && !setup.keepEmits) this.lacksEmits = true;
       else if (event.path.length <= LONGEST_PATH) {
@@ -227,7 +235,6 @@ export class Session {
           const records = position.recordsFor(encodeEvent(event, setup));
           parts.transaction.record(undefined, () => {
             for (const record of records) log.add(record);
-            const isProgress = event.type === "node:end" || event.type === "item:end";
             if (isProgress && root.has("takeovers")) log.put(root, "takeovers", 0);
           });
         } catch (error) {
@@ -272,6 +279,7 @@ export class Session {
     }
     if (reason instanceof Paused) {
       this.waits.refuseRest();
+      if (this.restoreParams) transaction.attempt(undefined, this.restoreParams);
       if (hooks.length === 0) transaction.attempt(undefined, () => this.storeState());
       const problem = transaction.isOver ? this.early?.reason : undefined;
       const isHeld = this.log.isHeld;

@@ -2,11 +2,14 @@ import { checkId, existingRow, isDue, noSuchRun, readRun, type Access } from "./
 import { decodeValue, Heap } from "./codec/index.js";
 import type { Loaded } from "./load.js";
 import { requestIn } from "./queue.js";
+import { sharingReads } from "./shared-reads.js";
 import { CancelledError, type RunRow, type RunStatus } from "./store.js";
 import { waitsIn } from "./waits.js";
 import { watcherOf, type Look } from "./watcher.js";
 
 const LAST_DATE = 8.64e15;
+
+const readToView = sharingReads((access, id: string) => readRun(access, id));
 
 /** An `AskNode`'s open question. Pass `id` to `answer`. */
 export interface Question {
@@ -83,7 +86,7 @@ export async function getRun<More = unknown>(
   more?: (row: RunRow) => More,
 ): Promise<(StoredRun & More) | undefined> {
   checkId(id);
-  const found = await readRun(access, id);
+  const found = await readToView(access, id);
   return (
     found && { ...viewOf(found.run, found.row.status, found.row.wakeAt), ...(more?.(found.row) as More) }
   );
@@ -105,7 +108,7 @@ export async function waitForRun(
     row = await look(maySettle)
   ) {
     if (!maySettle(row)) continue;
-    const found = await readRun(access, id);
+    const found = await readToView(access, id);
     if (found === undefined) throw noSuchRun(id);
     if (maySettle(found.row)) return viewOf(found.run, found.row.status, found.row.wakeAt);
   }

@@ -8,7 +8,7 @@ import {
   type Execution,
   type Wait,
 } from "../internal.js";
-import { isSuperseded } from "./call-names.js";
+import { waitsUnder } from "./call-names.js";
 import { decodeValue } from "./codec/index.js";
 import { encodeError, REPLY } from "./events.js";
 import type { Parts } from "./hooks.js";
@@ -44,8 +44,9 @@ export class Waits {
   /** By path, which is a question's id. */
   private readonly waiters = new Map<string, Waiter>();
 
-  /** The questions whose answers have come with options that only a new session can take. */
-  private readonly deferred = new Set<string>();
+  /** By question id: the answers that wait for a new session, since they have other options or came second. */
+  private readonly deferred = new Map<string, Frame[]>();
+  private request: string | undefined;
 
   /** `readInbox` brings in the messages that have been sent by now. */
   constructor(
@@ -83,14 +84,22 @@ export class Waits {
     this.waiters.get(id)?.wake();
   }
 
+  /** A session has one set of options: those of the first answer that it can take. Answers with others are deferred. */
+  chooseRequest(answers: readonly Mail[]): string | undefined {
+    if (answers.length === 0) return undefined;
+    const refusalOf = refusalsOf(this.parts.run);
+    const first = answers.find(({ questionId, time }) => !refusalOf(questionId as string, time));
+    return (this.request = first?.request);
+  }
+
   /** Takes up the mail that earlier sessions have left in the run, and `unseen`. Call it once, before the first step. */
   begin(unseen: readonly Mail[]): void {
-    this.sort(this.parts.run.image.root.child("inbox")?.list ?? [], true);
-    this.receive(unseen, true);
+    this.sort(this.parts.run.image.root.child("inbox")?.list ?? []);
+    this.receive(unseen);
   }
 
   /** Moves mail from the store's inbox into the run. */
-  receive(unseen: readonly Mail[], isEarly = false): void {
+  receive(unseen: readonly Mail[]): void {
     if (unseen.length === 0) return;
     const { log, run, transaction } = this.parts;
     const { root } = run.image;
@@ -101,7 +110,7 @@ export class Waits {
         frames.push(log.open(inbox, undefined, ...(Object.entries(mail).flat() as string[])) as Frame);
       log.put(root, "messagesSeen", messagesSeenBy(run) + unseen.length);
     });
-    this.sort(frames, isEarly);
+    this.sort(frames);
     for (const { topic, wake } of this.waiters.values()) if (topic !== undefined && this.peek(topic)) wake();
   }
 
@@ -156,7 +165,10 @@ export class Waits {
           if (offer.refuse) offer.refuse(error);
           else {
             transaction.record(place, () => offer.accept());
-            throw new PermanentError(`${messageOf(error)} It has been dropped.`, { cause: error });
+            throw new PermanentError(
+              `${messageOf(error)} It has been dropped, so send another, with a new key.`,
+              { cause: error },
+            );
           }
         }
       } else if (this.deferred.has(id)) await this.idleUntilWoken(execution, id, { until: Infinity, topic });
@@ -174,7 +186,7 @@ export class Waits {
   }
 
   /** Queues each message under its topic, and offers each answer to its question. */
-  private sort(frames: readonly Frame[], isEarly: boolean): void {
+  private sort(frames: readonly Frame[]): void {
     let refusalOf: ReturnType<typeof refusalsOf> | undefined;
     for (const frame of frames) {
       const id = frame.text("questionId");
@@ -184,26 +196,36 @@ export class Waits {
       }
       const answer = this.answerIn(frame, id);
       const refusal = (refusalOf ??= refusalsOf(this.parts.run))(id, frame.number("time") as number);
+      const hasOtherOptions = frame.has("request") && frame.text("request") !== this.request;
       if (refusal) answer.refuse?.(refusal);
-      else if (!isEarly && frame.has("request") && !this.isAnswered(id)) this.deferred.add(id);
-      else this.offer(id, answer);
+      else if (!hasOtherOptions && !this.isAnswered(id)) this.offer(id, answer);
+      else this.deferred.set(id, [...(this.deferred.get(id) ?? []), frame]);
     }
   }
 
   private answerIn(frame: Frame, id: string): Offer {
-    const { log, run, transaction } = this.parts;
-    const reply = (error?: string): void => {
-      log.close(frame);
-      log.add(["event", REPLY, id, "", Date.now(), { token: frame.text("token"), error }]);
-    };
+    const { run, transaction } = this.parts;
     const answer: Offer = {
       value: () => this.valueIn(frame),
       putBack: () => this.answers.set(id, answer),
-      accept: () => reply(),
-      refuse: (error) =>
-        transaction.record(undefined, () => reply(encodeError(error, { classes: run.classes }))),
+      accept: () => {
+        this.reply(frame);
+        for (const later of this.deferred.get(id) ?? [])
+          this.reply(later, { error: alreadyAnswered(run.id, id) });
+        this.deferred.delete(id);
+      },
+      refuse: (error) => transaction.record(undefined, () => this.reply(frame, { error })),
     };
     return answer;
+  }
+
+  /** Drops an answer from the inbox, and tells its sender how it has fared. Call inside a record. */
+  private reply(answer: Frame, refusal?: { error: unknown }): void {
+    const { log, run } = this.parts;
+    const error = refusal && encodeError(refusal.error, { classes: run.classes });
+    const details = { token: answer.text("token"), error };
+    log.add(["event", REPLY, answer.text("questionId") as string, "", Date.now(), details]);
+    log.close(answer);
   }
 
   private valueIn(frame: Frame): unknown {
@@ -289,14 +311,7 @@ export class Waits {
 
 /** The frames of the waits at which a run stands, in the order in which they began. */
 export function waitsIn(root: Frame): Frame[] {
-  const waits: Frame[] = [];
-  const pending = [root.child("run")];
-  for (const frame of pending) {
-    if (frame?.key === "wait") waits.push(frame);
-    else if (frame?.children && !frame.has("failure") && !isSuperseded(frame))
-      for (const child of frame.children.values()) pending.push(child);
-  }
-  return waits.sort((a, b) => a.id - b.id);
+  return waitsUnder(root.child("run"));
 }
 
 /** Gives a function that says why an answer given at `time` cannot be taken by the run as it stands now, if so. */

@@ -11,7 +11,7 @@ import {
   type Rules,
 } from "../internal.js";
 import type { Driver, WorkerCall } from "./driver.js";
-import type { Store } from "./store.js";
+import type { RunRow, Store } from "./store.js";
 import { POLL_MS, watcherOf } from "./watcher.js";
 
 /** Options of `work`. */
@@ -39,6 +39,15 @@ const FETCHED_AT_ONCE = 256;
 const NAMELESS_MS = 2000;
 /** The backoff after an error doubles from `first`, up to `ofStore` for a poll or `ofRun` for one run. */
 const REST_MS = { first: 500, ofStore: 5000, ofRun: 600_000 };
+/** How long other workers get to take a run that does not fit this one's graph, as happens in a rollout. */
+const GRACE_MS = 2000;
+
+/** A run that is backed off. `misfitAt` is the length that its log had when it did not fit the graph. */
+interface Trouble {
+  restMs: number;
+  until: number;
+  misfitAt: number | undefined;
+}
 
 /** Resumes the runs of one flow as they fall due. Made by `work`. */
 export class Worker {
@@ -48,10 +57,10 @@ export class Worker {
 
   private readonly active = new Map<string, Promise<void>>();
   /** The runs that are backed off after an error, and when to retry each. */
-  private readonly troubled = new Map<string, { restMs: number; until: number }>();
+  private readonly troubled = new Map<string, Trouble>();
   private readonly drain = new AbortController();
   private readonly abort = new AbortController();
-  private readonly call: WorkerCall;
+  private readonly call: Omit<WorkerCall, "passesOver">;
   private readonly report: (error: unknown) => void;
   private readonly polling: Promise<void>;
   private namelessAt = 0;
@@ -128,14 +137,17 @@ export class Worker {
   }
 
   private async work(id: string): Promise<void> {
+    let misfitAt: number | undefined;
+    const passesOver = ({ entries }: RunRow): boolean =>
+      (misfitAt = entries) !== this.troubled.get(id)?.misfitAt;
     const setAside = (leastMs: number): void => {
       const restMs = Math.min(Math.max((this.troubled.get(id)?.restMs ?? 0) * 2, leastMs), REST_MS.ofRun);
-      this.troubled.set(id, { restMs, until: timestamp() + restMs });
+      this.troubled.set(id, { restMs, until: timestamp() + restMs, misfitAt });
     };
     try {
-      const result = await this.driver.work(id, this.call);
+      const result = await this.driver.work(id, { ...this.call, passesOver });
       if (result === "worked" || result === "completed") this.troubled.delete(id);
-      else if (result === "foreign") setAside(REST_MS.ofRun);
+      else if (result === "foreign") setAside(misfitAt === undefined ? REST_MS.ofRun : GRACE_MS);
     } catch (error) {
       setAside(REST_MS.first);
       this.report(error);

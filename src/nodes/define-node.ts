@@ -1,3 +1,4 @@
+import { isPlainObject } from "../common/clone.js";
 import { describe, UsageError } from "../common/errors.js";
 import { checkOptions, is, NODE_RULES, type NodeOptions } from "../common/options.js";
 import type { AnyParams, Context } from "../graph/context.js";
@@ -76,13 +77,11 @@ export function defineNode<
   definition: NodeDefinition<Shared, Params, Input, Local, Prep, Taken, Exec, Fallback, Post>,
 ): DefinedNode<Shared, Params, Input, Prep, Taken, Exec, Fallback, Post>;
 export function defineNode(definition: object): unknown {
-  if (Object(definition) !== definition)
-    throw new UsageError(`defineNode() takes an object of hooks and options, not ${describe(definition)}.`);
+  if (!isPlainObject(definition))
+    throw new UsageError(`defineNode() takes a plain object, not ${describe(definition)}.`);
   const hookRules = { prep: is.function, exec: is.function, execFallback: is.function, post: is.function };
   checkOptions("defineNode()", definition, { ...hookRules, ...NODE_RULES });
-  const entries = Object.entries<unknown>(definition as Record<string, unknown>).filter(
-    ([, value]) => value !== undefined,
-  );
+  const entries = Object.entries(definition).filter(([, value]) => value !== undefined);
   class Defined extends AsyncNode {}
   for (const [key, value] of entries)
     if (key in hookRules)

@@ -2,6 +2,7 @@ import { isMistake, TimeoutError } from "../common/errors.js";
 import { block, isThenable, sleep } from "../common/time.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import { Execution } from "./execution.js";
+import type { Call } from "./journal.js";
 import { explainPrivateAccess } from "./private-members.js";
 import { whenFree } from "./locked-call.js";
 import { retryAfterOf, retryAsync, retrySync, waitAfter } from "./retry.js";
@@ -45,12 +46,12 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
     waitAfter: (error: unknown) => waitAfterFailure(execution, error),
     attempt(number: number): unknown {
       execution.attempt = number;
-      return tryAgain(execution, () => attempt(execution));
+      return journaled(execution, "retry", () => attempt(execution));
     },
     wait(waitMs: number, error: unknown, attempt: number): Promise<unknown> | undefined {
       execution.announce("node:retry", { attempt, waitMs, error, index: execution.index });
       if (!run.isSync) return backOff(execution, waitMs) as Promise<unknown> | undefined;
-      if (run.isDraining) run.goIdle();
+      if (run.isDraining && !outlastsDrain(execution)) run.goIdle();
       execution.throwIfStopped();
       if (waitMs > 0) block(Math.min(waitMs, run.remainingMs));
       return undefined;
@@ -66,10 +67,18 @@ function retryOrFallBack(execution: Execution, firstError: unknown): unknown {
 }
 
 function backOff(execution: Execution, waitMs: number): unknown {
-  const { run } = execution;
-  const wait = (): unknown =>
-    run.unlessDrained(execution, waitMs > 0 ? sleep(waitMs, execution.signal) : run.timeSlice.due());
-  return run.journal ? run.journal.call(execution, "backoff", wait) : wait();
+  return journaled(execution, "backoff", () =>
+    unlessDrained(execution, waitMs > 0 ? sleep(waitMs, execution.signal) : execution.run.timeSlice.due()),
+  );
+}
+
+/** A plain run would lose an item that it has pulled from a lazy source, so a drain lets that run to its end. */
+function outlastsDrain({ owner, run }: Execution): boolean | undefined {
+  return owner.isLazy && !run.journal;
+}
+
+function unlessDrained(execution: Execution, waiting: unknown): unknown {
+  return outlastsDrain(execution) ? waiting : execution.run.unlessDrained(execution, waiting);
 }
 
 /** The wait before the next attempt, or `undefined` if there is to be none. */
@@ -98,12 +107,12 @@ export function fallBack(execution: Execution, error: unknown, prepared = execut
   execution.phase = "fallback";
   execution.extras.error = error;
   const call = (): unknown => callHook(execution, () => instance.execFallback(prepared, error, execution));
-  return tryAgain(execution, () => whenCallable(execution, call));
+  return journaled(execution, "fallback", () => whenCallable(execution, call));
 }
 
-function tryAgain(execution: Execution, call: () => unknown): unknown {
+export function journaled(execution: Execution, kind: Call, call: () => unknown): unknown {
   const { journal } = execution.run;
-  return journal ? journal.call(execution, "retry", call) : call();
+  return journal ? journal.call(execution, kind, call) : call();
 }
 
 /** Calls a hook through the listeners' `aroundHook`. */
@@ -134,9 +143,7 @@ function attempt(execution: Execution): unknown {
     return whenCallable(execution, () => timed(execution));
   };
   const slot = limiterOf(execution)?.acquire(execution.signal);
-  if (slot === undefined) return go();
-  const isAwaited = execution.attempt === 1 && execution.owner.isLazy;
-  return Promise.resolve(isAwaited ? slot : execution.run.unlessDrained(execution, slot)).then(go);
+  return slot === undefined ? go() : Promise.resolve(unlessDrained(execution, slot)).then(go);
 }
 
 /** A synchronous hook cannot wait in `ctx.lock`, so an asynchronous run waits before it calls one. */

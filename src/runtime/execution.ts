@@ -27,7 +27,7 @@ export interface Owner {
   /** The `defaults` of the flows round it. */
   readonly defaults: Options | undefined;
   readonly depth: number;
-  /** Its items come from a lazy source. A drain lets a pulled item make its first attempt, or it would be lost. */
+  /** Its items come from a lazy source. */
   readonly isLazy?: boolean;
   /** One of its executions has nothing to do until `wake`, which may never come. It gives up its slot meanwhile. */
   goIdle(): void;

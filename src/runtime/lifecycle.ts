@@ -6,7 +6,7 @@ import { isGoto } from "../graph/goto.js";
 import { DEFAULT_HOOKS, usedDefaultPost } from "../graph/hooks.js";
 import type { Vertex } from "../graph/plan.js";
 import { edgesTaken } from "../graph/route.js";
-import { callHook, retry, startWork } from "./attempt.js";
+import { callHook, journaled, retry, startWork } from "./attempt.js";
 import type { Step } from "./execution.js";
 import { throwIfMisused } from "./field-guard.js";
 import type { Item } from "./item.js";
@@ -219,7 +219,7 @@ function callWrapped(step: Step, hook: "prep" | "post"): unknown {
         ? instance.prep(run.shared, step)
         : instance.post(run.shared, step.prepared, step.result, step),
     );
-  return run.journal ? run.journal.call(step, hook, call) : call();
+  return journaled(step, hook, call);
 }
 
 function timeOut(step: Step): string {

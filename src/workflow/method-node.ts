@@ -5,7 +5,6 @@ import {
   Goto,
   isThenable,
   quoted,
-  timestamp,
   unwrap,
   UsageError,
   type Adapter,
@@ -41,15 +40,22 @@ export class MethodNode extends DefaultHooks {
     const isTimed = execution.origin !== execution;
     const self = (isTimed ? pass.selfFor(execution) : pass.self) as unknown as Methods;
     const tally = pass.enter(this.position, this.name, ctx.attempt === 1);
-    const startedAt = timestamp();
+    let isCounted = true;
+    const stopClock = (): void => {
+      if (isCounted) pass.stopClock(tally);
+      isCounted = false;
+    };
+    if (isTimed) execution.scope.watch(stopClock);
     const succeed = (returned: unknown): unknown => {
-      pass.leave(tally, startedAt);
+      stopClock();
+      pass.leave();
       if (this.choices || (typeof returned === "object" && returned instanceof Goto))
         return this.choose(returned, self);
       return isTimed ? unwrap(returned) : returned;
     };
     const fail = (error: unknown): never => {
-      pass.leave(tally, startedAt);
+      stopClock();
+      pass.leave();
       throw pass.explain(error);
     };
     let returned: unknown;

@@ -4,7 +4,8 @@ import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
 import { standIn, type Slots } from "./stand-in.js";
 
-type NamedTally = Tally & { readonly name: string };
+/** An attempt takes its start off `durationMs` and adds its end, both since the pass began. `open` ones have not ended. */
+type MethodTally = Tally & { readonly name: string; open: number };
 
 /**
  * One execution of a workflow from start to end, in this process. It holds the `this` of its methods, and their
@@ -19,7 +20,7 @@ export class Pass {
   /** The instance of the workflow's flow, which has the run's fields. */
   private readonly slots: Slots;
   /** By the method's position, with holes for those that have not run. */
-  private readonly tallies: NamedTally[];
+  private readonly tallies: MethodTally[];
   private readonly startedAt = timestamp();
   private endedAt: number | undefined = undefined;
   private finalState: object | undefined = undefined;
@@ -35,7 +36,7 @@ export class Pass {
   ) {
     const { fields } = passes;
     const slots = (this.slots = flow?.instance as unknown as Slots);
-    this.tallies = new Array<NamedTally>(passes.methodCount);
+    this.tallies = new Array<MethodTally>(passes.methodCount);
     this.self = this.members = isOnWorkflow ? fields.lend(slots) : this.selfFor();
     if (!isOnWorkflow) this.watch = fields.guardFor(slots);
     // Only the workflow object has the `#private` members. They cannot be reset, so only its first run gets it.
@@ -47,17 +48,28 @@ export class Pass {
     return standIn(this.passes.fields, this.slots, () => this.stats(), attempt?.scope);
   }
 
-  enter(position: number, name: string, isFirstAttempt: boolean): Tally {
-    const tally = (this.tallies[position] ??= { name, runs: 0, durationMs: 0 });
+  enter(position: number, name: string, isFirstAttempt: boolean): MethodTally {
+    const tally = (this.tallies[position] ??= { name, runs: 0, durationMs: 0, open: 0 });
     if (isFirstAttempt) tally.runs++;
+    tally.open++;
+    tally.durationMs -= this.elapsedMs;
     this.methodsRunning++;
     return tally;
   }
 
-  leave(tally: Tally, startedAt: number): void {
+  /** Call once for an attempt: when it has timed out or, failing that, when its method has ended. */
+  stopClock(tally: MethodTally): void {
+    tally.open--;
+    tally.durationMs += this.elapsedMs;
+  }
+
+  leave(): void {
     this.methodsRunning--;
-    if (this.endedAt === undefined) tally.durationMs += timestamp() - startedAt;
-    else this.settle();
+    if (this.endedAt !== undefined) this.settle();
+  }
+
+  private get elapsedMs(): number {
+    return (this.endedAt ?? timestamp()) - this.startedAt;
   }
 
   private close(): void {
@@ -91,8 +103,11 @@ export class Pass {
   }
 
   stats(): Stats {
-    const named = this.tallies.flatMap(({ name, ...tally }) => [[name, tally] as const]);
-    return summarize(named, (this.endedAt ?? timestamp()) - this.startedAt);
+    const { elapsedMs } = this;
+    const named = this.tallies.flatMap(({ name, runs, durationMs, open }) => [
+      [name, { runs, durationMs: durationMs + open * elapsedMs }] as const,
+    ]);
+    return summarize(named, elapsedMs);
   }
 }
 
