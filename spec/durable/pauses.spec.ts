@@ -1,17 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "@jest/globals";
-import {
-  AskNode,
-  AsyncBatchFlow,
-  AsyncFlow,
-  AsyncNode,
-  ReceiveNode,
-  type Context,
-  type Wirable,
-} from "flow-nodes";
+import { AskNode, AsyncFlow, AsyncNode, ReceiveNode, type Context, type Wirable } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
-import { AgentNode, defineTool, type ModelFunction, type ToolContext } from "flow-nodes/llm";
-import { asyncNode, make, makeFlow, type Hooks } from "../support/nodes.js";
+import { asyncNode, make } from "../support/nodes.js";
 import { afterEveryCut, finish } from "./interrupt.js";
 
 const ask = (name: string) => new AskNode({ name });
@@ -136,73 +127,5 @@ describe("a wait that an inner run's hook starts with the outer hook's ctx", () 
   it("is refused if the outer hook could not start it again", async () => {
     const flow = nested((parent, waits) => waits.push(ask("Approve").run({}, { parent })));
     await expect(outputOf(flow)).rejects.toThrow(/inner run "Approve" had begun.*not started again/);
-  });
-});
-
-describe("a hook that throws on its way back to a wait", () => {
-  /** Its lookup fails on the second call, which is the first after the pause. */
-  function booking(hooks: Hooks = {}, options = {}) {
-    const log: string[] = [];
-    const once = (name: string) => asyncNode(name, { exec: () => void log.push(name) });
-    const [quote, reserve] = [once("quote"), once("reserve")];
-    reserve.next(ask("Approve")).next(once("pay"));
-    const inner = new AsyncFlow(reserve, { name: "Inner" });
-    let lookups = 0;
-    const exec = async (_: unknown, parent: Context) => {
-      await quote.run({}, { parent });
-      if (++lookups === 2) throw new Error("Blip.");
-      await inner.run({}, { parent });
-    };
-    return { log, book: asyncNode("Book", { exec, ...hooks }, options) };
-  }
-  const recover = () => "recovered";
-
-  it("goes on with its recorded calls in a retry", async () => {
-    const { log, book } = booking({}, { maxAttempts: 2 });
-    await finish(durable(book, { store: memoryStore() }), {});
-    expect(log).toEqual(["quote", "reserve", "pay"]);
-  });
-
-  it.each<[string, (book: AsyncNode) => Wirable]>([
-    ["a fallback", (book) => Object.assign(book, { execFallback: recover })],
-    ["an error edge", (book) => (book.onError().to(asyncNode("Handle")), new AsyncFlow(book))],
-    [
-      "a batch flow's fallback",
-      (book) => makeFlow(AsyncBatchFlow, book, { prep: () => [{}], execFallback: recover }),
-    ],
-    [
-      "a catch",
-      (book) => asyncNode("Outer", { exec: (_, parent) => book.run({}, { parent }).catch(recover) }),
-    ],
-    [
-      "a tool's model",
-      (book) => {
-        const execute = (_: unknown, { parent }: ToolContext) => book.exec(undefined, parent as Context);
-        const model: ModelFunction = ({ messages }) =>
-          messages.length > 1 ? "Done." : { toolCalls: [{ name: "book" }] };
-        const agent = new AgentNode({ model, tools: [defineTool({ name: "book", execute })] });
-        return Object.assign(agent, { prep: () => "Go" });
-      },
-    ],
-  ])("fails the run and keeps the question, though %s would take the error", async (_, around) => {
-    const { log, book } = booking();
-    const runs = durable(around(book), { store: memoryStore() });
-    const id = (await runs.start("job", {})).questions[0]?.id as string;
-    await expect(runs.answer("job", id, true)).rejects.toThrow(/inner run "Inner", which still waits.*Blip/);
-    expect(await runs.answer("job", id, true)).toMatchObject({ status: "completed" });
-    expect(log).toEqual(["quote", "reserve", "pay"]);
-  });
-
-  it("is handled as usual once it has got back to one", async () => {
-    const [first, second] = [ask("First"), ask("Second")];
-    const exec = (_: unknown, parent: Context) =>
-      Promise.all([
-        first.run({}, { parent }).then(() => Promise.reject(new Error("Declined."))),
-        sleep(++calls === 1 ? 0 : 50).then(() => second.run({}, { parent })),
-      ]);
-    let calls = 0;
-    const runs = durable(asyncNode("Both", { exec, execFallback: recover }), { store: memoryStore() });
-    const { questions } = await runs.start("job", {});
-    expect((await runs.answer("job", questions[0]?.id as string, false)).output).toBe("recovered");
   });
 });

@@ -237,9 +237,17 @@ describe("toChatResponse", () => {
 
   it("keeps a call's input for the model when its result comes in a later response", async () => {
     const call = { id: "a", tool: "refund" };
-    const asked = await readChat(toChatResponse(emitting({ type: "tool-call", ...call, input: { n: 120 } })));
+    const lookup = [
+      { type: "tool-call", id: "a", tool: "lookup", input: { order: 7 } },
+      { type: "tool-result", id: "a", tool: "lookup", output: "Found." },
+    ];
+    const asked = await readChat(
+      toChatResponse(emitting(...lookup, { type: "tool-call", ...call, input: { n: 120 } })),
+    );
     const paid = await readChat(toChatResponse(emitting({ type: "tool-result", ...call, output: "Paid." })));
     expect(fromChatMessages(JSON.parse(JSON.stringify([asked, paid])))).toMatchObject([
+      { toolCalls: [{ name: "lookup", arguments: '{"order":7}' }] },
+      { role: "tool", content: "Found." },
       { toolCalls: [{ name: "refund", arguments: '{"n":120}' }] },
       { role: "tool", content: "Paid." },
     ]);

@@ -206,6 +206,13 @@ describe("streamed calls", () => {
     expect(seen[1]?.body.messages.slice(2).map(({ content }: Wire) => content)).toEqual([A, B]);
   });
 
+  it("stay separate when they have one id, and the first has no arguments", async () => {
+    const events = [start("a", 0, "{}"), start("a", 0, A)].map((each) => delta({ tool_calls: [each] }));
+    const { model } = await serve(streams([...events, FINISH]));
+    const { toolCalls } = await model.chat({ prompt, tools: [echo], onChunk: () => undefined });
+    expect(toolCalls.map(({ input }) => input)).toEqual([{}, { n: 1 }]);
+  });
+
   it.each([
     ["ids", [start("a", 0, A), start("b", 0, A)]],
     ["indexes", [start("a", 0, A), start("a", 1, A)]],

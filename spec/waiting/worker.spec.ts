@@ -244,12 +244,36 @@ it.each([{ user: "system" }, undefined])(
     const post = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);
     const runs = runsOf(chain(ask("Ok", { schema: z.boolean() }, { post })));
     await runs.start("job", { log: [] }, { params });
-    await expect(runs.answer("job", "Main/Ok", "junk", { params: { user: "bob" } })).rejects.toThrow(
-      /answer/,
-    );
+    await expect(
+      runs.answer("job", "Main/Ok", "junk", { params: { user: "bob", audit: () => 1 } }),
+    ).rejects.toThrow(/answer/);
     expect((await runs.answer("job", "Main/Ok", true)).shared.log).toEqual([params?.user]);
   },
 );
+
+it("keeps the params of a start that only takes a crashed run back to its question", async () => {
+  const store = memoryStore();
+  const post = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);
+  const runs = runsOf(chain(ask("Ok", {}, { post })), { store });
+  await runs.start("job", { log: [] }, { params: { user: "old" } });
+  const claim: Store["claim"] = async (id) => {
+    const claimed = await store.claim(id);
+    return { ...claimed, run: claimed.run && { ...claimed.run, status: "running" } };
+  };
+  const asIfCrashed = runsOf(chain(ask("Ok")), { store: { ...store, claim } });
+  await asIfCrashed.start("job", undefined, { params: { user: "new" } });
+  expect((await runs.answer("job", "Main/Ok", true)).shared.log).toEqual(["new"]);
+});
+
+it("lets no stuck read hold up a later call", async () => {
+  const store = memoryStore();
+  await runsOf(chain(ask("Ok")), { store }).start("job", { log: [] });
+  let reads = 0;
+  const read: Store["read"] = (...args) => (reads++ === 0 ? forever() : store.read(...args));
+  const runs = runsOf(chain(ask("Ok")), { store: { ...store, read } });
+  void runs.get("job");
+  expect((await runs.get("job"))?.status).toBe("paused");
+});
 
 it("lets concurrent calls share a read, but none that began before the call", async () => {
   const store = memoryStore();

@@ -103,7 +103,9 @@ function addRound(rounds: Rounds, { id, options }: Answer, after: Round | undefi
       else session.waits.offer(questionId, answer);
       isAnyOpen ||= !refusal;
     }
-    return isAnyOpen ? session.proceed(undefined, options ?? {}, { repeatsFailed: false }) : undefined;
+    return isAnyOpen
+      ? session.proceed(undefined, options ?? {}, { repeatsFailed: false, isForAnswers: true })
+      : undefined;
   };
   const round = rounds.play(id, "answer", options, use, after);
   return round;

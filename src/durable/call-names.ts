@@ -20,20 +20,8 @@ export function callsIn(hook: Frame | undefined, phase?: Phase): Frame[] {
 }
 
 /** Whether this is a call of an `exec` whose fallback has taken over. */
-function isSuperseded({ key, parent }: Frame): boolean {
+export function isSuperseded({ key, parent }: Frame): boolean {
   return parent?.has("error") === true && isCallOf(key, "exec");
-}
-
-/** The frames of the open waits inside a frame, in the order in which they began. */
-export function waitsUnder(top: Frame | undefined): Frame[] {
-  const waits: Frame[] = [];
-  const pending = [top];
-  for (const frame of pending) {
-    if (frame?.key === "wait") waits.push(frame);
-    else if (frame?.children && !frame.has("failure") && !isSuperseded(frame))
-      for (const child of frame.children.values()) pending.push(child);
-  }
-  return waits.sort((a, b) => a.id - b.id);
 }
 
 /** Call inside a record. */

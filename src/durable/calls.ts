@@ -34,8 +34,6 @@ export class Calls {
   readonly endOrder = new EndOrder();
   /** It has made a locked call, or started a run on the state. */
   hasWritten = false;
-  /** Each of its calls so far has been given a recorded success, so it has done nothing new. */
-  isCatchingUp = true;
   /** The names used in this attempt. */
   private readonly claimed = new Set<string>();
   /** The records of earlier attempts, which no longer count. */
@@ -76,7 +74,6 @@ export class Calls {
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
 
-    this.isCatchingUp = false;
     const hook = place.hook as Hook;
     transaction.enter(place, false, hook);
     // Storing this call early would also store the hook's own earlier writes. If it is alone, all can wait for its end.
@@ -155,7 +152,6 @@ export class Calls {
     );
     const own = [inner.shared, input];
     const recorded = (place.frame = this.recorded(name));
-    if (!recorded?.has("output") || recorded.has("failure")) this.isCatchingUp = false;
     if (!this.firsts.has(vertex.name)) this.firsts.set(vertex.name, recorded);
     const lap = (root.lap = recorded?.number("lap") ?? ++this.lastLap);
     run.names.liveValues = place.liveValues;
@@ -276,12 +272,11 @@ export class Calls {
 
   /**
    * Call when an attempt has failed, inside a record if it `hasWritten`. A retry makes all calls anew. The old records
-   * stay until the retry records something, since an agent's retry goes on from its failed loop. With `isResumed`
-   * the retry goes on with them instead.
+   * stay until the retry records something, since an agent's retry goes on from its failed loop.
    */
-  endAttempt(execution: Execution, hasWritten: boolean, isResumed: boolean): void {
+  endAttempt(execution: Execution, hasWritten: boolean): void {
     if (execution.phase === "exec") {
-      if (!isResumed) for (const frame of callsIn(this.place.frame, "exec")) this.spent.add(frame);
+      for (const frame of callsIn(this.place.frame, "exec")) this.spent.add(frame);
       for (const name of this.claimed) if (isCallOf(name, "exec")) this.claimed.delete(name);
     }
     if (hasWritten) this.frameFor(execution);

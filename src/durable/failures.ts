@@ -1,10 +1,9 @@
-import { FlowError, isMistake, Item, messageOf, NodeError, originalOf } from "../internal.js";
+import { isMistake, Item, NodeError } from "../internal.js";
 import type { Batches } from "./batches.js";
 import { callsIn, forgetFailures } from "./call-names.js";
 import type { Hooks, Parts } from "./hooks.js";
 import { stopsNoOther, type Place } from "./place.js";
 import { statesOf, valuesIn } from "./reach.js";
-import { waitsAhead } from "./unclaimed.js";
 
 /**
  * Records the failure of a step or item. If an error edge or a batch flow's fallback takes it, the failed hook's
@@ -25,10 +24,6 @@ export class Failures {
     const isReopened = offer?.refuse !== undefined && !isStopped;
     const isHandled =
       !isReopened && !isStopped && !isMistake(error) && (place.isCaught || fallback !== undefined);
-    // The failure of an inner run may be handled by the hook round it.
-    if (isHandled || (execution.run.parent && !isStopped && !isMistake(error)))
-      this.refuseIfEarly(place, error);
-    if (transaction.isOver) return false;
     const resumesAt = leavesFallbackHalfDone(place, error) ? "fallback" : undefined;
     // A fallback that is resumed needs the writes of its `exec`.
     if (hook && (isStopped || resumesAt)) hook.undoAttempt = undefined;
@@ -51,17 +46,6 @@ export class Failures {
     if (execution.vertex.onError === undefined || execution instanceof Item)
       transaction.record(place, () => transaction.holds.fail(place, place.keepsFailure, error));
     return false;
-  }
-
-  /** Fails the run if a repeated hook has thrown on its way back to a wait. Handling that would drop half-done work. */
-  refuseIfEarly(place: Place, error: unknown): void {
-    const name = waitsAhead(place)
-      .find((run) => run.has("worked"))
-      ?.text("node");
-    if (name === undefined) return;
-    const cause = originalOf(error);
-    const message = `it threw before it had got back to its inner run "${name}", which still waits. Start the run again, or fork it before this step to do without that. It threw: ${messageOf(cause)}`;
-    this.parts.transaction.refuse(place, new FlowError(message, { cause }));
   }
 
   /** Keeps or undoes the writes of the hook that has thrown. Returns whether any will be stored. */

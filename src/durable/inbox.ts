@@ -33,11 +33,10 @@ export function waitingAnswers(run: Loaded, unseen: readonly Mail[]): Mail[] {
   return [...kept, ...unseen.filter(({ questionId }) => questionId !== undefined)];
 }
 
-/** The options that were sent with the queued start, and then those of one answer. */
-export function requestsOf(run: Loaded, ofAnswer: string | undefined): Request[] {
+/** The options that were sent with the queued start. */
+export function queuedRequestOf(run: Loaded): Request {
   const { root } = run.image;
-  const queued = { timeoutMs: root.number("timeoutMs"), ...requestIn(root.text("request"), run) };
-  return [queued, requestIn(ofAnswer, run)];
+  return { timeoutMs: root.number("timeoutMs"), ...requestIn(root.text("request"), run) };
 }
 
 /** Merges requests into run options. Later requests override earlier ones, and `given` overrides all. */

@@ -77,7 +77,7 @@ export function checkSameStart({ id, heap, image }: Loaded, argument: unknown, {
 
 /**
  * The stored params, with this call's laid over them. Those that hold something live have to be given again.
- * `record` stores them and, if that is a change, gives a function that takes it back.
+ * `record` stores them, and gives a function that takes it back.
  */
 export function settleParams(
   run: Loaded,
@@ -115,16 +115,17 @@ export function settleParams(
       else if (Object.hasOwn(covered, key)) setOwn(data as object, key, covered[key]);
     }
   }
-  const put = (log: Log, value: unknown, replaced: unknown): void => {
+  const put = (log: Log, value: unknown, keys: string[]): void => {
+    const replaced = heap.revive(root.stored("params"));
     heap.scan();
-    log.put(root, "params", heap.store(value, "params", replaced));
+    if (replaced === undefined || heap.fingerprint(value) !== heap.fingerprint(replaced))
+      log.put(root, "params", heap.store(value, "params", replaced));
+    if (live.length + liveKeys.length > 0) log.put(root, "liveKeys", JSON.stringify(keys));
   };
-  const record = (log: Log): (() => void) | undefined => {
-    if (live.length + liveKeys.length > 0) log.put(root, "liveKeys", JSON.stringify(live));
-    if (stored !== undefined && heap.fingerprint(data) === heap.fingerprint(stored)) return undefined;
+  const record = (log: Log): (() => void) => {
     const before = heap.copy(stored);
-    put(log, data, stored);
-    return () => put(log, before, undefined);
+    put(log, data, live);
+    return () => put(log, before, liveKeys);
   };
   return { params, record };
 }

@@ -24,7 +24,6 @@ import { Instances } from "./instances.js";
 import type { LiveValues } from "./names.js";
 import { isAloneIn, outlastsFailure, Place, placeOf } from "./place.js";
 import { Position } from "./position.js";
-import { waitsAhead } from "./unclaimed.js";
 import type { Waits } from "./waits.js";
 
 /** What one session of a run starts from. */
@@ -128,13 +127,7 @@ export class Recorder implements Journal {
       case "backoff":
         return after(place.calls?.leaveRuns(), call);
       case "retry":
-        return this.afterAttempt(place, call, waitsAhead(place).length > 0);
-      case "fallback":
-        // A pass that has a stored error comes here to resume its fallback.
-        if (!place.repeatsOnFailure && !place.frame?.has("error"))
-          this.failures.refuseIfEarly(place, execution.extras.error);
-        execution.throwIfStopped();
-        return this.afterAttempt(place, call, false);
+        return after(place.calls?.leaveRuns(), () => after(this.endAttempt(place), call));
       case "pull": {
         const pool = this.pools.get(place) as Pool;
         const pull = pool.started > 0 ? call : () => this.hooks.handingOn.whileLent(place, call);
@@ -180,17 +173,13 @@ export class Recorder implements Journal {
     return false;
   }
 
-  /** Ends a failed attempt, and makes the call that follows it. `isResumed` has that go on with the attempt's records. */
-  private afterAttempt(place: Place, call: () => unknown, isResumed: boolean): unknown {
+  private endAttempt(place: Place): Promise<void> | undefined {
     const { execution } = place;
-    const end = (): Promise<void> | undefined => {
-      // A DAG step's fallback only reports the failure. The step will run again, so its writes are not kept.
-      if (execution.phase === "fallback" && place.repeatsOnFailure) return undefined;
-      return this.hooks.keepAttempt(place, (hasWritten) =>
-        this.callsOf(place).endAttempt(execution, hasWritten, isResumed),
-      );
-    };
-    return after(place.calls?.leaveRuns(), () => after(end(), call));
+    // A DAG step's fallback only reports the failure. The step will run again, so its writes are not kept.
+    if (execution.phase === "fallback" && place.repeatsOnFailure) return undefined;
+    return this.hooks.keepAttempt(place, (hasWritten) =>
+      this.callsOf(place).endAttempt(execution, hasWritten),
+    );
   }
 
   private finish(place: Place, step: Step): void {

@@ -15,12 +15,13 @@ import { actors } from "./async-context.js";
 import { encodeError, encodeEvent } from "./events.js";
 import { LONGEST_PATH, type LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
-import { mailFrom, messagesSeenBy, optionsOf, requestsOf, waitingAnswers, type Mail } from "./inbox.js";
+import { mailFrom, messagesSeenBy, optionsOf, queuedRequestOf, waitingAnswers, type Mail } from "./inbox.js";
 import type { Loaded } from "./load.js";
 import { Log } from "./log.js";
 import { LiveValues } from "./names.js";
 import { noteState, recordStart, settleParams } from "./opening.js";
 import type { Place } from "./place.js";
+import { requestIn } from "./queue.js";
 import { checkGraph } from "./graph-changes.js";
 import { Recorder } from "./recorder.js";
 import { Paused } from "./idle-tracker.js";
@@ -35,6 +36,8 @@ import { Writes } from "./writes.js";
 export interface SessionOptions {
   /** Whether failed items and DAG steps are taken up again. */
   repeatsFailed: boolean;
+  /** Its options are those of the answers that it has been offered. */
+  isForAnswers?: true;
   /** Only for a worker: how often in a row the run has now been taken over with no step finished. */
   takeovers?: number;
   remote?: Remote;
@@ -100,7 +103,10 @@ export class Session {
     const unseen = await this.firstMail();
     checkPlace(run, flow);
     const request = this.waits.chooseRequest(waitingAnswers(run, unseen));
-    const { shared: queued = argument, ...options } = optionsOf(requestsOf(run, request), given);
+    const { shared: queued = argument, ...options } = optionsOf(
+      [queuedRequestOf(run), requestIn(request, run)],
+      given,
+    );
     const settled = settleParams(run, flow, options.params, ownParams);
     const { params } = settled;
     const liveValues = (run.names.liveValues = new LiveValues(flow, { params }));
@@ -109,7 +115,7 @@ export class Session {
       ? recordStart(run, log, flow, queued, options)
       : { shared: run.heap.reviveState(root.stored("shared")), input: run.heap.revive(root.stored("input")) };
     const restoreParams = settled.record(log);
-    if (!repeatsFailed) this.restoreParams = restoreParams;
+    if (how.isForAnswers || request !== undefined) this.restoreParams = restoreParams;
     log.remove(root, "error", "output", "request");
     if (takeovers === undefined) log.remove(root, "takeovers");
     else log.put(root, "takeovers", takeovers);
@@ -142,7 +148,7 @@ export class Session {
   async notes(): Promise<string[]> {
     const { run } = this;
     const answers = waitingAnswers(run, await this.firstMail());
-    return [...requestsOf(run, undefined), ...answers].flatMap(({ note }) => note ?? []);
+    return [queuedRequestOf(run), ...answers].flatMap(({ note }) => note ?? []);
   }
 
   /** Stores the run as failed, in place of going on with it. */

@@ -1,4 +1,8 @@
+import { clearTimeout, setTimeout } from "node:timers";
 import type { Access } from "./access.js";
+
+/** How long a read may hold up the next, so that a dead connection stalls no other call. */
+const PATIENCE_MS = 100;
 
 interface Read<Value> {
   current: Promise<Value>;
@@ -25,6 +29,17 @@ export function sharingReads<Args extends (string | number)[], Value>(
       return begun.current;
     };
     const earlier = reads.get(key);
-    return earlier ? (earlier.next ??= earlier.current.then(begin, begin)) : begin();
+    return earlier ? (earlier.next ??= settledOrSlow(earlier.current).then(begin)) : begin();
   };
+}
+
+function settledOrSlow(read: Promise<unknown>): Promise<void> {
+  return new Promise((resolve) => {
+    const goOn = (): void => {
+      clearTimeout(timer);
+      resolve();
+    };
+    const timer = setTimeout(goOn, PATIENCE_MS);
+    read.then(goOn, goOn);
+  });
 }

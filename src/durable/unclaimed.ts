@@ -1,5 +1,5 @@
 // The inner runs that a hook had begun before it was interrupted, and has not started again.
-import { callsIn, isCallOf, waitsUnder } from "./call-names.js";
+import { callsIn, isCallOf } from "./call-names.js";
 import type { Heap } from "./codec/index.js";
 import { hasOutcome } from "./end-order.js";
 import type { Frame } from "./image.js";
@@ -32,14 +32,6 @@ export function owedCalls(
   // A repeated `prep` is not expected to have claimed the runs of its `exec`.
   const calls = callsIn(frame, hook?.isPrep ? "prep" : undefined);
   return calls.filter((call) => claimed.has(call.key) || !mayBeLeftOut(call));
-}
-
-/** The waiting inner runs that a repeated hook has yet to get back to, if it has only been given recorded successes so far. */
-export function waitsAhead({ frame, calls }: Place): Frame[] {
-  if (!frame?.has("innerRuns") || calls?.isCatchingUp === false) return [];
-  // The work and its fallback stand in for each other.
-  const replaced = frame.has("error") ? "exec" : "fallback";
-  return callsIn(frame).filter((call) => !isCallOf(call.key, replaced) && waitsUnder(call).length > 0);
 }
 
 /** On a state of its own, it leaves nothing half done. */
@@ -75,10 +67,12 @@ export function findUnclaimed(
   return runs.length > 0 ? { runs, why, haveEnded: true } : undefined;
 }
 
-/** Call inside a record, when an `exec` has returned. Marks the inner runs round it, since leaving one out would now drop work. */
+/** Call inside a record, when an `exec` has returned. Marks the runs round it that could otherwise be left out. */
 export function noteWork(log: Log, first: Place): void {
-  for (let place = first; place.outer; place = place.outer)
-    if (place.isTop) log.put(place.frame, "worked", true);
+  for (let place = first; place.outer; place = place.outer) {
+    const { frame } = place;
+    if (frame && (frame.has("ofAttempt") || isCallOf(frame.key, "fallback"))) log.put(frame, "worked", true);
+  }
 }
 
 function isUnkeyed(frame: Frame): boolean {

@@ -8,7 +8,7 @@ import {
   type Execution,
   type Wait,
 } from "../internal.js";
-import { waitsUnder } from "./call-names.js";
+import { isSuperseded } from "./call-names.js";
 import { decodeValue } from "./codec/index.js";
 import { encodeError, REPLY } from "./events.js";
 import type { Parts } from "./hooks.js";
@@ -84,7 +84,7 @@ export class Waits {
     this.waiters.get(id)?.wake();
   }
 
-  /** A session has one set of options: those of the first answer that it can take. Answers with others are deferred. */
+  /** A session has one set of options: those of the first answer that it can take. Call this before `begin`. */
   chooseRequest(answers: readonly Mail[]): string | undefined {
     if (answers.length === 0) return undefined;
     const refusalOf = refusalsOf(this.parts.run);
@@ -119,7 +119,7 @@ export class Waits {
     const { id: runId, image } = this.parts.run;
     for (const [id, answer] of this.answers) {
       const isLeftOut = waitsIn(image.root).some((wait) => wait.text("id") === id && !wait.has("until"));
-      answer.refuse?.(isLeftOut ? leftOut(runId, id) : notOpen(runId, id, []));
+      answer.refuse?.(isLeftOut ? leftOut(runId, id) : passedBy(runId, id));
     }
     this.answers.clear();
   }
@@ -311,7 +311,14 @@ export class Waits {
 
 /** The frames of the waits at which a run stands, in the order in which they began. */
 export function waitsIn(root: Frame): Frame[] {
-  return waitsUnder(root.child("run"));
+  const waits: Frame[] = [];
+  const pending = [root.child("run")];
+  for (const frame of pending) {
+    if (frame?.key === "wait") waits.push(frame);
+    else if (frame?.children && !frame.has("failure") && !isSuperseded(frame))
+      for (const child of frame.children.values()) pending.push(child);
+  }
+  return waits.sort((a, b) => a.id - b.id);
 }
 
 /** Gives a function that says why an answer given at `time` cannot be taken by the run as it stands now, if so. */
@@ -340,6 +347,12 @@ export function alreadyAnswered(runId: string, questionId: string): UsageError {
 function leftOut(runId: string, questionId: string): UsageError {
   return new UsageError(
     `Question "${questionId}" of run "${runId}" is in an inner run that its hook has not started again. ${SAME_RUNS}.`,
+  );
+}
+
+function passedBy(runId: string, questionId: string): UsageError {
+  return new UsageError(
+    `Run "${runId}" has no open question "${questionId}" any more: it has timed out, or the work round it has failed. history() tells which.`,
   );
 }
 

@@ -137,19 +137,20 @@ export class Worker {
   }
 
   private async work(id: string): Promise<void> {
+    const earlier = this.troubled.get(id);
     let misfitAt: number | undefined;
-    const passesOver = ({ entries }: RunRow): boolean =>
-      (misfitAt = entries) !== this.troubled.get(id)?.misfitAt;
-    const setAside = (leastMs: number): void => {
-      const restMs = Math.min(Math.max((this.troubled.get(id)?.restMs ?? 0) * 2, leastMs), REST_MS.ofRun);
-      this.troubled.set(id, { restMs, until: timestamp() + restMs, misfitAt });
+    const passesOver = ({ entries }: RunRow): boolean => {
+      misfitAt = entries;
+      return misfitAt !== earlier?.misfitAt;
     };
+    const setAside = (restMs: number): void =>
+      void this.troubled.set(id, { restMs, until: timestamp() + restMs, misfitAt });
     try {
       const result = await this.driver.work(id, { ...this.call, passesOver });
       if (result === "worked" || result === "completed") this.troubled.delete(id);
       else if (result === "foreign") setAside(misfitAt === undefined ? REST_MS.ofRun : GRACE_MS);
     } catch (error) {
-      setAside(REST_MS.first);
+      setAside(Math.min(Math.max((earlier?.restMs ?? 0) * 2, REST_MS.first), REST_MS.ofRun));
       this.report(error);
     }
     this.active.delete(id);

@@ -107,7 +107,7 @@ export function fallBack(execution: Execution, error: unknown, prepared = execut
   execution.phase = "fallback";
   execution.extras.error = error;
   const call = (): unknown => callHook(execution, () => instance.execFallback(prepared, error, execution));
-  return journaled(execution, "fallback", () => whenCallable(execution, call));
+  return journaled(execution, "retry", () => whenCallable(execution, call));
 }
 
 export function journaled(execution: Execution, kind: Call, call: () => unknown): unknown {

@@ -6,9 +6,9 @@ import type { Pool } from "./pool.js";
 
 /**
  * The kinds of call that a journal wraps. `"run"` is the start of a run, and `"work"` is all attempts and the fallback
- * of a node or item. Within that, `"retry"` is a later attempt, `"backoff"` the wait before one, and `"fallback"` the fallback.
+ * of a node or item. `"retry"` is one later attempt, or the fallback, within that, and `"backoff"` the wait before one.
  */
-export type Call = "run" | "prep" | "work" | "backoff" | "retry" | "fallback" | "post" | "lock" | "pull";
+export type Call = "run" | "prep" | "work" | "backoff" | "retry" | "post" | "lock" | "pull";
 
 /** What a wait node waits for. */
 export interface Wait {

@@ -78,7 +78,7 @@ export class OldJournal implements Journal {
   }
 
   call(execution: Execution, kind: Call, call: () => unknown, key?: string): unknown {
-    if (kind === "run" || kind === "backoff" || kind === "retry" || kind === "fallback")
+    if (kind === "run" || kind === "backoff" || kind === "retry")
       return this.recorder.call(execution, kind, call);
     const isOld = this.old.partOf(execution.origin) !== undefined;
     return this.recorder.call(execution, kind, isOld ? this.standIn(execution, kind, call, key) : call, key);
@@ -130,7 +130,7 @@ export class OldJournal implements Journal {
 
   private standIn(
     execution: Execution,
-    kind: Exclude<Call, "run" | "backoff" | "retry" | "fallback">,
+    kind: Exclude<Call, "run" | "backoff" | "retry">,
     call: () => unknown,
     key: string | undefined,
   ): () => unknown {

@@ -38,20 +38,21 @@ function stepsOf(parts: Part[]): Part[][] {
   return steps;
 }
 
-/** `inputs` are those of the calls so far, by id. A result that came in a later response than its call has none. */
+/** `inputs` are those of the calls so far, by the model's id. A result that came in a later response than its call has none. */
 function fromStep(parts: Part[], inputs: Map<unknown, unknown>, refuse: Refuse): Message[] {
   const toolCalls: ToolCall[] = [];
   const results: ToolMessage[] = [];
   for (const part of parts) {
     const { type, toolName, toolCallId, state, output = null, errorText } = part;
-    if (!marksIn(part.callProviderMetadata)?.lacksInput) inputs.set(toolCallId, part.input);
+    const { id = toolCallId, lacksInput } = marksIn(part.callProviderMetadata) ?? {};
+    if (id !== undefined && !lacksInput) inputs.set(id, part.input);
     const isError = state === "output-error";
     if (!isError && state !== "output-available") continue;
     const name = type === "dynamic-tool" ? toolName : /^tool-(.+)/.exec(String(type))?.[1];
     if (typeof name !== "string" || typeof toolCallId !== "string") refuse("a name and id in each tool call");
     const given = isError ? (errorText ?? "") : output;
     const content = typeof given === "string" ? given : JSON.stringify(given);
-    toolCalls.push({ id: toolCallId, name, arguments: JSON.stringify(inputs.get(toolCallId) ?? {}) });
+    toolCalls.push({ id: toolCallId, name, arguments: JSON.stringify(inputs.get(id) ?? {}) });
     results.push({ role: "tool", toolCallId, name, content, ...(isError && { isError }) });
   }
   const content = textOf(parts, refuse);

@@ -126,16 +126,15 @@ class ChatWriter {
       if (!this.openCalls.has(call)) {
         // Some servers give every call the same id.
         const toolCallId = this.callIds.has(event.id) ? `${event.id}-${++this.parts}` : event.id;
-        const known =
-          event.type === "tool-call"
-            ? { input: event.input }
-            : { input: {}, providerMetadata: { flowNodes: { lacksInput: true } } };
+        const lacksInput = event.type === "tool-result";
+        const marks = (lacksInput || toolCallId !== event.id) && { flowNodes: { id: event.id, lacksInput } };
         this.startStep();
         this.send({
           type: "tool-input-available",
           toolCallId,
           toolName: event.tool,
-          ...known,
+          input: lacksInput ? {} : event.input,
+          ...(marks && { providerMetadata: marks }),
           providerExecuted: true,
         });
         this.openCalls.set(call, toolCallId);

@@ -97,9 +97,8 @@ export async function runCall(
   } catch (error) {
     if (isMistake(error)) throw error;
     step.throwIfStopped();
-    // To a durable run, telling the model is a fallback, which does without the tool's unfinished inner runs.
-    step.extras.error = error;
-    await step.run.journal?.call(step, "fallback", () => undefined);
+    // To a durable run this is a failed attempt, whose unfinished inner runs it does without.
+    await step.run.journal?.call(step, "retry", () => undefined);
     return failed(`Error: ${messageOf(error)}`);
   }
   return { result, isJson, usage: tally(step) };

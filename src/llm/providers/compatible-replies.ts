@@ -110,13 +110,20 @@ class RawFields {
     const kept = new Map<Call, Call>();
     for (const call of this.calls) {
       const first = call.restates && kept.get(call.restates);
-      const [before, now] = [first, call].map((each) => JSON.stringify(parsedIfJson(each?.arguments ?? "")));
-      const isSame = first !== undefined && (before === now || before === "{}" || now === "{}");
-      if (isSame && before === "{}") first.arguments = call.arguments;
-      kept.set(call, isSame ? first : call);
+      kept.set(call, first && absorbs(first, call) ? first : call);
     }
     return [...new Set(kept.values())];
   }
+}
+
+/** If `later` only says `first` again, adds what is new in it to `first`. */
+function absorbs(first: Call, later: Call): boolean {
+  const [before, now] = [first, later].map((call) => JSON.stringify(parsedIfJson(call.arguments)));
+  // With a name of its own, it may be a second call of a server that gives them all one id.
+  if (before !== now && (later.name !== "" || (before !== "{}" && now !== "{}"))) return false;
+  if (before === "{}") first.arguments = later.arguments;
+  first.extra ??= later.extra;
+  return true;
 }
 
 /** Whether arguments are a whole object. The first test saves parsing them anew for each delta. */
