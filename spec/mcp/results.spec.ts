@@ -69,11 +69,11 @@ describe("binary content", () => {
       { type: "audio", mimeType: "audio/wav", data: "AQI=" },
       { type: "resource", resource: { uri: "file:///a", blob: "Aw==" } },
       { type: "resource", resource: { uri: "file:///b", text: "Plain." } },
-      { type: "resource_link", uri: "file:///c", name: "c" },
+      { type: "resource_link", uri: "file:///c", name: "c", description: "The plan." },
     ];
     expect(await outputOf({ content })).toEqual({
       content:
-        "See:\n[image image/png]\n[audio audio/wav]\n[resource file:///a]\nPlain.\n[resource_link file:///c]",
+        "See:\n[image image/png]\n[audio audio/wav]\n[resource file:///a]\nPlain.\n[resource_link file:///c] The plan.",
       files: [
         png,
         { mediaType: "audio/wav", data: Uint8Array.of(1, 2) },

@@ -219,9 +219,9 @@ describe("log", () => {
 
   it("keeps names and messages on one line, and away from the terminal", async () => {
     const { lines, onEvent } = capture();
-    const node = asyncNode("a/b[0]\u001b[2J", { exec: () => raise(new Error("one\ntwo")) });
+    const node = asyncNode("a/b[0]\u001b[2J\u202e", { exec: () => raise(new Error("one\ntwo")) });
     await failureOf(makeFlow(AsyncFlow, node).run({}, { onEvent }));
-    expect(lines[2]).toBe("  ✖ a/b[0]\\u001b[2J failed after T: Error: one\\ntwo");
+    expect(lines[2]).toBe("  ✖ a/b[0]\\u001b[2J\\u202e failed after T: Error: one\\ntwo");
   });
 
   it("uses a logger's levels, and stderr without one", async () => {

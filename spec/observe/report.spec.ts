@@ -1,12 +1,20 @@
 import { createRequire } from "node:module";
 import { afterEach, describe, expect, it } from "@jest/globals";
 import { AskNode, AsyncFlow, AsyncParallelBatchFlow, AsyncParallelBatchNode, type Context } from "flow-nodes";
+import { dag } from "flow-nodes/dag";
 import { AgentNode } from "flow-nodes/llm";
 import { createTrace, type ReportOptions, type TraceOptions } from "flow-nodes/observe";
 import type { Page } from "playwright-core";
 import { failureOf, forever, raise, range, spin } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
-import { AWKWARD_NAMES, caughtFlow, describeInChromium, failingBatch, meteredModel } from "./support.js";
+import {
+  AWKWARD_NAMES,
+  caughtFlow,
+  describeInChromium,
+  failingBatch,
+  meteredModel,
+  rowsIn,
+} from "./support.js";
 
 async function reportOf(
   flow: AsyncFlow,
@@ -155,6 +163,49 @@ describe("a report", () => {
     expect(html.match(/<tr>/g)).toHaveLength(202);
   });
 
+  it("shows the error of exec beside that of a fallback that throws", async () => {
+    const hooks = { exec: () => raise(new Error("first")), execFallback: () => raise(new Error("second")) };
+    expect(rowsIn(await reportOf(makeFlow(AsyncFlow, asyncNode("A", hooks)))).slice(1)).toMatchObject([
+      { label: "A", error: { summary: "Error: second" }, facts: { "Failed in": "fallback" } },
+      { label: "attempt 1", error: { summary: "Error: first" } },
+    ]);
+  });
+
+  it("blames post, and not the attempt before it", async () => {
+    const hooks = {
+      exec: (_: unknown, { attempt }: Context) => attempt > 1 || raise(new Error("busy")),
+      post: () => raise(new Error("bad")),
+    };
+    const flow = makeFlow(AsyncFlow, asyncNode("A", hooks, { maxAttempts: 2 }));
+    expect(rowsIn(await reportOf(flow)).slice(1)).toMatchObject([
+      { status: "failed", facts: { "Failed in": "post" } },
+      { status: "failed" },
+      { status: "succeeded" },
+    ]);
+  });
+
+  it("draws the edges of two inner flows of one name", async () => {
+    const inner = (last: string) => {
+      const first = asyncNode("First");
+      first.next(asyncNode(last));
+      return new AsyncFlow(first, { name: "Inner" });
+    };
+    const exec = (_: unknown, parent: Context) =>
+      Promise.all(["X", "Y"].map((last) => inner(last).run({}, { parent })));
+    const html = await reportOf(makeFlow(AsyncFlow, asyncNode("A", { exec })));
+    expect(html.match(/class="link +taken"/g)).toHaveLength(2);
+  });
+
+  it("does not draw the edge from a DAG's failed step as taken", async () => {
+    const steps = dag([
+      { id: "a", run: () => raise(new Error("red")) },
+      { id: "b", dependsOn: ["a"], run: () => 1 },
+    ]);
+    expect((await reportOf(steps as never)).match(/class="link +\w+"/g)).toEqual([
+      expect.stringContaining("untaken"),
+    ]);
+  });
+
   it("is of the run that is asked for", async () => {
     const trace = createTrace();
     for (const name of ["First", "Second"]) await asyncNode(name).run({}, { onEvent: trace.record });
@@ -241,6 +292,17 @@ describeInChromium("a report in a browser", (browser) => {
     await page.focus("#timeline");
     for (const key of ["ArrowRight", "ArrowDown"]) await page.keyboard.press(key);
     expect(await texts("#details h2")).toEqual(["Each[0]"]);
+    for (const [key, label] of Object.entries({
+      ArrowLeft: "Each",
+      End: "Bad",
+      Home: "Main",
+      PageDown: "Bad",
+    })) {
+      await page.keyboard.press(key);
+      expect(await texts("#details h2")).toEqual([label]);
+    }
+    await page.locator(".node", { hasText: "Slow" }).press("Space");
+    expect(await texts("#details h2")).toEqual(["Slow"]);
   });
 
   it("keeps names, actions, errors, titles and state as text", async () => {

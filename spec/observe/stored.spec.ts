@@ -2,7 +2,7 @@ import { describe, expect, it } from "@jest/globals";
 import { AskNode, AsyncBatchNode, AsyncFlow, type FlowEvent } from "flow-nodes";
 import { loadTrace } from "flow-nodes/observe";
 import { asyncNode } from "../support/nodes.js";
-import { describeInChromium, labelsOf } from "./support.js";
+import { describeInChromium, labelsOf, rowsIn } from "./support.js";
 
 const DAY = 86_400_000;
 
@@ -71,8 +71,9 @@ describe("a trace of stored events", () => {
     });
   });
 
+  const begun = [event(0, "run:start", "Main"), event(0, "node:start", "Main/Step", { kind: "node" })];
+
   it("gives a wait its whole length, and does not say that a node whose process died has waited", async () => {
-    const begun = [event(0, "run:start", "Main"), event(0, "node:start", "Main/Step", { kind: "node" })];
     const resumed = [
       event(5000, "run:start", "Main"),
       event(5000, "node:start", "Main/Step", { kind: "node" }),
@@ -80,6 +81,48 @@ describe("a trace of stored events", () => {
     const pause = event(3000, "run:end", "Main", { status: "paused" });
     expect((await loadTrace([...begun, pause, ...resumed])).report()).toContain('"note":"waited 5 s"');
     expect((await loadTrace([...begun, ...resumed])).report()).toContain('"note":"5 s between calls"');
+  });
+
+  const rowsOf = async (events: FlowEvent[]) => rowsIn((await loadTrace(events)).report());
+  const pause = event(10, "run:end", "Main", { status: "paused" });
+  const resume = [event(5010, "run:start", "Main"), event(5010, "node:start", "Main/Step", { kind: "node" })];
+
+  it("counts the time until a cancellation, as work or as waiting", async () => {
+    const details = { status: "failed", error: { name: "CancelledError" }, durationMs: 0 };
+    const cancel = event(2000, "run:end", "Main", details);
+    expect((await rowsOf([...begun, cancel]))[1]).toMatchObject({ status: "cancelled", ms: 2000 });
+    expect((await rowsOf([...begun, pause, cancel]))[1]).toMatchObject({ ms: 10, note: "waited 2 s" });
+  });
+
+  it("does not say that a node has waited for as long as the steps inside it worked", async () => {
+    const inner = event(0, "node:start", "Main/Step/Ask", { kind: "node" });
+    const notes = (await rowsOf([...begun, inner, pause, ...resume])).map(({ label, note }) => [label, note]);
+    expect(Object.fromEntries(notes)).toMatchObject({ Step: "5 s between calls", Ask: "waited 5 s" });
+  });
+
+  it("starts a resumed attempt at the resume, though the wait before it was longer", async () => {
+    const retry = event(5, "node:retry", "Main/Step", { attempt: 1, waitMs: 60_000, error: cause });
+    const rows = await rowsOf([
+      ...begun,
+      retry,
+      pause,
+      ...resume,
+      event(5310, "node:end", "Main/Step", { next: [] }),
+    ]);
+    expect(rows.find(({ label }) => label === "attempt 2")).toMatchObject({ ms: 300 });
+  });
+
+  it("names the next node of a fork, and counts its pause from when it was made", async () => {
+    const fork = [
+      ...begun,
+      event(10, "node:end", "Main/Step", { next: ["Ship"] }),
+      event(4010, "run:end", "Main", { status: "paused", durationMs: 0 }),
+    ];
+    expect((await loadTrace(fork)).report()).toContain("next: Ship");
+    expect((await loadTrace(paused)).report()).not.toContain("next:");
+    expect((await rowsOf([...fork, event(5010, "run:start", "Main")])).at(-1)?.note).toBe(
+      "paused, 1 s earlier",
+    );
   });
 
   it("holds a question only when asked for payloads", async () => {
@@ -107,6 +150,7 @@ describe("a trace of stored events", () => {
         "waited 3 d 0 h",
       ]);
       expect(await texts("#details .error")).toEqual(["TypeError: fetch failed\ncaused by Error: refused"]);
+      expect(await texts("#details h2, #details .badge")).toEqual(["Each[1]", "failed, handled"]);
       await page.close();
     });
   });

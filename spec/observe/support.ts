@@ -62,6 +62,11 @@ export function labelsOf(diagram: string): string[] {
   return Array.from(diagram.matchAll(/\["(.*)"\]/g), ([, label = ""]) => label.replace(/#4[01];/g, ""));
 }
 
+/** The rows of a report's timeline, as its script gets them. */
+export function rowsIn(html: string): { label: string; note?: string }[] {
+  return JSON.parse(/<script id="data"[^>]*>(.*?)<\/script>/s.exec(html)?.[1] ?? "") as never;
+}
+
 function isExecutable(file: string): boolean {
   try {
     accessSync(file, constants.X_OK);

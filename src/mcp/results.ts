@@ -12,6 +12,7 @@ interface Block {
   text?: string;
   uri?: string;
   mimeType?: string;
+  description?: string;
   data?: unknown;
   blob?: unknown;
   resource?: Omit<Block, "type">;
@@ -59,7 +60,8 @@ function base64Of(block: Block | null | undefined): string | undefined {
 
 function nameOf(block: Block): string {
   const { uri, mimeType } = block.resource ?? block;
-  return `[${[block.type, uri, mimeType].filter(Boolean).join(" ")}]`;
+  const about = block.description ? ` ${block.description}` : "";
+  return `[${[block.type, uri, mimeType].filter(Boolean).join(" ")}]${about}`;
 }
 
 /** Whether the blocks already show the value or its only field. Servers wrap a non-object result in one field. */

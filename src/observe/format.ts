@@ -36,7 +36,7 @@ export function clipName(name: string, length: number): string {
 
 /** Escapes control characters, so that a name or message cannot forge a log line or control the terminal. */
 export function oneLine(text: string): string {
-  return text.replace(/[\p{Cc}\u2028\u2029]/gu, (character) =>
+  return text.replace(/[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (character) =>
     character === "\n" ? "\\n" : `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
 }

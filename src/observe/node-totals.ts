@@ -94,7 +94,7 @@ export class NodeTotals implements Counts {
 
   addRoute(action: Route["action"], next: readonly string[]): void {
     const { routes } = this;
-    for (const route of routes) if (route.action === action && route.next.length === next.length) return;
+    for (const route of routes) if (route.action === action && areEqual(route.next, next)) return;
     if (routes.length < MOST_ROUTES) routes.push({ action, next });
   }
 
@@ -116,4 +116,8 @@ export class NodeTotals implements Counts {
     const { items, retries, failures, fallbacks, modelCalls, toolCalls, usage } = this;
     return { items, retries, failures, fallbacks, modelCalls, toolCalls, usage: { ...usage } };
   }
+}
+
+function areEqual(a: readonly string[], b: readonly string[]): boolean {
+  return a.length === b.length && a.every((name, position) => name === b[position]);
 }

@@ -1,4 +1,4 @@
-import { DEFAULT_ACTION, ON_ERROR } from "../internal.js";
+import { DEFAULT_ACTION, ON_ERROR, type NodeError } from "../internal.js";
 import { addUsage } from "../support/usage.js";
 import { capture, formatPayload, type Payloads } from "./payload.js";
 import { errorInfoOf, type ErrorInfo } from "./errors.js";
@@ -20,6 +20,8 @@ export interface Stored {
   id: string | undefined;
   wakeAt: Date | undefined;
   gaps: Gap[];
+  /** By the path of each unfinished flow or pass: the nodes that an edge has led to, and that have not started. */
+  upcoming: Map<string | undefined, Set<string>>;
   /** Steps and items that failed or were cancelled, by path, until a resume starts them again. */
   unfinished: Map<string, Span<SpanRecord>>;
 }
@@ -29,6 +31,8 @@ export class SpanRecord {
   events: SpanEvents | undefined = undefined;
   payloads: Payloads | undefined = undefined;
   error: ErrorInfo | undefined = undefined;
+  /** The hook that has thrown, if it was this span's own. */
+  failedIn: NodeError["phase"] | undefined = undefined;
   action: string | undefined = undefined;
   next: readonly string[] | undefined = undefined;
   /** A resume of its durable run, or a retry of a node round it, has taken its place. */
@@ -162,7 +166,11 @@ export class Recorder implements Observer<SpanRecord> {
     data.idleAtEnd = run.idleMs;
     totals.running--;
     if (span.isRootCause) totals.failures++;
-    if (status === "failed") data.error = errorInfoOf(span.error);
+    if (status === "failed") {
+      data.error = errorInfoOf(span.error);
+      const { path, phase } = Object(span.error) as NodeError;
+      if (path === span.path && span.isRootCause) data.failedIn = phase;
+    }
     span.error = undefined;
     if (kind === "item") {
       if (event !== undefined) countItem(span);
@@ -172,7 +180,8 @@ export class Recorder implements Observer<SpanRecord> {
       if (span.isCaught) totals.caught++;
       else if (status !== "succeeded") totals[status]++;
     }
-    if (event?.type === "node:end") {
+    // A DAG's failed step ends like any node, but its successors are skipped.
+    if (event?.type === "node:end" && !(kind === "node" && status === "failed")) {
       const { action, next, isEnd } = event;
       data.next = next;
       // With no edge wired, the action may be the flow's result, which only `payloads` keeps.

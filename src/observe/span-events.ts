@@ -3,8 +3,8 @@ import { clip } from "./format.js";
 import { formatPayload, LONGEST_PAYLOAD } from "./payload.js";
 import type { EventOf, SpanEvent } from "./spans.js";
 
-/** An attempt that failed. Without `waitMs`, the fallback came next. */
-type Attempt = { time: number; attempt: number; waitMs?: number; error: ErrorInfo };
+/** An attempt that failed. `due` is when the next could begin. Without `waitMs`, the fallback came next. */
+type Attempt = { time: number; due: number; attempt: number; waitMs?: number; error: ErrorInfo };
 export type Call = EventOf<"model:call" | "tool:call"> & { error: ErrorInfo | undefined };
 /** One emitted value (`pieces` is 0), or consecutive pieces of text joined together. */
 export type Emit = { label: string; start: number; time: number; text: string; pieces: number };
@@ -26,7 +26,14 @@ export class SpanEvents {
     else if (event.type === "node:retry" || event.type === "node:fallback") {
       const [attempt, waitMs] =
         event.type === "node:retry" ? [event.attempt, event.waitMs] : [event.attempts];
-      this.lastAttempt = { time: event.time, attempt, waitMs, error: errorInfoOf(event.error) };
+      const { time } = event;
+      this.lastAttempt = {
+        time,
+        due: time + (waitMs ?? 0),
+        attempt,
+        waitMs,
+        error: errorInfoOf(event.error),
+      };
       if (this.hasRoom("attempts")) this.attempts.push(this.lastAttempt);
     } else if (this.hasRoom("calls"))
       this.calls.push({ ...event, error: event.error === undefined ? undefined : errorInfoOf(event.error) });

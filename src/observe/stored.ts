@@ -23,7 +23,13 @@ export async function recordStored(
   state: RunState | undefined,
 ): Promise<void> {
   const listener = followSpans(recorder);
-  const stored: Stored = { id: state?.id, wakeAt: state?.wakeAt, gaps: [], unfinished: new Map() };
+  const stored: Stored = {
+    id: state?.id,
+    wakeAt: state?.wakeAt,
+    gaps: [],
+    upcoming: new Map(),
+    unfinished: new Map(),
+  };
   let run: RunRecord | undefined;
   /** The end of the latest call. It is held back, since another call may follow. */
   let lastEnd: EventOf<"run:end"> | undefined;
@@ -49,11 +55,17 @@ export async function recordStored(
       for (const span of run.root.openInside()) {
         span.isSuspended = true;
         span.data.wasCutOff ||= reason !== "paused";
+        // A resumed step does not sit out the rest of a retry's wait.
+        const last = span.data.events?.lastAttempt;
+        if (last) last.due = Math.min(last.due, run.now);
       }
     } else {
-      // A fork or a cancellation adds a zero-length `run:end`, possibly much later, which must not advance the clock.
-      if (event.type !== "run:end" || event.durationMs !== 0)
-        run.now = Math.max(run.now, event.time - run.idleMs);
+      const ms = Math.max(0, event.time - run.idleMs - run.now);
+      // A fork adds a zero-length pause, and a cancellation may follow the end of a call. No work led up to either.
+      const isFork = event.type === "run:end" && event.status === "paused" && event.durationMs === 0;
+      if (isFork || lastEnd !== undefined) run.idleMs += ms;
+      else run.now += ms;
+      noteUpcoming(stored, event);
       const shifted = { ...event, runId: run.id, time: run.now };
       if (shifted.type === "run:end") lastEnd = shifted;
       else listener(shifted);
@@ -74,4 +86,17 @@ export async function recordStored(
   const { name: node, path } = run.root;
   if (status !== undefined)
     listener({ ...lastEnd, type: "run:end", node, path, runId: run.id, time: run.now, status } as FlowEvent);
+}
+
+function noteUpcoming({ upcoming }: Stored, event: FlowEvent): void {
+  const { type, parent, path } = event;
+  if (type === "node:start") upcoming.get(parent)?.delete(event.node);
+  else if (type === "node:end" || type === "item:end") upcoming.delete(path);
+  if (type !== "node:end" && type !== "node:error") return;
+  // A DAG's failed step ends with its error, and its successors are skipped.
+  if (type === "node:end" && event.error !== undefined) return;
+  if (type === "node:error") upcoming.delete(path);
+  const names = upcoming.get(parent) ?? new Set();
+  for (const name of event.next) names.add(name);
+  upcoming.set(parent, names);
 }

@@ -97,7 +97,12 @@ function subtitleOf({ id, root, stored, now, idleMs }: RunRecord): string {
   const parts = [`Run ${stored?.id ?? id}`, formatTime(root.start)];
   if (stored === undefined) return parts.join(", ");
   parts.push(`last event ${formatTime(now + idleMs)}`);
-  if (stored.wakeAt && root.status === "paused") parts.push(`wakes ${formatTime(stored.wakeAt)}`);
+  if (root.status !== "paused") return parts.join(", ");
+  if (stored.wakeAt) parts.push(`wakes ${formatTime(stored.wakeAt)}`);
+  const next = [...new Set([...stored.upcoming.values()].flatMap((names) => [...names]))];
+  const shown = next.slice(0, MOST_PLACES).map((name) => clipName(name, 40));
+  if (next.length > 0)
+    parts.push(`next: ${[...shown, ...(next.length > MOST_PLACES ? ["…"] : [])].join(", ")}`);
   return parts.join(", ");
 }
 

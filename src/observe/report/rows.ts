@@ -18,7 +18,7 @@ export interface Row {
   graphNode?: number;
   /** A few words after its label. */
   note?: string;
-  /** Whether an error began here, and no retry or resume has followed. */
+  /** Whether an error began here. */
   isRootCause?: boolean;
   facts?: Record<string, string | undefined>;
   error?: ErrorInfo;
@@ -40,7 +40,7 @@ export function rowsOf(run: RunRecord): { rows: Row[]; leftOut: number } {
   const pending: [Entry, number][] = [[run.root, -1]];
   for (let next = pending.pop(); next !== undefined; next = pending.pop()) {
     const [entry, parent] = next;
-    const row = "data" in entry ? spanRow(entry, run) : entry;
+    const row = "data" in entry ? spanRow(entry, run, children.has(entry)) : entry;
     const position =
       rows.push({ ...row, start: round(row.start - run.root.start), ms: round(row.ms), parent }) - 1;
     if (!("data" in entry)) continue;
@@ -71,7 +71,7 @@ function childrenIn({ root, spans, slowestNode, slowestItem }: RunRecord): Map<E
   return children;
 }
 
-function spanRow(span: Span<SpanRecord>, run: RunRecord): Unplaced {
+function spanRow(span: Span<SpanRecord>, run: RunRecord, hasChildren: boolean): Unplaced {
   const { kind, name, path, status, start, progress, data } = span;
   const suffix = (kind === "item" ? /\[\d+\]$/ : /@\d+$/).exec(path)?.[0] ?? "";
   const end = span.end ?? run.now;
@@ -81,25 +81,29 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord): Unplaced {
     .filter(([, count]) => count > 0)
     .map(([list, count]) => `${formatCount(count)} ${list}`);
   const idle = data.idleMs > 0 ? formatDuration(data.idleMs) : undefined;
-  const waited = data.wasCutOff
-    ? `${idle} between calls`
-    : `waited ${formatDuration(end - start + data.idleMs)}`;
+  const waited =
+    data.wasCutOff || hasChildren
+      ? `${idle} between calls`
+      : `waited ${formatDuration(end - start + data.idleMs)}`;
   const items = progress && progress.done + progress.failed;
   const left = data.itemsLeft > 0 ? `, ${formatCount(data.itemsLeft)} not ended` : "";
   const attempts = (last?.attempt ?? 0) + Number(nextStart(span, end) !== undefined);
+  const isHandled =
+    span.isCaught || (status === "succeeded" ? span.hasFallenBack : status === "failed" && data.isSuperseded);
   return {
     label: name + suffix,
     kind,
-    status: span.isCaught || (status === "succeeded" && span.hasFallenBack) ? "recovered" : status,
+    status: isHandled ? "recovered" : status,
     start,
     ms: end - start,
     graphNode: data.totals.id,
     note: items ? counted(items, "item") : kind === "node" ? idle && waited : undefined,
-    isRootCause: (span.isRootCause && status === "failed" && !data.isSuperseded) || undefined,
+    isRootCause: (span.isRootCause && status === "failed") || undefined,
     isSlowest: span === run.slowestNode || span === run.slowestItem || undefined,
     facts: {
       Date: run.stored && formatTime(start + data.idleAtStart),
       "Between calls": idle,
+      "Failed in": data.failedIn,
       Attempts: isWork ? formatCount(attempts) : undefined,
       Items: progress && `${formatCount(progress.done)} done, ${formatCount(progress.failed)} failed${left}`,
       Action: data.action,
@@ -117,27 +121,33 @@ function nextStart({ start, status, data }: Span<SpanRecord>, end: number): numb
   const last = data.events?.lastAttempt;
   if (last === undefined) return start;
   if (last.waitMs === undefined) return undefined;
-  const due = last.time + last.waitMs;
+  const { due } = last;
   // Timers can fire a little early.
   return due < end || status === "succeeded" || status === "failed" ? Math.min(due, end) : undefined;
 }
 
 function attemptRows(span: Span<SpanRecord>, end: number): Unplaced[] {
   const { attempts = [], lastAttempt: last } = span.data.events ?? {};
-  if (last === undefined || (attempts.length === 1 && last.waitMs === undefined)) return [];
+  if (last === undefined) return [];
+  // The span's own row has the error of a lone attempt, unless something has failed after it.
+  const { error: final = last.error, failedIn } = span.data;
+  if (attempts.length === 1 && last.waitMs === undefined && final.summary === last.error.summary) return [];
   const rowOf = (number: number, from: number, to: number) => {
     const start = Math.min(from, to);
     return { label: `attempt ${number}`, kind: "attempt", start, ms: to - start } as const;
   };
   const rows = attempts.map(({ time, attempt, waitMs, error }, position): Unplaced => {
-    const before = attempts[position - 1];
-    const start = before === undefined ? span.start : before.time + (before.waitMs ?? 0);
+    const start = attempts[position - 1]?.due ?? span.start;
     const facts = { Then: waitMs === undefined ? "fallback" : `retry after ${formatDuration(waitMs)}` };
     return { ...rowOf(attempt, start, time), status: "failed", facts, error };
   });
   const start = nextStart(span, end);
   if (start === undefined) return rows;
-  return [...rows, { ...rowOf(last.attempt + 1, start, end), status: span.status, error: span.data.error }];
+  const hasReturned = failedIn === "post" || failedIn === "route";
+  const outcome = hasReturned
+    ? ({ status: "succeeded" } as const)
+    : { status: span.status, error: span.data.error };
+  return [...rows, { ...rowOf(last.attempt + 1, start, end), ...outcome }];
 }
 
 function callRow(call: Call): Unplaced {

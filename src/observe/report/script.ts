@@ -186,6 +186,7 @@ function mostRelevant(candidates) {
   return (
     candidates.findLast((row) => row.isRootCause && row.status === "failed") ??
     candidates.findLast((row) => row.graphNode !== undefined && (row.status === "paused" || row.status === "running")) ??
+    candidates.find((row) => row.isRootCause) ??
     candidates.find((row) => row.status === "recovered") ??
     candidates.find((row) => row.status === "failed") ??
     candidates[0]
@@ -214,16 +215,21 @@ for (const heading of document.querySelectorAll("th")) heading.onclick = () => s
 for (const button of document.querySelectorAll("[data-row]")) button.onclick = () => goTo(rows[button.dataset.row]);
 for (const node of document.querySelectorAll("[data-node]")) {
   node.onclick = () => goTo(mostRelevant(rows.filter(({ graphNode }) => graphNode === Number(node.dataset.node))));
-  node.onkeydown = ({ key }) => {
-    if (key === "Enter") node.onclick();
+  node.onkeydown = (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    node.onclick();
   };
 }
 timeline.onkeydown = (event) => {
-  const step = { ArrowDown: 1, ArrowUp: -1, ArrowLeft: 0, ArrowRight: 0 }[event.key];
-  if (step === undefined) return;
+  const page = Math.floor(timeline.clientHeight / ROW_HEIGHT);
+  const step = { ArrowDown: 1, ArrowUp: -1, ArrowLeft: 0, ArrowRight: 0, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[event.key];
+  if (step === undefined || visible.length === 0) return;
   event.preventDefault();
+  const position = visible.indexOf(selected);
+  if (event.key === "ArrowLeft" && visible[position + 1]?.outer !== selected) return reveal(selected.outer ?? selected);
   if (step === 0) fold(selected, event.key === "ArrowRight");
-  reveal(visible[visible.indexOf(selected) + step] ?? selected);
+  reveal(visible[Math.max(0, Math.min(visible.length - 1, position + step))]);
 };
 zoom.onclick = () => {
   range = range === rows[0] ? selected : rows[0];
