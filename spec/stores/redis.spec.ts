@@ -111,6 +111,21 @@ import { describeServerFaults } from "./server-faults.js";
     await expect(store.list().finally(() => store.close())).rejects.toThrow(/DB index is out of range/);
   });
 
+  it("reads a URL with a space before it, and uses TLS however its scheme is written", async () => {
+    const spaced = redisStore(` ${server.url}`, { prefix: "spaced" });
+    expect(await spaced.list().finally(() => spaced.close())).toEqual([]);
+    const secure = redisStore(server.url.replace("redis", "REDISS"), { outageMs: 200 });
+    await expect(secure.list().finally(() => secure.close())).rejects.toThrow(/could not be reached/);
+  });
+
+  it.each([
+    ["redis://me:se%cret@127.0.0.1", /^(?!.*cret).*encodeURIComponent/],
+    ["redis://me:se/cret@127.0.0.1", /^(?!.*cret).*encodeURIComponent/],
+    ["redis://127.0.0.1/app", /a database's number/],
+  ])("refuses the URL %s", (url, message) => {
+    expect(() => redisStore(url)).toThrow(message);
+  });
+
   it("refuses a newer format, and a wrong password without showing it", async () => {
     await client.set("newer:format", 3);
     await expect(redisStore(client, { prefix: "newer" }).list()).rejects.toThrow(/newer format 3.*Upgrade/);

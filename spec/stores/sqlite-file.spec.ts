@@ -9,6 +9,7 @@ import {
   truncateSync,
   writeFileSync,
 } from "node:fs";
+import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -173,8 +174,23 @@ describe("the SQLite file", () => {
     expect(readFileSync(file)).toEqual(before);
   });
 
+  it("takes no write once another process has removed its WAL, until it is opened again", async () => {
+    const claim = await store.claim("job");
+    await claim.append("kept", stateOf());
+    // Reading the file drops this process's locks, so the other one takes itself for its last user.
+    readFileSync(file);
+    const list = `new (require("libsql"))(process.argv[1]).exec("SELECT * FROM sqlite_master")`;
+    execFileSync(process.execPath, ["-e", list, file]);
+    await expect(claim.append("lost", stateOf())).rejects.toThrow(/has lost its file .*-wal/);
+    await expectRefusal(/has lost its file/);
+    await store.close();
+    expect((await store.read("job"))?.entries).toEqual(["kept"]);
+  });
+
   it("must be a file", async () => {
     expect(() => sqliteStore(":memory:")).toThrow(/use memoryStore/);
+    for (const path of ["~/runs.db", "sqlite:///runs.db", "file:runs.db"])
+      expect(() => sqliteStore(path)).toThrow(/plain path/);
     await expectRefusal(/cannot be used/, sqliteStore(folder));
   });
 });

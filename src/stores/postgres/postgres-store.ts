@@ -7,6 +7,7 @@ import { persistently } from "../outage.js";
 import { DEFAULT_OUTAGE_MS, SERVER_RULES, serverStore, type ServerOptions } from "../server-store.js";
 import { queriesOn } from "./queries.js";
 import { migrate, type Query } from "./schema.js";
+import { checkUrl } from "../url.js";
 
 /** Options of {@link postgresStore}. */
 export interface PostgresOptions extends ServerOptions {
@@ -64,6 +65,7 @@ export function postgresStore(urlOrPool: string | PostgresPool, options?: Postgr
       `postgresStore() needs a URL such as "postgres://localhost/app" or a pg.Pool, not ${isUrl ? "this text" : describe(urlOrPool)}.`,
     );
   }
+  if (isUrl) checkUrl("PostgreSQL's driver", urlOrPool);
   const server = nameOfPostgres(urlOrPool);
 
   const connection = new Lazy(async () => {

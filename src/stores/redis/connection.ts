@@ -4,6 +4,7 @@ import type { Redis, RedisOptions } from "ioredis";
 import { describe, UsageError } from "../../internal.js";
 import { atMost } from "../../support/at-most.js";
 import { loadPeer } from "../../support/peer.js";
+import { checkUrl, unreadableUrl } from "../url.js";
 import type { Connection } from "./redis-store.js";
 
 export interface Connected {
@@ -24,8 +25,8 @@ export const isRedisRefusal = (error: unknown): boolean =>
 /** Names the server for messages, without its password. Throws if `connection` is none. */
 export function serverOf(owner: string, connection: unknown): string {
   if (typeof connection === "string") {
-    const url = URL.parse(connection);
-    if (url && /^rediss?:$/.test(url.protocol) && url.host !== "") return `Redis at ${url.host}`;
+    const host = /^\s*rediss?:\/\//i.test(connection) && hostIn(owner, connection);
+    if (host) return `Redis at ${host}`;
   } else {
     const address = (isClient(connection) ? connection.options : Object(connection)) as Redis["options"];
     if (ADDRESS_KEYS.some((key) => Reflect.get(address, key) !== undefined))
@@ -36,6 +37,21 @@ export function serverOf(owner: string, connection: unknown): string {
   throw new UsageError(
     `${owner} needs a connection such as "redis://localhost:6379" or { host, port }, not ${given}.`,
   );
+}
+
+function hostIn(owner: string, text: string): string {
+  checkUrl(owner, text);
+  const url = URL.parse(text);
+  try {
+    decodeURIComponent(`${url?.username}:${url?.password}`);
+  } catch {
+    throw unreadableUrl(owner);
+  }
+  if (url && !/^\/?\d*\/?$/.test(url.pathname))
+    throw new UsageError(
+      `${owner}: the path of a Redis URL is a database's number. For a name, use the option prefix.`,
+    );
+  return url?.host ?? "";
 }
 
 /** `changes` override the options of a client that this creates. A client from the user is never closed. */
@@ -90,7 +106,8 @@ async function makeClient(connection: Connection, changes?: RedisOptions): Promi
   };
   // Commands fail at once on a lost connection, and the store retries them while the caller still waits.
   const fixed = { maxRetriesPerRequest: 0, disconnectTimeout: 100, ...changes };
+  // ioredis turns on TLS only for a scheme in lower case, and takes no space before it. So it gets `href`.
   return typeof connection === "string"
-    ? new Redis(connection, { ...defaults, ...fixed })
+    ? new Redis(new URL(connection).href, { ...defaults, ...fixed })
     : new Redis({ ...defaults, ...connection, ...fixed });
 }

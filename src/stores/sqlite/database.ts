@@ -1,4 +1,4 @@
-import { closeSync, existsSync, openSync, statSync } from "node:fs";
+import { closeSync, existsSync, openSync, statSync, type Stats } from "node:fs";
 import type Libsql from "libsql";
 import { StoreError } from "../../durable/store.js";
 import { FlowError, messageOf, retry } from "../../internal.js";
@@ -10,14 +10,14 @@ const BUSY_TIMEOUT_MS = 10_000;
 const RETRY_MS = 10;
 /** The WAL is emptied when it has outgrown this, and is then cut back to it. */
 const WAL_BYTES = 16_000_000;
-const WRITES_A_LOOK = 16;
 
 /** One connection to a file. Its tables are in the schema `store`. */
 export class Database {
   private readonly connection: Libsql.Database;
   private readonly statements = new Map<string, Libsql.Statement>();
   private isSynced: boolean | undefined;
-  private writes = 0;
+  /** Of the WAL that this connection has open, once it has been seen. */
+  private walInode: number | undefined;
   /** The WAL's size at the last checkpoint, for as long as a reader keeps it from being cut back. */
   private checkpointedBytes = 0;
 
@@ -77,7 +77,7 @@ export class Database {
 
   /** `isSynced` waits for the disk. One statement is a transaction by itself. */
   write<Result>(isSynced: boolean, work: () => Result, isOneStatement = false): Result {
-    if (!isOneStatement || this.writes++ % WRITES_A_LOOK === 0) this.tendWal();
+    this.tendWal();
     if (isSynced !== this.isSynced) this.exec(`PRAGMA store.synchronous = ${isSynced ? "FULL" : "NORMAL"}`);
     this.isSynced = isSynced;
     return isOneStatement ? work() : this.transaction("BEGIN IMMEDIATE", work);
@@ -90,7 +90,7 @@ export class Database {
    */
   checkpoint(): void {
     // The guard would make a removed file anew.
-    if (!existsSync(this.path)) return;
+    if (!existsSync(this.path) || !this.isOwn(this.statWal())) return;
     const guard = new this.driver(this.path);
     try {
       guard.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; BEGIN IMMEDIATE`);
@@ -105,8 +105,29 @@ export class Database {
     this.connection.close();
   }
 
+  /**
+   * Gives the WAL's size. A process that opens and closes the file by other means loses its locks on it. The next one
+   * to close then takes itself for the last, and removes the WAL. Commits to that removed file would be lost.
+   */
+  checkWal(): number {
+    const wal = this.statWal();
+    if (this.isOwn(wal)) return wal?.size ?? 0;
+    throw new StoreError(
+      `The store ${this.path} has lost its file ${this.path}-wal, as happens after its own process has read or copied ` +
+        "the database. Keep it out of folders that your program reads, and call store.close() to go on.",
+    );
+  }
+
+  private statWal(): Stats | undefined {
+    return statSync(`${this.path}-wal`, { throwIfNoEntry: false });
+  }
+
+  private isOwn(wal: Stats | undefined): boolean {
+    return (this.walInode ??= wal?.ino) === wal?.ino;
+  }
+
   private tendWal(): void {
-    const bytes = statSync(`${this.path}-wal`, { throwIfNoEntry: false })?.size ?? 0;
+    const bytes = this.checkWal();
     if (bytes < this.checkpointedBytes) this.checkpointedBytes = 0;
     if (bytes <= this.checkpointedBytes + WAL_BYTES) return;
     this.checkpoint();

@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync, realpathSync, statSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync, realpathSync, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import type { Store } from "../../durable/store.js";
 import { checkOptions, describe, is, UsageError } from "../../internal.js";
@@ -37,11 +37,17 @@ export function sqliteStore(path: string, options?: SqliteOptions): Store {
     );
   }
   const file = resolve(path);
+  if (/^(~\/|(sqlite|file):)/.test(path) && !existsSync(file))
+    throw new UsageError(
+      `sqliteStore() takes a plain path, with no "~" or URL scheme, unlike ${describe(path)}.`,
+    );
   const connection = new Lazy(() => open(file, options?.fsync ?? false));
 
   const use = async <Result>(work: (opened: Opened) => Result | Promise<Result>): Promise<Result> => {
     try {
-      return await work(await connection.get());
+      const opened = await connection.get();
+      opened.database.checkWal();
+      return await work(opened);
     } catch (error) {
       throw explain(error, file);
     }
@@ -86,6 +92,7 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
       migrate(database, presence);
       presence.sweep();
     });
+    database.checkWal();
   } catch (error) {
     database.close();
     throw error;

@@ -107,7 +107,9 @@ export class Writer {
   async close(): Promise<void> {
     const last = this.add(false, 0, () => undefined);
     this.isClosed = true;
-    await last.finally(() => this.presence.leave());
+    // Each earlier write reports its own failure.
+    await last.catch(() => undefined);
+    this.presence.leave();
   }
 
   private claimOn(id: string, { key, owner, run }: Found): Claim {
