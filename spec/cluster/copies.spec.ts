@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "@jest/globals";
 import {
   AsyncBatchFlow,
@@ -103,6 +104,36 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
   it("instances of listed classes", async () => {
     const flow = each({ exec: (client: Client) => new Client(`${client instanceof Client}`) });
     expect(await outputOf(flow, [new Client("a")], [Client])).toStrictEqual([new Client("true")]);
+  });
+
+  it("a result that post can change, though it holds an instance from the item", async () => {
+    const flow = each({
+      exec: (client: Client) => ({ client }),
+      post: (_shared, _items, [{ client }]: [{ client: Client }]) => Object.assign(client, { name: "b" }),
+    });
+    expect(await outputOf(flow, [new Client("a")], [Client])).toStrictEqual(new Client("b"));
+  });
+
+  it("retries, and falls back, after a thrown value that cannot be copied", async () => {
+    const hooks = {
+      exec: () => raise(new Client("a")),
+      execFallback: (_: unknown, thrown: unknown, { attempt }: { attempt: number }) => [
+        thrown instanceof Client,
+        attempt,
+      ],
+    };
+    expect(await outputOf(each(hooks, { maxAttempts: 2 }))).toEqual([[true, 2]]);
+  });
+
+  it("refuses a change inside a listed instance that has a tag of its own", async () => {
+    class Tagged {
+      list: number[] = [];
+      get [Symbol.toStringTag]() {
+        return "Own";
+      }
+    }
+    const flow = each({ exec: ({ list }: Tagged) => list.push(1) });
+    await expect(outputOf(flow, [new Tagged()], [Tagged as never])).rejects.toThrow(/frozen copies/);
   });
 
   class Busy extends Error {
@@ -219,6 +250,11 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
     expect(await outputOf(flow).finally(() => server.close())).toMatchObject({ code: "UND_ERR_SOCKET" });
   });
 
+  it("gives an error edge Node's AbortError, with its cause", async () => {
+    const flow = caught(() => sleep(1, 0, { signal: AbortSignal.abort("late") }));
+    expect(await outputOf(flow)).toBe("late");
+  });
+
   const withField = (value: () => unknown, exec: (field: never) => unknown = () => 1) => ({
     prep(this: Record<string, unknown>) {
       this.field = value();
@@ -283,6 +319,14 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
     ["changing params", { exec: (_, ctx) => (ctx.params.n = 1) }, /frozen copies/],
     ["changing ctx.local", { exec: (_, ctx) => (ctx.local.n = 1) }, /frozen copies/],
     ["changing the item", { exec: (item: { n: number }) => item.n++ }, /frozen copies/],
+    [
+      "changing the item, with the error wrapped",
+      {
+        exec: (item: { n: number }) =>
+          new Promise(() => item.n++).catch((cause: unknown) => raise(new Error("No.", { cause }))),
+      },
+      /frozen copies/,
+    ],
     ["a live result", { exec: () => new Client("") }, /result of exec is an instance of Client/],
     [
       "a lazy prep that goes on changing a field",

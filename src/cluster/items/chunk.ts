@@ -66,7 +66,7 @@ export class ChunkRun {
         batch.attempt(items[at], chunk.indexes[at] as number, chunk.attempts[at] as number, this.hear);
       try {
         const [value, mishap] = await withCarrier(site.onEvent, chunk.carriers?.[at] ?? undefined, attempt);
-        // Copied now, since a later item may change it. That also unfreezes any part of the item in it.
+        // Copied now, since a later item may change it.
         this.values.push(cloneData(value));
         if (mishap) this.mishaps[at] = mishap;
       } catch (refusal) {

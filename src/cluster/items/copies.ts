@@ -122,6 +122,21 @@ export class Copies {
     }
   }
 
+  /** What comes back may hold parts of an item, which only the worker had frozen. */
+  unpackResults(text: string): unknown[] {
+    return decodeValue(text, { ...this.options, thaws: true }) as unknown[];
+  }
+
+  /** Whether a copy of what was thrown would be just like it. */
+  canCopy(thrown: unknown): boolean {
+    try {
+      this.packResult(thrown);
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
   unpack(text: string): unknown {
     return decodeValue(text, this.options);
   }
@@ -137,10 +152,15 @@ export class Copies {
       const kind = Array.isArray(object) ? "Array" : Object.prototype.toString.call(object).slice(8, -1);
       if (kind === "Map") for (const entry of object as Map<unknown, unknown>) entry.forEach(meet);
       else if (kind === "Set" || kind === "Array") (object as unknown[]).forEach(meet);
-      else if (kind === "Object") Object.values(object).forEach(meet);
+      else if (kind === "Object" || isTagged(object)) Object.values(object).forEach(meet);
     }
     return [...found];
   }
+}
+
+/** An instance of a listed class that has a `Symbol.toStringTag` of its own. */
+function isTagged(object: object): boolean {
+  return Symbol.toStringTag in object && builtInName(object) === undefined && !ArrayBuffer.isView(object);
 }
 
 export interface Frozen {
@@ -177,8 +197,12 @@ function bytesOf(object: object): Buffer {
 
 /** Turns the TypeError of a write to a frozen object into a `UsageError`, which retries and fallbacks do not hide. */
 export function explainFrozen(error: unknown): unknown {
-  const isTypeError = (error as { name?: unknown } | null | undefined)?.name === "TypeError";
-  return isTypeError && FROZEN_WRITE.test(messageOf(error)) ? frozen(messageOf(error)) : error;
+  const chain = new Set([Object(error) as Error]);
+  for (const { name, message, cause } of chain) {
+    if (name === "TypeError" && FROZEN_WRITE.test(message)) return frozen(message);
+    if (cause) chain.add(Object(cause) as Error);
+  }
+  return error;
 }
 
 function frozen(what: string): UsageError {

@@ -1,12 +1,14 @@
-import { lossyErrorIn, type LiveValues } from "../../durable/internal.js";
+import type { LiveValues } from "../../durable/internal.js";
 import {
   AsyncNode,
   DEFAULT_HOOKS,
   DEFINITION,
   definitionOf,
+  describe,
   executionOf,
   fallBack,
   fieldsOf,
+  FlowError,
   guestOf,
   isMistake,
   startWork,
@@ -135,8 +137,11 @@ export class GuestBatch {
     let waitMs: number | undefined;
     try {
       waitMs = waitAfterFailure(item, error);
-      if (waitMs === undefined && lossyErrorIn(error, "error", this.copies.options) !== undefined)
-        return [await fallBack(item, error), { isError: false, isFallback: true }];
+      if (!this.copies.canCopy(error)) {
+        if (waitMs === undefined) return [await fallBack(item, error), { isError: false, isFallback: true }];
+        // Only the retry's event gets it. An error always has a copy of some kind.
+        if (!("stack" in Object(error))) error = new FlowError(`exec threw ${describe(error)}.`);
+      }
     } catch (thrown) {
       error = explainFrozen(thrown);
     }
@@ -158,9 +163,10 @@ function lostClassOf(error: unknown, copy: unknown): string | undefined {
   const causesOf = ({ cause, errors }: Partial<AggregateError>): unknown[] => [cause, errors].flat();
   for (const pair of pairs) {
     const [real, copied] = pair.map(Object) as [Error & { code?: unknown }, Error];
-    // Node does not export the classes behind a failed fetch, so no program can list one or test for it.
-    const isOfFetch = pair[0] !== error && String(real.code).startsWith("UND_ERR");
-    if ("stack" in real && real.constructor.name !== copied.constructor.name && !isOfFetch)
+    // Node exports neither its AbortError nor the classes behind a failed fetch, so no program can list or test for them.
+    const isOfNode =
+      real.code === "ABORT_ERR" || (pair[0] !== error && String(real.code).startsWith("UND_ERR"));
+    if ("stack" in real && real.constructor.name !== copied.constructor.name && !isOfNode)
       return real.constructor.name;
     causesOf(real).forEach((cause, at) => pairs.set(cause, causesOf(copied)[at]));
   }

@@ -218,7 +218,7 @@ export class Lane {
   ): void {
     let values: unknown[];
     try {
-      values = this.copies.unpack(text) as unknown[];
+      values = this.copies.unpackResults(text);
     } catch (error) {
       for (const attempt of attempts.slice(from)) this.settle(attempt, error, REFUSED);
       return;

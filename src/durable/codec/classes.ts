@@ -38,6 +38,8 @@ export interface HeapOptions {
   classes?: readonly (abstract new (...args: never[]) => unknown)[];
   /** Live values are stored by name if they have one. Only what is not built-in data is asked for its name. */
   names?: { nameOf(value: unknown): string | undefined; find(name: string): unknown };
+  /** Objects that were frozen or sealed come back open. */
+  thaws?: boolean;
 }
 
 export interface Findings {

@@ -38,7 +38,7 @@ export class Heap {
   constructor(
     private readonly objects: Objects,
     public write: (change: Change) => void,
-    options: HeapOptions = {},
+    private readonly options: HeapOptions = {},
   ) {
     this.classes = new Classes(options);
     this.compactions = objects.compactions;
@@ -352,7 +352,7 @@ export class Heap {
   }
 
   private reader(): Reader {
-    return new Reader(this.objects, this.links, this.classes, this.writer.texts);
+    return new Reader(this.objects, this.links, this.classes, this.writer.texts, this.options.thaws);
   }
 
   private prune(): void {

@@ -17,6 +17,7 @@ export class Reader {
     private readonly links: Links,
     private readonly classes: Classes,
     private readonly texts: Texts,
+    private readonly thaws = false,
   ) {}
 
   /** Links existing objects to stored ids: see `Heap.adopt`. Returns those that it has left unlinked, by id. */
@@ -71,7 +72,7 @@ export class Reader {
     for (const [{ shape, object }] of this.unfilled) storableByName.get(shape.name)?.onRevived?.(object);
     for (const [link, { closure }] of this.unfilled) {
       link.closure = closure;
-      if (!mayOverlap(link.shape)) close(link.object, closure);
+      if (!mayOverlap(link.shape) && !this.thaws) close(link.object, closure);
     }
     return value;
   }
