@@ -23,7 +23,7 @@ const answer = pipe(
   fork(weather, calendar),
   merge(),
   brief,
-  llm("It is {data.weather}, and I am {data.calendar}. {input}", { model: process.env.LLM_URL ?? standIn }),
+  llm("It is {data.weather}, and I am {data.calendar}. {input}", { model: process.env.LLM_URL || standIn }),
 );
 
 const state = await answer.run(process.argv[2] ?? "  Shall I go for a run?  ", {

@@ -52,7 +52,10 @@ const flow = new Triage(start, { concurrency: 16, failFast: false, defaults });
 
 const runs = durable(flow, { store: sqliteStore(`${out}.db`), keepEmits: true });
 const stop = new AbortController();
-process.on("SIGINT", () => stop.abort());
+process.once("SIGINT", () => {
+  console.error("Finishing the calls in flight. Ctrl-C again quits at once.");
+  stop.abort();
+});
 const options = { drain: stop.signal, onEvent: progress() };
 try {
   const { questions } = await runs.start("triage", { checksum }, options);
@@ -73,4 +76,4 @@ for await (const event of runs.follow("triage", { wait: false })) {
 const lines = [...rows.values()].map((row) => `${JSON.stringify(row)}\n`);
 await writeFile(`${out}.tmp`, lines.join(""), { flush: true });
 await rename(`${out}.tmp`, `${out}.jsonl`);
-report([...rows.values()], `${out}.jsonl`);
+report([...rows.values()], `${out}.jsonl`, answers);

@@ -48,7 +48,7 @@ export async function readCommand(): Promise<Command> {
 }
 
 /** Prints how many rows have each status and what to do next, and sets the exit code. */
-export function report(rows: Row[], file: string): void {
+export function report(rows: Row[], file: string, answers: Command["answers"]): void {
   const counts = new Map<string, number>();
   for (const { status } of rows) counts.set(status, (counts.get(status) ?? 0) + 1);
   console.log(
@@ -57,6 +57,11 @@ export function report(rows: Row[], file: string): void {
       .sort()
       .join(", ")}`,
   );
+  for (const { id, status } of rows) {
+    if (!answers.has(id) || status === (answers.get(id) ? "approved" : "rejected")) continue;
+    console.error(printable(`The answer for ${id} was not used, since that ticket is ${status}.`));
+    process.exitCode = 1;
+  }
   const waiting = rows.find(({ status }) => status === "waiting");
   if (waiting)
     console.log(printable(`Answer a waiting ticket with --approve ${waiting.id} or --reject ${waiting.id}.`));

@@ -63,6 +63,10 @@ describe("examples/triage.ts", () => {
         stderr: expect.stringMatching(/scripted model[^]+\d retries/),
       });
       expect(await run("--approve", "T-1", "--reject", "T-8")).toMatchObject({ code: 0 });
+      expect(await run("--reject", "T-1", "--reject", "T-8")).toMatchObject({
+        code: 1,
+        stderr: expect.stringMatching(/for T-1 was not used, since that ticket is approved.\n$/),
+      });
       const rows = rowsIn(join(out, "tickets.csv.triaged.jsonl"));
       expect(rows).toHaveLength(12);
       expect([rows[0], rows[3], rows[7]]).toMatchObject([

@@ -3,7 +3,7 @@ import { afterAll, beforeAll, beforeEach, describe, expect, it } from "@jest/glo
 import { PermanentError } from "flow-nodes";
 import { fromUrl, ModelError } from "flow-nodes/llm";
 import { z } from "zod";
-import { add, collect, failureOf, sends, serve, streams, type Wire } from "./support.js";
+import { add, collect, completion, failureOf, sends, sentBy, serve, streams, type Wire } from "./support.js";
 
 const mock = new LLMock({ port: 0, host: "127.0.0.1", chunkSize: 4 });
 beforeAll(() => mock.start());
@@ -187,5 +187,41 @@ describe("Gemini", () => {
     const { modelAt, seen } = await serve(sends(200, reply([{ text: '{"children":[]}' }], "STOP")));
     expect(await modelAt("gemini").object({ prompt: "Go", schema: tree })).toEqual({ children: [] });
     expect(seen[0]?.body.generationConfig.responseMimeType).toBe("application/json");
+  });
+});
+
+describe("an OpenAI-compatible host", () => {
+  it("has the reasoning that it counts only in the total added to the output", async () => {
+    const usage = { prompt_tokens: 10, completion_tokens: 5, total_tokens: 115 };
+    const { model } = await serve(sends(200, { ...completion({ content: "Hi" }), usage }));
+    expect((await model.chat({ prompt: "Go" })).usage).toMatchObject({ outputTokens: 105, totalTokens: 115 });
+  });
+
+  it.each(["api.mistral.ai", "api.groq.com"])("at %s gets no other host's reasoning", async (host) => {
+    const { model } = await serve(sends(200, completion({ content: "Hi", reasoning_content: "hm" })));
+    const { messages } = await model.chat({ prompt: "Go" });
+    const { body } = await sentBy(`llm+openai://${host}/m`, (other) =>
+      other.chat({ messages, prompt: "On" }),
+    );
+    expect(body.messages[1]).toEqual({ role: "assistant", content: "Hi" });
+  });
+
+  it("gets a text file in UTF-8, whatever its charset", async () => {
+    const files = [{ mediaType: "text/csv; charset=utf-16le", data: Buffer.from("café", "utf16le") }];
+    const messages = [{ role: "user" as const, content: "Read", files }];
+    const { body } = await sentBy("llm+openai://example.com/m", (model) => model.chat({ messages }));
+    expect(body.messages[0].content[1].text).toBe("café");
+  });
+
+  it("is named with the path that it does not have", async () => {
+    const { model, host } = await serve(sends(404, {}));
+    await expect(model.chat({ prompt: "Go" })).rejects.toThrow(`404 at ${host}/v1/chat/completions`);
+  });
+
+  it("is told of the first 20 mistakes in a reply", async () => {
+    const { model } = await serve(sends(200, completion({ content: JSON.stringify(Array(300).fill("1")) })));
+    await expect(model.object({ prompt: "Go", schema: z.number().array() })).rejects.toThrow(
+      /19: [^;]+; and 280 more/,
+    );
   });
 });

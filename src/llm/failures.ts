@@ -61,6 +61,8 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
   // An error inside a stream has no status of its own, but some servers give one as its code.
   const status = [outer.statusCode, outer.code, reported.error.code].find(isFailureStatus);
 
+  const url = URL.canParse(textIn(outer.url)) ? new URL(textIn(outer.url)) : undefined;
+
   const say = (what: string, detail: string, advice?: string): string =>
     `${label} ${what}: ${redact(detail, [key?.value]).slice(0, LONGEST_DETAIL)}${advice ? ` (${advice})` : ""}`;
   const transient = (message: string, waitMs?: number) =>
@@ -72,7 +74,8 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
     return permanent(say("was not reached", "the server redirects", REDIRECT_ADVICE));
   const kind = known?.kind ?? kindOf(status);
   if (kind !== undefined) {
-    const what = status === undefined ? "failed" : `failed with status ${status}`;
+    const place = status === 404 && url ? ` at ${url.host}${url.pathname}` : "";
+    const what = status === undefined ? "failed" : `failed with status ${status}${place}`;
     const detail = reported.message || textIn(sent) || messageOf(error);
     const headers = outer.responseHeaders ?? {};
     const shouldRetry = headers["x-should-retry"];
@@ -94,8 +97,7 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
     const detail = typeof sent === "string" ? sent.trim() : JSON.stringify(sent);
     return transient(say("sent a reply that cannot be read", detail || "nothing"));
   }
-  const url = textIn(outer.url);
-  const what = URL.canParse(url) ? `failed at ${new URL(url).host}` : "failed";
+  const what = url ? `failed at ${url.host}` : "failed";
   return transient(say(what, messageOf(root) || textIn((root as Thrown).code)));
 }
 

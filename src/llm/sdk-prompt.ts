@@ -54,7 +54,15 @@ export function toSdkPrompt(messages: readonly Message[], target: Target): SdkMe
 }
 
 function filesOf({ files = [] }: { files?: MessageFile[] }): MessageFile[] {
-  return files.map(({ mediaType, data }) => ({ mediaType: plainType(mediaType) ?? mediaType, data }));
+  return files.map(({ mediaType, data }) => {
+    // Providers read a text file as UTF-8.
+    const charset = /^\s*text\/.*;\s*charset="?([^";\s]+)/i.exec(mediaType)?.[1];
+    const bytes =
+      charset && !(data instanceof URL)
+        ? new TextEncoder().encode(new TextDecoder(charset).decode(data))
+        : data;
+    return { mediaType: plainType(mediaType) ?? mediaType, data: bytes };
+  });
 }
 
 /** Replaces call ids that a server would refuse. The mapping is deterministic, so the prompt cache stays valid. */

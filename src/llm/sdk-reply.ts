@@ -136,7 +136,7 @@ function toReply(
   if (toolCalls.length > 0) message.toolCalls = toolCalls;
   if (metadata || !parts.every(isPlain))
     message.original = { provider: author, parts, ...(metadata && { metadata }) };
-  const reply = { message, usage: toUsage(finish?.usage) };
+  const reply = { message, usage: toUsage(finish?.usage, raw?.totalTokens) };
   if (kind === "context-full") return { ...reply, finishReason: "length", isContextFull: true };
   if (kind === "paused") return { ...reply, finishReason: "stop", isPaused: true };
   return { ...reply, finishReason: USUAL_REASONS.includes(kind) ? (kind as FinishReason) : "other" };
@@ -195,14 +195,14 @@ function giveUniqueIds(parts: Part[]): void {
   }
 }
 
-function toUsage({ inputTokens, outputTokens, ...flat }: Finish["usage"] = {}): Usage | undefined {
+function toUsage({ inputTokens, outputTokens, ...flat }: Finish["usage"] = {}, total = 0): Usage | undefined {
   const [input, output] = [inputTokens, outputTokens].map((each) =>
     typeof each === "object" ? each : { total: each },
   );
   if (input?.total === undefined && output?.total === undefined) return undefined;
   return addUsage({
     inputTokens: input?.total,
-    outputTokens: output?.total,
+    outputTokens: Math.max(output?.total ?? 0, total - (input?.total ?? total)),
     cachedInputTokens: input?.cacheRead ?? flat.cachedInputTokens,
     reasoningTokens: output?.reasoning ?? flat.reasoningTokens,
   });

@@ -5,6 +5,11 @@ const CLIENT_PARAMETERS = [
   ...["api", "api_key", "api_key_env", "base_url", "base_path", "timeout"],
   ...["verify", "insecure", "ca_file", "ca_path", "start_with_reasoning"],
 ];
+/** As parameters for the body, these would put a key into a request, or send that to the provider's own host. */
+const NEAR_MISSES: [RegExp, meant: string][] = [
+  [/^api[-_]?key([-_]?env)?$/i, "api_key or api_key_env"],
+  [/^(base[-_]?(url|path)|api[-_]?base)$/i, "base_url or base_path"],
+];
 const OWN_FIELDS = ["model", "messages", "stream"];
 const SHAPE = "llm+<provider>://[host[:port]]/<model>?...";
 
@@ -52,11 +57,18 @@ export function parseModelUrl(given: unknown): ModelUrl {
   } catch {
     throw new UsageError('The model name in a URL has a stray "%". Write it as %25.');
   }
-  // Such a parameter would put the key into the request body.
   for (const name of url.searchParams.keys()) {
-    if (/^api[-_]?key([-_]?env)?$/i.test(name) && !CLIENT_PARAMETERS.includes(name))
-      throw new UsageError(`A model URL has no parameter "${name}". Use api_key or api_key_env.`);
+    const [, meant] = NEAR_MISSES.find(([pattern]) => pattern.test(name)) ?? [];
+    if (meant !== undefined && !CLIENT_PARAMETERS.includes(name))
+      throw new UsageError(`A model URL has no parameter "${name}". Use ${meant}.`);
   }
+  // The key would become part of the model's name, or of another parameter.
+  if (text.split(/api[-_]?key\s*=/i).length - 1 > url.searchParams.getAll("api_key").length)
+    throw new UsageError('In a model URL, api_key must follow the first "?" or a later "&", with no spaces.');
+  if (url.searchParams.get("base_url") === "")
+    throw new UsageError(
+      "The model URL's base_url is empty. Set it, or leave it out to use the provider's own host.",
+    );
   return url;
 }
 

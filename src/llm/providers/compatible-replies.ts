@@ -28,6 +28,7 @@ interface RawMessage {
 
 interface RawBody {
   choices?: { message?: RawMessage; delta?: RawMessage | null; finish_reason?: string | null }[];
+  usage?: { total_tokens?: number | null } | null;
 }
 
 interface Call {
@@ -51,11 +52,14 @@ class RawFields {
   readonly reasoning: Omit<RawMessage, "tool_calls" | "refusal"> = {};
   readonly calls: Call[] = [];
   finishReason: string | undefined = undefined;
+  totalTokens: number | undefined = undefined;
   refusal = "";
 
   add(body: unknown, isWhole: boolean): void {
     throwIfFailure(body);
-    const choice = (body as RawBody).choices?.[0];
+    const { choices, usage } = body as RawBody;
+    const choice = choices?.[0];
+    this.totalTokens = usage?.total_tokens ?? this.totalTokens;
     // Some servers write "" for no reason, which the package lets replace a real one.
     if (choice?.finish_reason) this.finishReason = choice.finish_reason;
     const message = isWhole ? choice?.message : choice?.delta;
@@ -147,7 +151,7 @@ export const metadataExtractor = {
 
 export function rawReply(given: Metadata | undefined): RawReply {
   const fields = given?.raw?.fields as RawFields;
-  const { reasoning, refusal, finishReason } = fields;
+  const { reasoning, refusal, finishReason, totalTokens } = fields;
   const calls: Part[] = [];
   let name = "";
   for (const { id, arguments: text, extra, ...named } of fields.distinctCalls()) {
@@ -158,7 +162,7 @@ export function rawReply(given: Metadata | undefined): RawReply {
     calls.push({ type: "tool-call", call: { id, name, arguments: text }, ...extras });
   }
   const metadata = Object.keys(reasoning).length > 0 ? { openaiCompatible: reasoning } : undefined;
-  return { calls, refusal, metadata, finishReason };
+  return { calls, refusal, metadata, finishReason, totalTokens };
 }
 
 /**

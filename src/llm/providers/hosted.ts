@@ -95,7 +95,7 @@ class Key {
 }
 
 function addressOf(provider: Provider, url: ModelUrl): URL {
-  const address = url.searchParams.get("base_url") || originOf(provider, url);
+  const address = url.searchParams.get("base_url") ?? originOf(provider, url);
   const base = /^https?:\/\//i.test(address) && URL.canParse(address) ? new URL(address) : undefined;
   if (base === undefined || base.username || base.password || base.search || base.hash) {
     throw new UsageError(

@@ -84,7 +84,7 @@ const HOSTS: [hostname: RegExp, protocol: Protocol][] = [
   [/\.(volces|volcengineapi|bytepluses)\.com$/, { ...compatible, path: "/api/v3" }],
   [/^openrouter\.ai$/, { ...compatible, path: "/api/v1" }],
   [/^generativelanguage\.googleapis\.com$/, { ...compatible, name: "gcp.gemini", path: "/v1beta/openai" }],
-  [/^api\.groq\.com$/, { ...groq.protocol, name: "groq", path: "/openai/v1" }],
+  [/^api\.groq\.com$/, { ...groq.protocol, name: "groq", author: "groq", path: "/openai/v1" }],
   [/^api\.minimaxi?\.(io|com)$/, { ...minimax.protocol, name: "minimax" }],
   [/^(api|codestral)\.mistral\.ai$/, mistral],
   [/^api\.deepseek\.com$/, { ...compatible, name: "deepseek" }],

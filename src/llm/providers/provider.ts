@@ -16,6 +16,8 @@ export interface RawReply {
   metadata?: Metadata;
   refusal: string;
   finishReason: string | undefined;
+  /** Some servers count reasoning here, and not in the output. */
+  totalTokens: number | undefined;
 }
 
 /** How requests are written for a server, and how its replies are read. */
