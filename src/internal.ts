@@ -36,7 +36,7 @@ export {
   type Wirable,
 } from "./graph/definition.js";
 export { addFiring, mergeFirings, type Firing } from "./graph/firing.js";
-export { Disagreement, goto, Goto } from "./graph/goto.js";
+export { Disagreement, goto, isGoto, Goto } from "./graph/goto.js";
 export { DEFAULT_HOOKS, DefaultHooks } from "./graph/hooks.js";
 export type { Arrival, Branch } from "./graph/joins.js";
 export { orderGraph } from "./graph/order.js";

@@ -487,3 +487,64 @@ it("goes on in a fallback whose DAG is half done", async () => {
   await runs.start("job");
   expect(done).toEqual(["charge", "confirm"]);
 });
+
+describe("a text that grows from step to step", () => {
+  const [LAPS, PIECE] = [200, "x".repeat(1000)];
+  const isFull = (text: string) => text.length >= LAPS * PIECE.length;
+  class Grow extends Workflow {
+    @node({ start: true, goto: DYNAMIC })
+    write(text: string) {
+      return isFull(text) ? goto([]) : goto("write", text + PIECE);
+    }
+  }
+  function looping(): Wirable {
+    const grow = asyncNode("Grow", {
+      post: (_shared, _params, _result, { input = "" }) =>
+        isFull(input as string) ? undefined : goto("more", `${input as string}${PIECE}`),
+    });
+    grow.on("more").to(grow);
+    return new AsyncFlow(grow);
+  }
+
+  it.each<[string, () => Wirable, unknown]>([
+    [
+      "a pipeline",
+      () => repeat((s) => s.update({ output: s.output + PIECE }), { until: (s) => isFull(s.output) }),
+      "",
+    ],
+    ["a workflow", () => new Grow(), ""],
+    ["a post's goto", looping, {}],
+  ])("is stored once in %s", async (_, build, argument) => {
+    const store = memoryStore();
+    expect((await durable(build(), { store }).start("job", argument)).status).toBe("completed");
+    const size = (await store.read("job", 0))?.entries.join("").length;
+    expect(size).toBeGreaterThan(LAPS * PIECE.length);
+    expect(size).toBeLessThan(5 * LAPS * PIECE.length);
+  });
+});
+
+describe("a pipeline that is changed while its run stands in a fork", () => {
+  const say = (name: string, isDown = false) =>
+    step((s) => (isDown ? raise(new Error("down")) : s.update({ output: name })), { name });
+  async function resumeOn(changed: Wirable) {
+    const options = { store: memoryStore(), name: "job" };
+    const first = pipe(fork(say("a"), say("b", true)), merge());
+    await expect(durable(first, options).start("job", "")).rejects.toThrow("down");
+    return durable(changed, options).start("job");
+  }
+
+  it("fails if that fork has a new branch", async () => {
+    const changed = pipe(fork(say("new"), say("a"), say("b")), merge());
+    await expect(resumeOn(changed)).rejects.toThrow("a branch has been added to a fork");
+  });
+
+  it("goes on into a second fork, once the first merge has a name", async () => {
+    const changed = pipe(
+      fork(say("a"), say("b")),
+      merge({ name: "merge" }),
+      fork(say("c"), say("d")),
+      merge(),
+    );
+    expect((await resumeOn(changed)).output).toMatchObject({ output: "c\nd" });
+  });
+});

@@ -49,6 +49,16 @@ describe("an llm step", () => {
     );
   });
 
+  it("fills in a tool whose name has a space, and says when one has given nothing", async () => {
+    const tools = pipe(
+      tool("web search", () => "bee"),
+      tool("none", () => undefined),
+    );
+    const fill = (template: string) => pipe(tools, llm(template, { model })).getOutput();
+    expect(await fill("{tools.web search} {data.a + 1}")).toBe("bee {data.a + 1}");
+    await expect(fill("{tools.none}")).rejects.toThrow("which is undefined");
+  });
+
   it("shows an error's message, and refuses what JSON would show as empty", async () => {
     const fill = (value: unknown) =>
       llm("{data.value}", { model }).getOutput(createState({ data: { value } }));

@@ -8,6 +8,7 @@ import { HandingOn } from "./handing-on.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
+import { storeOutput } from "./outputs.js";
 import { Hook, type Place } from "./place.js";
 import type { Transaction } from "./transaction.js";
 import { noteWork } from "./unclaimed.js";
@@ -292,7 +293,7 @@ export class Hooks {
       log.close(frame);
       place.isWhole = true;
     } else {
-      log.put(frame, "result", transaction.store(place, result, "the result", prepared));
+      log.put(frame, "result", storeOutput(transaction, place, result));
       if (execution.attempt > 1) log.put(frame, "attempts", execution.attempt);
     }
     const failure = place.returnedFailure;

@@ -4,6 +4,7 @@ import { LONGEST_PATH, type EventRecord, type Key } from "./format.js";
 import { describeNode, kindOf } from "./graph-changes.js";
 import type { Parts } from "./hooks.js";
 import type { Frame } from "./image.js";
+import { storeOutput } from "./outputs.js";
 import type { Place } from "./place.js";
 
 /**
@@ -50,7 +51,7 @@ export class Position {
     if (edges.length === 0) {
       const values = [
         "result",
-        transaction.store(place, result, "the result"),
+        storeOutput(transaction, place, result),
         "returned",
         transaction.store(place, returned, "what post returned"),
       ];
@@ -60,7 +61,7 @@ export class Position {
         "from",
         vertex.name,
         "data",
-        transaction.store(place, sent.data, "the result"),
+        storeOutput(transaction, place, sent.data),
       ];
       if (sent.branch) values.push("firings", firingsOf(sent.branch));
       const frames = new Map<string, Frame | undefined>();

@@ -79,8 +79,9 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
       return { first: node, last: node };
     }
     case "repeat": {
+      const { name } = part.options;
       // A nested flow, so that the lap count restarts each time the loop is entered.
-      const loop = skippable(new DefaultHooks(), "repeat");
+      const loop = skippable(new DefaultHooks(), name ?? "repeat", { name });
       loop.startAt(buildLoop(part.body.part, part.options));
       return { first: loop, last: loop };
     }
@@ -93,7 +94,8 @@ function buildPart(part: Unpiped, following: Part | undefined, maxLoop: number |
         "fork",
         NO_DEFAULTS,
       );
-      const last = skippable(mergeNode(following.reducer), "merge", NO_DEFAULTS);
+      const { reducer, name } = following;
+      const last = skippable(mergeNode(reducer), name ?? "merge", { ...NO_DEFAULTS, name });
       const branches = part.branches.map((branch) => buildSequence(branch.part, maxLoop));
       // The merge gets its arrivals in wiring order: the state at the fork, and then each branch's.
       first.wire(DEFAULT_ACTION, [...branches.map((branch) => branch.first), last]);

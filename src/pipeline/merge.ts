@@ -12,6 +12,8 @@ export interface MergeOptions {
   /** `"concat"` merges as the default does, but the later branch wins a conflict. The others keep one branch's state. */
   mode?: "concat" | "first" | "last";
   reducer?: Reducer;
+  /** Its name in events, diagrams and stored runs. Default `"merge"`. */
+  name?: string;
 }
 
 type Values = State["data"];

@@ -66,7 +66,13 @@ export const workNode = (work: StepFunction): DefaultHooks =>
 
 export const mergeNode = (reducer: Reducer): DefaultHooks =>
   new FunctionNode((ctx) => {
-    const [main, ...branches] = (executionOf(ctx).arrivals as Arrival[]).map(({ data }) => stateFrom(data));
+    const { arrivals, vertex } = executionOf(ctx);
+    const [main, ...branches] = [arrivals].flat().map(({ data }) => stateFrom(data));
+    // A reducer knows the branches by position.
+    if (branches.length + 1 < vertex.incoming.length)
+      throw new UsageError(
+        "a branch has been added to a fork that this run had passed. Finish the run with the branches that it had, or start a new one.",
+      );
     return stateOf(reducer(branches, main as State));
   });
 

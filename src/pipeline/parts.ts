@@ -16,6 +16,8 @@ export interface RepeatOptions {
   until?: (state: State) => boolean | PromiseLike<boolean>;
   /** The most laps. Needing more is an error. Default 1,000. */
   maxLoop?: number;
+  /** Its name in events, diagrams and stored runs. Default `"repeat"`. */
+  name?: string;
 }
 
 /** The syntax tree of a step. Each use of a part gets new nodes, so one can be reused in any number of places. */
@@ -23,5 +25,5 @@ export type Part =
   | { kind: "work"; name: string; work: StepFunction; options: StepOptions | undefined }
   | { kind: "pipe"; steps: readonly Step[] }
   | { kind: "fork"; branches: readonly Step[] }
-  | { kind: "merge"; reducer: Reducer }
+  | { kind: "merge"; reducer: Reducer; name: string | undefined }
   | { kind: "repeat"; body: Step; options: RepeatOptions };

@@ -24,7 +24,7 @@ export interface PipelineRunOptions extends InputRunOptions {
 }
 
 const RUN_RULES: Rules = { trace: is.boolean, onChunk: is.function, ...INPUT_RUN_RULES };
-const REPEAT_RULES: Rules = { until: is.function, maxLoop: is.count };
+const REPEAT_RULES: Rules = { until: is.function, maxLoop: is.count, name: is.name };
 
 /** A pipeline, or any piece of one. It can be used in many places, and any number of runs may overlap. */
 export class Step extends FrontEnd {

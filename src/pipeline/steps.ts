@@ -8,6 +8,7 @@ export const STEP_RULES = without(NODE_RULES, "isolate", "maxLoop");
 const MERGE_RULES: Rules = {
   mode: [(value) => Object.hasOwn(REDUCERS, value as string), '"concat", "first" or "last"'],
   reducer: is.function,
+  name: is.name,
 };
 
 /** A step named `name`, unless its options give another. */
@@ -53,9 +54,9 @@ export function fork(...branches: (Step | StepFunction)[]): Step {
  */
 export function merge(options?: MergeOptions): Step {
   checkOptions("merge()", options, MERGE_RULES);
-  const { mode, reducer } = options ?? {};
+  const { mode, reducer, name } = options ?? {};
   if (mode && reducer) throw new UsageError("merge() takes a mode or a reducer, not both.");
-  return new Step({ kind: "merge", reducer: reducer ?? (mode ? REDUCERS[mode] : combine) });
+  return new Step({ kind: "merge", reducer: reducer ?? (mode ? REDUCERS[mode] : combine), name });
 }
 
 /** Calls `fn` with the state's input, and stores what it gives in `state.tools[name]`. */

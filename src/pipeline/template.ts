@@ -2,13 +2,16 @@ import { quoted, UsageError } from "../internal.js";
 import { jsonForModel } from "../llm/messages.js";
 import type { State } from "./state.js";
 
-const PLACEHOLDER = /\{(input|output|memory|(data|tools)\.([^{}\s]+))\}/g;
+const PLACEHOLDER = /\{(input|output|memory|(data|tools)\.([^{}]+))\}/g;
 
 /** Fills a template in one pass, so that text that is put in is never expanded again. */
 export function render(template: string, state: State): string {
   return template.replace(
     PLACEHOLDER,
     (placeholder, name: string, field?: "data" | "tools", key?: string) => {
+      // With a space in it, it may be code or prose.
+      if (field && /\s/.test(key as string) && !Object.hasOwn(state[field], key as string))
+        return placeholder;
       if (name === "memory") return state.memory.map(({ role, content }) => `${role}: ${content}`).join("\n");
       const value = field ? lookUp(state, field, key as string) : state[name as "input" | "output"];
       if (typeof value === "object" || typeof value === "function")
@@ -24,6 +27,7 @@ function lookUp(state: State, field: "data" | "tools", key: string): unknown {
     value = Object.hasOwn(Object(value) as object, part) ? (value as State["data"])[part] : undefined;
   }
   if (value !== undefined) return value;
+  const why = Object.hasOwn(state[field], key) ? "undefined" : "not set";
   const known = quoted(Object.keys(state[field])) || "no keys";
-  throw new UsageError(`the template has {${field}.${key}}, which is not set. ${field} has ${known}.`);
+  throw new UsageError(`the template has {${field}.${key}}, which is ${why}. ${field} has ${known}.`);
 }
