@@ -327,6 +327,14 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
       },
       /frozen copies/,
     ],
+    [
+      "changing a map, inside Promise.any",
+      withField(
+        () => new Map(),
+        (map: Map<1, 1>) => Promise.any([new Promise(() => map.set(1, 1))]),
+      ),
+      /set\(\) on a Map/,
+    ],
     ["a live result", { exec: () => new Client("") }, /result of exec is an instance of Client/],
     [
       "a lazy prep that goes on changing a field",

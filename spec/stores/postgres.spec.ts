@@ -137,11 +137,15 @@ describeIf(hasPostgres)("PostgreSQL", () => {
 
 it("refuses what is no URL or pool, without showing a password", () => {
   expect(() => postgresStore("mysql://me:secret@localhost")).toThrow(/or a pg.Pool, not this text/);
-  for (const password of ["se/cret", "se#cret", "se?cret", "a@se/cret", "12/cret"])
+  for (const password of ["se/cret", "se#cret", "se?cret", "a@se/cret", "12/cret", "12?cret"])
     expect(() => postgresStore(`postgres://me:${password}@localhost/app`)).toThrow(
       /^(?!.*cret).*encodeURIComponent/,
     );
-  for (const url of ["postgres://me:pw@/app?host=/tmp", "postgres:///app", "postgres://host/app?user=a@b"])
+  for (const url of [
+    "postgres://me:pw@/app?host=/tmp",
+    "postgres:///app",
+    "postgres://host/app?user=a@b&options=x://y/z@w",
+  ])
     expect(postgresStore(url)).toHaveProperty("claim");
   expect(() => postgresStore(new pg.Client() as never)).toThrow(/or a pg.Pool/);
   expect(() => postgresStore("postgres://localhost", { schema: "x".repeat(64) })).toThrow(/63 bytes/);

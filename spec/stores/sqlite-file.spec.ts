@@ -9,7 +9,7 @@ import {
   truncateSync,
   writeFileSync,
 } from "node:fs";
-import { execFileSync } from "node:child_process";
+import { spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -174,17 +174,25 @@ describe("the SQLite file", () => {
     expect(readFileSync(file)).toEqual(before);
   });
 
-  it("takes no write once another process has removed its WAL, until it is opened again", async () => {
+  it("takes no write once another process has removed its WAL, and leaves the new WAL alone", async () => {
     const claim = await store.claim("job");
     await claim.append("kept", stateOf());
     // Reading the file drops this process's locks, so the other one takes itself for its last user.
     readFileSync(file);
-    const list = `new (require("libsql"))(process.argv[1]).exec("SELECT * FROM sqlite_master")`;
-    execFileSync(process.execPath, ["-e", list, file]);
-    await expect(claim.append("lost", stateOf())).rejects.toThrow(/has lost its file .*-wal/);
-    await expectRefusal(/has lost its file/);
+    const elsewhere = (sql: string, then = "") =>
+      spawnSync(process.execPath, [
+        "-e",
+        `new (require("libsql"))(process.argv[1]).exec("${sql}");${then}`,
+        file,
+      ]);
+    elsewhere("SELECT * FROM sqlite_master");
+    elsewhere("CREATE TABLE theirs (id)", 'process.kill(process.pid, "SIGKILL")');
+    await expect(claim.append("lost", stateOf())).rejects.toThrow(/has lost its WAL/);
+    await expectRefusal(/has lost its WAL/);
     await store.close();
     expect((await store.read("job"))?.entries).toEqual(["kept"]);
+    await store.close();
+    expect(execute("SELECT * FROM theirs")).toEqual([]);
   });
 
   it("must be a file", async () => {

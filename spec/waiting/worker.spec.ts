@@ -251,6 +251,15 @@ it.each([{ user: "system" }, undefined])(
   },
 );
 
+it("keeps no params of an answer that a drain has kept from being used", async () => {
+  const post = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);
+  const runs = runsOf(chain(ask("Ok", {}, { post })));
+  await runs.start("job", { log: [] }, { params: { user: "system" } });
+  const options = { params: { user: "bob" }, drain: AbortSignal.abort("closing") };
+  await expect(runs.answer("job", "Main/Ok", 1, options)).rejects.toBe("closing");
+  expect((await runs.answer("job", "Main/Ok", 2)).shared.log).toEqual(["system"]);
+});
+
 it("keeps the params of a start that only takes a crashed run back to its question", async () => {
   const store = memoryStore();
   const post = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);

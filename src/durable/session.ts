@@ -283,9 +283,9 @@ export class Session {
       this.log.spoil();
       throw reason;
     }
+    if (this.restoreParams && !transaction.isOpen) transaction.attempt(undefined, this.restoreParams);
     if (reason instanceof Paused) {
       this.waits.refuseRest();
-      if (this.restoreParams) transaction.attempt(undefined, this.restoreParams);
       if (hooks.length === 0) transaction.attempt(undefined, () => this.storeState());
       const problem = transaction.isOver ? this.early?.reason : undefined;
       const isHeld = this.log.isHeld;

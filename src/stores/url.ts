@@ -1,7 +1,7 @@
 import { UsageError } from "../internal.js";
 
-/** An `@` after the first `/` or `#` of the address: a password has had one of those, and has passed for the host. */
-const CUT_PASSWORD = /\/\/[^/?#]*[/#][^?]*@/;
+/** An `@` past the host, and in no parameter's value. A `/`, `#` or `?` in a password has made it pass for the host. */
+const CUT_PASSWORD = /^[^/]*\/\/[^/?#]*([/#][^?]*|\?[^=]*)@/;
 
 /** Refuses a server's URL that its driver would misread, or would print in an error with its password. */
 export function checkUrl(owner: string, text: string): void {

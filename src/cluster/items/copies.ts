@@ -22,6 +22,8 @@ const FROZEN = new Map<unknown, object>(
   }),
 );
 
+const FROZEN_COPIES = "With distribute: true, exec gets frozen copies of its item, params and fields";
+
 /** How V8 and JavaScriptCore word a write to a frozen object. */
 const FROZEN_WRITE =
   /read.?only property|not extensible|^Cannot (delete|redefine) property|^Unable to delete/;
@@ -127,14 +129,14 @@ export class Copies {
     return decodeValue(text, { ...this.options, thaws: true }) as unknown[];
   }
 
-  /** Whether a copy of what was thrown would be just like it. */
-  canCopy(thrown: unknown): boolean {
+  /** How well a thrown value can be copied. */
+  fidelityOf(thrown: unknown): "exact" | "lossy" | "none" {
     try {
-      this.packResult(thrown);
-      return true;
+      this.pack(thrown, "error");
     } catch {
-      return false;
+      return "none";
     }
+    return lossyErrorIn(thrown, "error", this.options) === undefined ? "exact" : "lossy";
   }
 
   unpack(text: string): unknown {
@@ -158,7 +160,7 @@ export class Copies {
   }
 }
 
-/** An instance of a listed class that has a `Symbol.toStringTag` of its own. */
+/** An instance of a class that has a `Symbol.toStringTag` of its own. */
 function isTagged(object: object): boolean {
   return Symbol.toStringTag in object && builtInName(object) === undefined && !ArrayBuffer.isView(object);
 }
@@ -197,17 +199,19 @@ function bytesOf(object: object): Buffer {
 
 /** Turns the TypeError of a write to a frozen object into a `UsageError`, which retries and fallbacks do not hide. */
 export function explainFrozen(error: unknown): unknown {
-  const chain = new Set([Object(error) as Error]);
-  for (const { name, message, cause } of chain) {
+  const chain = new Set([Object(error) as AggregateError]);
+  for (const link of chain) {
+    const { name, message, cause, errors } = link;
+    if (link instanceof UsageError && message.startsWith(FROZEN_COPIES)) return link;
     if (name === "TypeError" && FROZEN_WRITE.test(message)) return frozen(message);
-    if (cause) chain.add(Object(cause) as Error);
+    for (const inner of [cause].concat(errors)) if (inner) chain.add(Object(inner) as AggregateError);
   }
   return error;
 }
 
 function frozen(what: string): UsageError {
   return new UsageError(
-    `With distribute: true, exec gets frozen copies of its item, params and fields (${what}). Return the ` +
+    `${FROZEN_COPIES} (${what}). Return the ` +
       "value and write it in post, or mark a cache with share(), which makes it each worker's own. The same " +
       "holds for execFallback, if the error's class is not in classes.",
   );

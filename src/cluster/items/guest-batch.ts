@@ -137,11 +137,11 @@ export class GuestBatch {
     let waitMs: number | undefined;
     try {
       waitMs = waitAfterFailure(item, error);
-      if (!this.copies.canCopy(error)) {
-        if (waitMs === undefined) return [await fallBack(item, error), { isError: false, isFallback: true }];
-        // Only the retry's event gets it. An error always has a copy of some kind.
-        if (!("stack" in Object(error))) error = new FlowError(`exec threw ${describe(error)}.`);
-      }
+      const fidelity = this.copies.fidelityOf(error);
+      if (waitMs === undefined && fidelity !== "exact")
+        return [await fallBack(item, error), { isError: false, isFallback: true }];
+      // A retry follows, so only its event gets this.
+      if (fidelity === "none") error = new FlowError(`exec threw ${describe(error)}.`);
     } catch (thrown) {
       error = explainFrozen(thrown);
     }
@@ -165,7 +165,8 @@ function lostClassOf(error: unknown, copy: unknown): string | undefined {
     const [real, copied] = pair.map(Object) as [Error & { code?: unknown }, Error];
     // Node exports neither its AbortError nor the classes behind a failed fetch, so no program can list or test for them.
     const isOfNode =
-      real.code === "ABORT_ERR" || (pair[0] !== error && String(real.code).startsWith("UND_ERR"));
+      (real.code === "ABORT_ERR" && real.constructor.name === "AbortError") ||
+      (pair[0] !== error && String(real.code).startsWith("UND_ERR"));
     if ("stack" in real && real.constructor.name !== copied.constructor.name && !isOfNode)
       return real.constructor.name;
     causesOf(real).forEach((cause, at) => pairs.set(cause, causesOf(copied)[at]));

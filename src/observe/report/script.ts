@@ -227,7 +227,7 @@ timeline.onkeydown = (event) => {
   if (step === undefined || visible.length === 0) return;
   event.preventDefault();
   const position = visible.indexOf(selected);
-  if (event.key === "ArrowLeft" && visible[position + 1]?.outer !== selected) return reveal(selected.outer ?? selected);
+  if (event.key === "ArrowLeft" && (isFiltered || visible[position + 1]?.outer !== selected)) return reveal(selected.outer ?? selected);
   if (step === 0) fold(selected, event.key === "ArrowRight");
   reveal(visible[Math.max(0, Math.min(visible.length - 1, position + step))]);
 };

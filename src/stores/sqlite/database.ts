@@ -1,4 +1,5 @@
 import { closeSync, existsSync, openSync, statSync, type Stats } from "node:fs";
+import { pathToFileURL } from "node:url";
 import type Libsql from "libsql";
 import { StoreError } from "../../durable/store.js";
 import { FlowError, messageOf, retry } from "../../internal.js";
@@ -90,7 +91,7 @@ export class Database {
    */
   checkpoint(): void {
     // The guard would make a removed file anew.
-    if (!existsSync(this.path) || !this.isOwn(this.statWal())) return;
+    if (!this.connection.open || !existsSync(this.path) || !this.isOwn(this.statWal())) return;
     const guard = new this.driver(this.path);
     try {
       guard.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; BEGIN IMMEDIATE`);
@@ -101,20 +102,32 @@ export class Database {
   }
 
   close(): void {
+    if (!this.connection.open) return;
+    // The last connection to close copies its WAL into the file, and removes what has that name. With a lost WAL
+    // that would ruin the file, so a reader, which does neither, closes last.
+    const isLost = !this.isOwn(this.statWal()) && existsSync(this.path);
+    const last = isLost ? new this.driver(`${pathToFileURL(this.path).href}?mode=ro`) : undefined;
+    try {
+      last?.exec("PRAGMA schema_version");
+    } catch {
+      // It has taken its lock all the same.
+    }
     this.exec("DETACH store");
     this.connection.close();
+    last?.close();
   }
 
   /**
-   * Gives the WAL's size. A process that opens and closes the file by other means loses its locks on it. The next one
-   * to close then takes itself for the last, and removes the WAL. Commits to that removed file would be lost.
+   * A process that opens and closes the file by other means loses its locks on it. The next one to close then takes
+   * itself for the last, and removes the WAL. Commits to that removed file would be lost.
    */
-  checkWal(): number {
-    const wal = this.statWal();
-    if (this.isOwn(wal)) return wal?.size ?? 0;
+  checkWal(wal = this.statWal()): void {
+    if (this.connection.open && this.isOwn(wal)) return;
+    // At once, since the end of the process would close it without that care.
+    this.close();
     throw new StoreError(
-      `The store ${this.path} has lost its file ${this.path}-wal, as happens after its own process has read or copied ` +
-        "the database. Keep it out of folders that your program reads, and call store.close() to go on.",
+      `The store ${this.path} has lost its WAL: its files were removed, or its own process has read or copied them. ` +
+        "Keep it out of folders that your program reads, and call store.close() to go on.",
     );
   }
 
@@ -127,7 +140,9 @@ export class Database {
   }
 
   private tendWal(): void {
-    const bytes = this.checkWal();
+    const wal = this.statWal();
+    this.checkWal(wal);
+    const bytes = wal?.size ?? 0;
     if (bytes < this.checkpointedBytes) this.checkpointedBytes = 0;
     if (bytes <= this.checkpointedBytes + WAL_BYTES) return;
     this.checkpoint();

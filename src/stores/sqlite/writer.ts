@@ -107,7 +107,7 @@ export class Writer {
   async close(): Promise<void> {
     const last = this.add(false, 0, () => undefined);
     this.isClosed = true;
-    // Each earlier write reports its own failure.
+    // It fails if the WAL has been lost, and each earlier write has reported its own failure.
     await last.catch(() => undefined);
     this.presence.leave();
   }
