@@ -32,6 +32,7 @@ export {
   Definition,
   definitionOf,
   ON_ERROR,
+  OTHER_COPY,
   type Adapter,
   type Wirable,
 } from "./graph/definition.js";

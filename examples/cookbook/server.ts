@@ -55,7 +55,8 @@ async function streamAnswer(question: string, response: ServerResponse): Promise
   try {
     const options = { params: { question }, signal: gone.signal, timeoutMs: 300_000 };
     for await (const event of flow.stream({}, options)) {
-      if (event.type === "node:start" && event.kind === "node") send({ step: event.node });
+      // A model's loop has steps too, further down.
+      if (event.type === "node:start" && event.path.split("/").length === 2) send({ step: event.node });
       if (event.type === "emit") send({ text: event.data });
     }
     send({ done: true });

@@ -1,3 +1,4 @@
+import { inspect } from "node:util";
 import { runInNewContext } from "node:vm";
 import { describe, expect, it } from "@jest/globals";
 import {
@@ -344,4 +345,16 @@ describe("a node's fields", () => {
     }
     expect([{ run: true }, expect.stringMatching(/ctx\.params|setParams/)]).toContainEqual(outcome);
   });
+});
+
+it("shows a logger no other run in a hook's this or ctx", async () => {
+  const show = asyncNode("Show", {
+    async exec(_params, ctx) {
+      await Promise.resolve();
+      return inspect([this, ctx], { depth: null }) + JSON.stringify(ctx);
+    },
+  });
+  const [ann] = await Promise.all(["ann", "bob"].map((user) => show.run({}, { params: { user } })));
+  expect(ann).toContain('{"path":"Show","attempt":1,"params":{"user":"ann"}}');
+  expect(ann).not.toContain("bob");
 });

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "@jest/globals";
 import type { Page } from "playwright-core";
 import { afterThisTest, delta, fails, FINISH, serve, streams, streamsText } from "../llm/support.js";
@@ -31,6 +32,19 @@ it("the support service refuses another site, a wrong message and a wrong route"
     await post("questions/1", true),
     await post("nothing", {}),
   ]).toEqual([403, 400, 400, 400, 404]);
+});
+
+it("the support service does not send a file again that the model has refused", async () => {
+  const { host, seen } = await serve(fails(400), streamsText("Back."));
+  const { url } = await start(`llm+openai://${host}/m`);
+  const png = { type: "file", mediaType: "image/png", url: "data:image/png;base64,AQID" };
+  for (const [turn, parts] of [
+    [{ type: "text", text: "One" }, png],
+    [{ type: "text", text: "Two" }],
+  ].entries())
+    await (await fetch(`${url}t/turns/${turn}`, { method: "POST", body: JSON.stringify(parts) })).text();
+  while (seen.length < 2) await sleep(10);
+  expect(seen.map(({ body }) => JSON.stringify(body).includes("AQID"))).toEqual([true, false]);
 });
 
 describeInChromium("the support page", (browser) => {

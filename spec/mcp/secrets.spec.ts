@@ -2,6 +2,7 @@ import { describe, expect, it } from "@jest/globals";
 import { UsageError } from "flow-nodes";
 import { connectMcp } from "flow-nodes/mcp";
 import { failureOf, sends, serve } from "../llm/support.js";
+import { said, scriptedServer } from "./scripted-server.js";
 
 describe("an MCP server's credentials", () => {
   it.each(["Bearer SECRET\nSECRET", "Bearer SECRET…", undefined])(
@@ -23,5 +24,14 @@ describe("an MCP server's credentials", () => {
     const headers = { Authorization: "Bearer SECRET2\n", Cookie: "id=SECRET3" };
     const { message } = await failureOf(connectMcp({ url: `http://${host}/?api_key=SECRET1`, headers }));
     expect(message).toContain("Unknown: [key], [key], [key]");
+  });
+
+  it("are blanked in a tool's error, also from Headers, a cookie and the path", async () => {
+    const server = await scriptedServer();
+    const [key, sid, path] = ["SECRET1", "SECRET2".repeat(3), "SECRET3".repeat(3)];
+    server.answer = () => ({ isError: true, content: [said(`${key} ${sid} ${path} dark`)] });
+    const headers = new Headers({ "x-api-key": key, cookie: `sid=${sid}; theme=dark` }) as never;
+    const { tool } = await server.connect({ url: `${server.url}/s/${path}/mcp`, headers });
+    expect((await failureOf(tool.execute())).message).toBe("[key] [key] [key] dark");
   });
 });

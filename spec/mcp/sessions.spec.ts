@@ -107,3 +107,28 @@ describe("a call over HTTP", () => {
     expect([await tool.execute(), [...limits]]).toEqual(["ok", [0]]);
   });
 });
+
+describe("a server in trouble", () => {
+  it("times out if it stalls at the end of the handshake", async () => {
+    const server = await scriptedServer();
+    server.intercept = ({ method }) => method === "notifications/initialized";
+    await expect(server.connect({ timeoutMs: 300 })).rejects.toThrow(/failed to connect.*time/);
+  });
+
+  it("has its error page cut short, and its status named", async () => {
+    const server = await scriptedServer();
+    const { tool } = await server.connect();
+    server.intercept = ({ method }, response) =>
+      method === "tools/call" && response.writeHead(502).end("x".repeat(1e5));
+    await expect(tool.execute()).rejects.toThrow(/: x{900,1000} \(status 502\)$/);
+  });
+});
+
+it("names tools alike in whichever order the server lists them", async () => {
+  const tools = ["读取文件", "删除文件", "a.b", "a/b"].map((name) => ({ name }));
+  const namesOf = async (list: object[]) =>
+    (await (await scriptedServer(list)).connect()).mcp.tools.map(({ name }) => name);
+  const names = await namesOf(tools);
+  expect((await namesOf(tools.toReversed())).toReversed()).toEqual(names);
+  expect(await namesOf(tools.slice(0, 1))).toEqual(names.slice(0, 1));
+});

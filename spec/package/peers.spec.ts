@@ -36,9 +36,16 @@ describe("with the optional peers that support Node 20", () => {
       jest.setTimeout(120_000);
       test("core", () => expect(core.check()).resolves.toEqual(core.EXPECTED));
       test("entries", () => expect(entries.check()).resolves.toEqual(entries.EXPECTED));
+      test("a durable run under fake timers", async () => {
+        const { durable, memoryStore } = await import("flow-nodes/durable");
+        const node = (await import("flow-nodes")).defineNode({ exec: () => 1 });
+        jest.useFakeTimers();
+        const started = durable(node, { store: memoryStore() }).start("job", {});
+        expect((await started.finally(() => jest.useRealTimers())).output).toBe(1);
+      });
       test("peers", () => expect(peers.check(${JSON.stringify(servers)})).resolves.toEqual(${JSON.stringify(ALL_WORK)}));`,
     );
-    expect(await project.run("jest")).toMatch(/Tests: +3 passed, 3 total/);
+    expect(await project.run("jest")).toMatch(/Tests: +4 passed, 4 total/);
   });
 });
 

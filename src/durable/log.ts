@@ -1,4 +1,4 @@
-import { nextTick } from "node:process";
+import process from "node:process";
 import { setImmediate } from "node:timers";
 import type { Change, Stored } from "./codec/index.js";
 import { encodeEntry, type Key, type LogRecord } from "./format.js";
@@ -10,6 +10,8 @@ import type { Claim, Update } from "./store.js";
 const CHECKPOINT_AFTER = { running: 100_000, released: 3000 };
 
 const READY = Promise.resolve();
+/** Read now, since a test's fake timers would replace it. */
+const nextTick = process.nextTick.bind(process);
 
 /** Calls `callback` once the microtask queue is empty, and before any timer or I/O. */
 export function afterMicrotasks(callback: () => void): void {

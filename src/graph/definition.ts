@@ -6,6 +6,8 @@ import type { Plan, Vertex } from "./plan.js";
 /** The one key that the library puts on a node, so that no field of a user's class can clash with it. */
 export const DEFINITION = Symbol("definition");
 
+export const INSPECT = Symbol.for("nodejs.util.inspect.custom");
+
 /** Anything that can be wired into a flow: a node, a flow, a workflow, a DAG or a pipeline step. */
 export interface Wirable {
   /** @hidden */
@@ -120,6 +122,11 @@ export class Definition {
     this.batch = mode.batch;
     this.startPool = mode.startPool;
     this.isWait = mode.isWait === true;
+  }
+
+  /** A logger would otherwise go on from a node to the engine, and to every run of that node. */
+  [INSPECT](): string {
+    return this.name;
   }
 
   /** Makes this a flow. */

@@ -20,7 +20,7 @@ export interface FailureContext {
   key?: { value: string | undefined; advice?: string };
 }
 
-const LONGEST_DETAIL = 1000;
+export const LONGEST_DETAIL = 1000;
 const DEEPEST_CAUSE = 8;
 const SHORTEST_SECRET = 4;
 const TRANSIENT_STATUSES = [408, 409, 429];

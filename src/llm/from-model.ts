@@ -1,4 +1,4 @@
-import { checkOptions, describe, is, UsageError } from "../internal.js";
+import { checkOptions, describe, is, OTHER_COPY, UsageError } from "../internal.js";
 import { Client } from "./client.js";
 import { functionBackend } from "./function-backend.js";
 import type { Message } from "./messages.js";
@@ -74,7 +74,9 @@ export function clientOf(source: ModelSource, given: FromModelOptions, url?: Mod
   if (typeof (sdk?.doGenerate ?? sdk?.doEmbed) !== "function" || sdk?.specificationVersion === "v1") {
     // A string is not shown: it may be a URL that holds a key.
     const got = typeof sdk === "string" ? "a string. For a URL, use fromUrl()" : describe(sdk);
-    throw new UsageError(`Expected a function or a language model of AI SDK 5 or later, but got ${got}.`);
+    throw new UsageError(
+      `Expected a function or a language model of AI SDK 5 or later, but got ${got}.${"chat" in Object(sdk) ? OTHER_COPY : ""}`,
+    );
   }
   const { provider = source.provider, model = source.modelId, apiKey: value } = url ?? {};
   const dialect = dialectOfPackage(source.provider);

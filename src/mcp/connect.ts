@@ -2,7 +2,7 @@
 import type { Client, jsonSchemaValidator, Tool as ListedTool } from "@modelcontextprotocol/client";
 import { follow, keepName, LONGEST_TIMER_MS, messageOf, share, UsageError } from "../internal.js";
 import { Caller } from "../llm/caller.js";
-import { redact } from "../llm/failures.js";
+import { LONGEST_DETAIL, redact } from "../llm/failures.js";
 import { defineTool, toolResult, type Tool, type ToolResult } from "../llm/tool.js";
 import { loadPeer } from "../support/peer.js";
 import { McpError } from "./errors.js";
@@ -80,8 +80,10 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   const request = <Result>(what: string, caller: Caller, send: Send<Result>) =>
     caller.guard(({ signal: own }) =>
       send(own).catch((error: unknown) => {
-        const cause = (error as { cause?: unknown } | null)?.cause;
-        const detail = redact([error, cause].filter(Boolean).map(messageOf).join(": "), link.secrets());
+        const { cause, status } = Object(error) as { cause?: unknown; status?: unknown };
+        const said = redact([error, cause].filter(Boolean).map(messageOf).join(": "), link.secrets());
+        const detail =
+          said.slice(0, LONGEST_DETAIL) + (typeof status === "number" ? ` (status ${status})` : "");
         // Only this cause is kept, so that the program can have its user sign in. Other errors may echo a secret.
         const kept = error instanceof sdk.UnauthorizedError ? { cause: error } : undefined;
         const fix = sessions.isClosed ? undefined : fixFor(detail, isHttp);
@@ -100,7 +102,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
       sessions.use((client) => client.callTool({ name, arguments: input }, { ...timing, signal: own })),
     );
     const { content, files } = readResult(result);
-    if (result.isError) throw new McpError(content || `The tool "${name}" failed.`);
+    if (result.isError) throw new McpError(redact(content, link.secrets()) || `The tool "${name}" failed.`);
     return files.length === 0 ? content : toolResult({ content, files });
   };
 

@@ -11,7 +11,9 @@ const CLOSE_TIMEOUT_MS = 2000;
 const MOST_MEGABYTES = 256;
 /** How many of an `authProvider`'s tokens are remembered, to redact them in errors. */
 const RECENT_TOKENS = 16;
-const CREDENTIAL = /auth|key|token|secret|cookie/i;
+const CREDENTIAL = /auth|key|token|secret|cookie|password/i;
+/** A cookie's value, or a part of a path, that is long enough to be a token. */
+const TOKEN = /[^\s;=/]{16,}/g;
 
 /** How to reach one server, over stdio or HTTP. */
 export interface Link {
@@ -59,7 +61,8 @@ export async function stdioLink(options: StdioServerOptions): Promise<Link> {
     };
     return transport;
   };
-  return { label: `"${command}"`, secrets: () => [], open };
+  const secrets = credentialsIn(set);
+  return { label: `"${command}"`, secrets: () => secrets, open };
 }
 
 export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, timeout: number): Promise<Link> {
@@ -71,6 +74,9 @@ export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, time
 
     /** Fails a call whose stream has ended for good with no answer. The client would wait for its timeout. */
     override send(message: Sdk.JSONRPCMessage, given?: Sdk.TransportSendOptions): Promise<void> {
+      // The client times only requests, and the handshake waits for this notification too.
+      if (sdk.isInitializedNotification(message))
+        return super.send(message, { ...given, requestSignal: AbortSignal.timeout(Math.ceil(timeout)) });
       if (!sdk.isJSONRPCRequest(message) || message.method !== "tools/call")
         return super.send(message, given);
       const error = { code: sdk.INTERNAL_ERROR, message: "The connection was lost before the answer came." };
@@ -98,13 +104,18 @@ export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, time
     if (token !== null) tokens = [...new Set([token, ...tokens])].slice(0, RECENT_TOKENS);
     return fetch(target, { ...init, headers: all, ...(dispatcher && { dispatcher }) } as RequestInit);
   };
-  const credentials = [...Object.entries(headers), ...address.searchParams]
-    .filter(([name]) => CREDENTIAL.test(name))
-    .map(([, value]) => value);
+  const given = new Headers(headers);
+  const credentials = credentialsIn([...given, ...address.searchParams]);
+  const pieces = `${given.get("cookie") ?? ""} ${address.pathname}`.match(TOKEN) ?? [];
   const secrets = () => [
     address.search,
     ...[...credentials, ...tokens].map((each) => each.trim().split(" ").at(-1)),
+    ...pieces,
   ];
   const open = () => new SessionTransport(address, { fetch: send, authProvider });
   return { label: `at ${address.host}`, secrets, open };
+}
+
+function credentialsIn(entries: [name: string, value: string][]): string[] {
+  return entries.filter(([name]) => CREDENTIAL.test(name)).map(([, value]) => value);
 }

@@ -3,7 +3,7 @@ import { copyOf, NodeError, UsageError, type Phase } from "../common/errors.js";
 import type { Options } from "../common/options.js";
 import { isThenable } from "../common/time.js";
 import type { Context, Hooks } from "../graph/context.js";
-import { OTHER_COPY, type Definition } from "../graph/definition.js";
+import { INSPECT, OTHER_COPY, type Definition } from "../graph/definition.js";
 import type { Arrival, Branch } from "../graph/joins.js";
 import { escapeName, type Edge, type Vertex } from "../graph/plan.js";
 import { NO_EDGES } from "../graph/route.js";
@@ -188,6 +188,16 @@ export abstract class Execution implements Context<unknown> {
 
   get lock(): Context["lock"] {
     return ((fn, options) => callLocked(this, fn, options)) as Context["lock"];
+  }
+
+  /** What a log shows of `ctx`. Its other fields lead to the engine, and to other runs. */
+  toJSON(): object {
+    const { path, index, attempt, params } = this;
+    return { path, index, attempt, params };
+  }
+
+  [INSPECT](): object {
+    return this.toJSON();
   }
 
   announce<Type extends keyof EventDetails>(type: Type, details: EventDetails[Type]): void {
