@@ -499,6 +499,7 @@ describe("a text that grows from step to step", () => {
   }
   function looping(): Wirable {
     const grow = asyncNode("Grow", {
+      prep: () => "a topic",
       post: (_shared, _params, _result, { input = "" }) =>
         isFull(input as string) ? undefined : goto("more", `${input as string}${PIECE}`),
     });

@@ -206,8 +206,12 @@ describe("an OpenAI-compatible host", () => {
     expect(body.messages[1]).toEqual({ role: "assistant", content: "Hi" });
   });
 
-  it("gets a text file in UTF-8, whatever its charset", async () => {
-    const files = [{ mediaType: "text/csv; charset=utf-16le", data: Buffer.from("café", "utf16le") }];
+  it.each([
+    ["utf-16le", "utf16le"],
+    ["us-ascii", "utf8"],
+    ["binary", "utf8"],
+  ] as const)("gets a text file in UTF-8 when its charset is %s", async (charset, encoding) => {
+    const files = [{ mediaType: `text/csv; charset=${charset}`, data: Buffer.from("café", encoding) }];
     const messages = [{ role: "user" as const, content: "Read", files }];
     const { body } = await sentBy("llm+openai://example.com/m", (model) => model.chat({ messages }));
     expect(body.messages[0].content[1].text).toBe("café");

@@ -94,6 +94,7 @@ describe("a model URL", () => {
     [`llm+openai:///m?temperature=0?api_key=${KEY}`, /api_key must follow/],
     [`llm+openai:///m?seed=1& api_key=${KEY}`, /api_key must follow/],
     [`llm+openai:///m?base_url=&api_key=${KEY}`, /base_url is empty/],
+    ["llm+openai:///m?seed=1?base_url=http://localhost", /base_url must follow/],
     ["llm+openai:///m?baseURL=http://localhost", /Use base_url/],
     ["llm+openai://me:Secret@example.com/m", /no user or password/],
     ["llm+openai:///100%", /stray "%"/],

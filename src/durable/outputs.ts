@@ -1,17 +1,27 @@
-import { isGoto, type Arrival } from "../internal.js";
+import { isGoto, isPlainObject, type Arrival } from "../internal.js";
 import type { Stored } from "./codec/index.js";
 import type { Place } from "./place.js";
 import type { Transaction } from "./transaction.js";
 
 /**
  * Stores what a step gives as a change to what it was given. Otherwise a text or list that grows from edge to edge
- * would be stored whole at each step. Call inside a record.
+ * would be stored whole at each step. A poor choice of source costs only space. Call inside a record.
  */
 export function storeOutput(transaction: Transaction, place: Place, output: unknown): Stored {
-  const { prepared, params, arrivals } = place.execution;
+  const { prepared, params, arrivals, definition } = place.execution;
   const data = isGoto(output) ? output.data : output;
-  const { data: input } = Array.isArray(arrivals) ? (arrivals[0] as Arrival) : arrivals;
-  const source = prepared !== params && typeof prepared === typeof data ? prepared : (input ?? prepared);
+  const given = prepared === params ? [] : [prepared];
+  // A DAG's records all stay alive, and a long line of copies is slow to read.
+  if (!definition.adapter?.reveal)
+    given.push((Array.isArray(arrivals) ? (arrivals[0] as Arrival) : arrivals).data);
+  const source = given.find((each) => resembles(data, each)) ?? given[0] ?? prepared;
+  // A `goto` then refers to its data as it has been stored here.
   if (data !== output) transaction.store(place, data, "the result", source);
   return transaction.store(place, output, "the result", source);
+}
+
+function resembles(value: unknown, other: unknown): boolean {
+  if (typeof value === "string") return typeof other === "string" && other !== "" && value.startsWith(other);
+  if (Array.isArray(value)) return Array.isArray(other);
+  return isPlainObject(value) && isPlainObject(other) && Object.hasOwn(value, Object.keys(other)[0] ?? "");
 }

@@ -54,15 +54,22 @@ export function toSdkPrompt(messages: readonly Message[], target: Target): SdkMe
 }
 
 function filesOf({ files = [] }: { files?: MessageFile[] }): MessageFile[] {
-  return files.map(({ mediaType, data }) => {
-    // Providers read a text file as UTF-8.
-    const charset = /^\s*text\/.*;\s*charset="?([^";\s]+)/i.exec(mediaType)?.[1];
-    const bytes =
-      charset && !(data instanceof URL)
-        ? new TextEncoder().encode(new TextDecoder(charset).decode(data))
-        : data;
-    return { mediaType: plainType(mediaType) ?? mediaType, data: bytes };
-  });
+  return files.map((file) => ({
+    mediaType: plainType(file.mediaType) ?? file.mediaType,
+    data: inUtf8(file),
+  }));
+}
+
+/** Providers read a text file as UTF-8. */
+function inUtf8({ mediaType, data }: MessageFile): MessageFile["data"] {
+  const charset = /^\s*text\/.*;\s*charset="?([^";\s]+)/i.exec(mediaType)?.[1];
+  if (charset === undefined || /ascii/i.test(charset) || data instanceof URL) return data;
+  try {
+    return new TextEncoder().encode(new TextDecoder(charset).decode(data));
+  } catch {
+    // The charset is unknown. In a tool's result, an error would recur on every later request.
+    return data;
+  }
 }
 
 /** Replaces call ids that a server would refuse. The mapping is deterministic, so the prompt cache stays valid. */

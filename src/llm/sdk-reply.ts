@@ -202,7 +202,7 @@ function toUsage({ inputTokens, outputTokens, ...flat }: Finish["usage"] = {}, t
   if (input?.total === undefined && output?.total === undefined) return undefined;
   return addUsage({
     inputTokens: input?.total,
-    outputTokens: Math.max(output?.total ?? 0, total - (input?.total ?? total)),
+    outputTokens: Math.max(output?.total ?? 0, input?.total ? total - input.total : 0),
     cachedInputTokens: input?.cacheRead ?? flat.cachedInputTokens,
     reasoningTokens: output?.reasoning ?? flat.reasoningTokens,
   });

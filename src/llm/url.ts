@@ -62,13 +62,16 @@ export function parseModelUrl(given: unknown): ModelUrl {
     if (meant !== undefined && !CLIENT_PARAMETERS.includes(name))
       throw new UsageError(`A model URL has no parameter "${name}". Use ${meant}.`);
   }
-  // The key would become part of the model's name, or of another parameter.
-  if (text.split(/api[-_]?key\s*=/i).length - 1 > url.searchParams.getAll("api_key").length)
-    throw new UsageError('In a model URL, api_key must follow the first "?" or a later "&", with no spaces.');
+  // It would become part of the model's name or of another parameter, and the request would go without it.
+  for (const name of ["api_key", "api_key_env", "base_url"]) {
+    const written = text.split(new RegExp(`[?&;]\\s*${name}\\s*=`)).length - 1;
+    if (written > url.searchParams.getAll(name).length)
+      throw new UsageError(
+        `In a model URL, ${name} must follow the first "?" or a later "&", with no spaces.`,
+      );
+  }
   if (url.searchParams.get("base_url") === "")
-    throw new UsageError(
-      "The model URL's base_url is empty. Set it, or leave it out to use the provider's own host.",
-    );
+    throw new UsageError("The model URL's base_url is empty. Set it, or leave it out.");
   return url;
 }
 

@@ -9,9 +9,6 @@ export function render(template: string, state: State): string {
   return template.replace(
     PLACEHOLDER,
     (placeholder, name: string, field?: "data" | "tools", key?: string) => {
-      // With a space in it, it may be code or prose.
-      if (field && /\s/.test(key as string) && !Object.hasOwn(state[field], key as string))
-        return placeholder;
       if (name === "memory") return state.memory.map(({ role, content }) => `${role}: ${content}`).join("\n");
       const value = field ? lookUp(state, field, key as string) : state[name as "input" | "output"];
       if (typeof value === "object" || typeof value === "function")
@@ -27,6 +24,8 @@ function lookUp(state: State, field: "data" | "tools", key: string): unknown {
     value = Object.hasOwn(Object(value) as object, part) ? (value as State["data"])[part] : undefined;
   }
   if (value !== undefined) return value;
+  // With a space in it, it may be code or prose.
+  if (/\s/.test(key)) return `{${field}.${key}}`;
   const why = Object.hasOwn(state[field], key) ? "undefined" : "not set";
   const known = quoted(Object.keys(state[field])) || "no keys";
   throw new UsageError(`the template has {${field}.${key}}, which is ${why}. ${field} has ${known}.`);

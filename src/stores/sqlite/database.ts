@@ -118,8 +118,8 @@ export class Database {
   }
 
   /**
-   * A process that opens and closes the file by other means loses its locks on it. The next one to close then takes
-   * itself for the last, and removes the WAL. Commits to that removed file would be lost.
+   * Closes and throws if the WAL has been removed, since commits to it would be lost. A process that opens the file
+   * by other means loses its locks on it. The next one to close then takes itself for the last, and removes the WAL.
    */
   checkWal(wal = this.statWal()): void {
     if (this.connection.open && this.isOwn(wal)) return;
