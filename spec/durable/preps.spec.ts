@@ -331,3 +331,22 @@ it("a lazy source over ctx.input goes on after its items have changed their rows
   };
   await expectAsPlain(build, () => ({}));
 });
+
+it.each<[string, (notes: string[]) => unknown]>([
+  ["a prompt", (notes) => `Notes:\n${notes.join("\n")}\nWhat next?`],
+  ["a list", (notes) => notes.map((note) => ({ role: "user", content: note.slice(0, 50) }))],
+])("%s that prep builds anew on each lap is stored as a change", async (_, build) => {
+  type Notes = { notes: string[] };
+  const sizeAfter = async (laps: number) => {
+    const think = asyncNode("Think", {
+      prep: ({ notes }: Notes) => build(notes),
+      post: ({ notes }: Notes) =>
+        notes.push(`${notes.length}`.padEnd(200, "x")) < laps ? "again" : undefined,
+    });
+    think.on("again").to(think);
+    const store = memoryStore();
+    await durable(new AsyncFlow(think), { store }).start("job", { notes: [] });
+    return (await store.read("job", 0))?.entries.join("").length ?? NaN;
+  };
+  expect((await sizeAfter(300)) / (await sizeAfter(100))).toBeLessThan(3.5);
+});

@@ -14,6 +14,7 @@ import {
 } from "flow-nodes/llm";
 import type { AgentResult, Message, Model, Tool } from "flow-nodes/llm";
 import { z } from "zod";
+import { make } from "../support/nodes.js";
 import { calling, failing, resultsIn, scripted, till } from "./scripted.js";
 import { collect, delta, FINISH, says, serve, streams, type Wire } from "./support.js";
 
@@ -468,4 +469,28 @@ it("takes messages that are instances of a class in a recorded loop", async () =
   const chat = defineNode({ exec: (_, parent) => model.run({ messages: [new Row()], parent }) });
   const { output } = await durable(chat, { store: memoryStore() }).start("job");
   expect(output).toMatchObject({ messages: [{ role: "user", content: "Hi" }, { content: "Hello" }] });
+});
+
+it("keeps a long chat with an agent in memory, and stores only each turn's own messages", async () => {
+  type Thread = { messages: Message[] };
+  const listen = make<AskNode>(AskNode, "Listen", {
+    post: ({ messages }: Thread, _, content) =>
+      void messages.push({ role: "user", content: content as string }),
+  });
+  const agent = Object.assign(new AgentNode({ model: ({ messages }) => `Reply ${messages.length}` }), {
+    prep: ({ messages }: Thread) => messages,
+    post: (thread: Thread, _: unknown, { messages }: AgentResult) => void (thread.messages = messages),
+  });
+  listen.next(agent).next(listen);
+  const store = memoryStore();
+  let reads = 0;
+  const read: Store["read"] = (...args) => (reads++, store.read(...args));
+  const runs = durable<Thread>(new AsyncFlow(listen), { store: { ...store, read } });
+  const messages = Array.from({ length: 2000 }, (_, n): Message => ({ role: "user", content: `${n}` }));
+  const sizeOf = async () => (await store.read("chat", 0))?.entries.join("").length ?? NaN;
+  let run = await runs.start("chat", { messages });
+  const before = await sizeOf();
+  for (let turn = 0; turn < 10; turn++) run = await runs.answer("chat", run.questions[0]?.id as string, "Hi");
+  expect([reads, (await runs.get("chat"))?.shared.messages.at(-1)?.content]).toEqual([1, "Reply 2019"]);
+  expect(((await sizeOf()) - before) / 10).toBeLessThan(6000);
 });

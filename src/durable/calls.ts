@@ -172,8 +172,8 @@ export class Calls {
         const from = run.image.objects.nextId;
         if (!inner.hasEnded) this.detacher.borrow(inner, from);
         const objects = heap.unknownIn(own).filter(([path]) => path.length > 0);
-        const shared = transaction.store(place, inner.shared, "shared");
-        const stored = transaction.store(place, input, "input");
+        const shared = transaction.store(place, inner.shared, "shared", caller.prepared);
+        const stored = transaction.store(place, input, "input", caller.prepared);
         const frame = this.frameFor(caller);
         log.put(frame, "innerRuns", this.lastLap);
         place.frame = log.open(

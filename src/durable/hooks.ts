@@ -8,7 +8,7 @@ import { HandingOn } from "./handing-on.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
-import { storeOutput } from "./outputs.js";
+import { resembles, storeOutput } from "./outputs.js";
 import { Hook, type Place } from "./place.js";
 import type { Transaction } from "./transaction.js";
 import { noteWork } from "./unclaimed.js";
@@ -32,6 +32,8 @@ export class Hooks {
   private onRecorded: (() => void) | undefined;
   /** Nodes whose `prep` has returned plain data without waiting. Their later calls may share a transaction. */
   private readonly quick = new Set<unknown>();
+  /** By node. A prompt or a list that `prep` builds is mostly stored as a change to the one before. */
+  private readonly lastPrepared = new WeakMap<object, unknown>();
 
   constructor(private readonly parts: Parts) {
     this.handingOn = new HandingOn(parts);
@@ -280,13 +282,12 @@ export class Hooks {
     const { transaction, log } = this.parts;
     const { execution, frame, outer } = place;
     const { prepared, result } = execution;
-    if (isPrep)
-      log.put(
-        frame,
-        "prepared",
-        transaction.store(place, prepared, "the prepared value", execution.run.shared),
-      );
-    else if (execution instanceof Item) {
+    if (isPrep) {
+      const last = this.lastPrepared.get(execution.definition);
+      const source = typeof prepared === "string" || resembles(prepared, last) ? last : execution.run.shared;
+      this.lastPrepared.set(execution.definition, prepared);
+      log.put(frame, "prepared", transaction.store(place, prepared, "the prepared value", source));
+    } else if (execution instanceof Item) {
       log.put(outer?.frame, execution.position, transaction.store(place, result, "the result", prepared));
       if (execution.phase === "fallback")
         log.put(outer?.frame, "fallbacks", (outer?.frame?.number("fallbacks") ?? 0) + 1);

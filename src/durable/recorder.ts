@@ -40,7 +40,6 @@ export interface Opening {
 export class Recorder implements Journal {
   readonly hooks: Hooks;
   readonly position: Position;
-  hasInnerRuns = false;
   private readonly batches: Batches;
   private readonly failures: Failures;
   private readonly instances: Instances;
@@ -236,7 +235,6 @@ export class Recorder implements Journal {
       place.frame = image.root.child("run") ?? log.open(image.root, "run", "kind", kindOf(definition));
       this.opening.onStart(place);
     } else {
-      this.hasInnerRuns = true;
       run.onEnd(({ status, error, isReturned }) =>
         calls.endRun(place, status === "succeeded" || isReturned ? undefined : { error }),
       );

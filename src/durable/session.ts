@@ -307,7 +307,7 @@ export class Session {
     for (const hook of hooks) writes.discard(hook);
     const { wakeAt } = this;
     await this.end("paused", wakeAt);
-    this.isReusable = !isNew && hooks.length === 0 && !recorder.hasInnerRuns;
+    this.isReusable = !isNew && hooks.length === 0;
     // A run that is kept in memory gives a copy, so that what the caller holds never changes.
     const state = this.isReusable ? run.heap.copy(shared) : shared;
     noteState(run.id, state);

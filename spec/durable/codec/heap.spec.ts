@@ -207,6 +207,10 @@ describe("the stored size", () => {
     ["a queue", (s) => [s.list.shift(), s.list.push(message())]],
     ["a feed with the newest first", (s) => [s.list.pop(), s.list.unshift(message())]],
     ["a growing text", (s) => (s.text += "more")],
+    [
+      "a text that changes in its middle",
+      (s, turn) => (s.text = s.text.slice(0, 99 * turn) + turn + s.text.slice(99 * turn + 5)),
+    ],
     ["one byte of a buffer", (s, turn) => (s.bytes[turn * 9001] = 1)],
     ["a longer list", (s) => (s.list = [...s.list, message()])],
     ["a longer list of copies", (s) => (s.list = [...s.list.map((old) => ({ ...old })), message()])],
@@ -244,4 +248,30 @@ describe("the stored size", () => {
     const back = recording.load<Chat>(stored);
     expect([back.list, back.text, back.bytes.equals(state.bytes)]).toEqual([state.list, state.text, true]);
   });
+});
+
+it("gives back every version of a text that is edited anywhere", () => {
+  const edit = fc.tuple(fc.nat(400), fc.nat(40), fc.string({ unit: fc.constantFrom("a", "b", "🐝") }));
+  const property = fc.property(fc.array(edit, { maxLength: 30 }), (edits) => {
+    const recording = new Recording();
+    const texts = ["ab🐝".repeat(75)];
+    for (const [at, removed, added] of edits) {
+      const text = texts.at(-1) as string;
+      texts.push(text.slice(0, at) + added + text.slice(at + removed));
+    }
+    const stored = texts.map((text, version) => recording.heap.store(text, "text", texts[version - 1]));
+    const { heap } = recording.reloaded();
+    expect(stored.toReversed().map((each) => heap.revive(each))).toEqual(texts.toReversed());
+  });
+  fc.assert(property, { seed: 1, numRuns: 200 });
+});
+
+it("ends a line of copies of a small value, since reading one replays the line", () => {
+  const recording = new Recording();
+  let row = Object.fromEntries(range(10).map((n) => [`key${n}`, n]));
+  for (const turn of range(100)) {
+    const before = row;
+    recording.heap.store((row = { ...before, key0: turn }), "row", before);
+  }
+  expect(recording.log.filter(([type]) => type === "new")).toHaveLength(5);
 });

@@ -21,6 +21,8 @@ export class Link {
   /** The latest scan that looked for changes in it. Negative unless it was as stored. */
   comparedIn = 0;
   stateIn = 0;
+  /** How many copies in a row lead to it. Reading it replays them all. */
+  generation = 0;
 
   constructor(
     readonly id: number,
@@ -76,6 +78,7 @@ export class Links {
   prune(objects: Objects): void {
     this.weight = 0;
     for (const link of this.byId.values()) {
+      link.generation = 0;
       if (objects.has(link.id)) this.weight += LINK_WEIGHT + (link.members?.length ?? 0);
       else this.cut(link);
     }

@@ -1,4 +1,5 @@
 import { StoreError } from "../store.js";
+import { EditedText, type Text } from "./edited-text.js";
 
 /** Stands for a value in a record: itself, `[id]`, `[]` for undefined, or a tag and a text. Plain JSON. */
 export type Stored = string | number | boolean | null | [] | [id: number] | [tag: string, text?: string];
@@ -17,7 +18,7 @@ export type Change =
   | New
   | Edit
   | ["copy", firstId: number, ranges: number[]]
-  | ["text", id: number, text: string, appendedTo?: number]
+  | ["text", id: number, text: string, base?: number, head?: number, tail?: number]
   | ["ids", nextId: number];
 
 export interface StoredObject {
@@ -83,7 +84,7 @@ export class Objects {
   /** Ids rise and are never used again. */
   nextId = 0;
   compactions = 0;
-  private origins = new Map<number, New | string>();
+  private origins = new Map<number, New | Text>();
   /** Each edit with the number of copies that came before it. */
   private edits = new Map<number, [copies: number, edit: Edit][]>();
   private copies: Copy[] = [];
@@ -96,8 +97,10 @@ export class Objects {
     if (change[0] === "new") this.origins.set(id, change);
     else if (change[0] === "ids") end = id;
     else if (change[0] === "text") {
-      const [, , text, appendedTo] = change;
-      this.origins.set(id, appendedTo === undefined ? text : (this.textOf(appendedTo) ?? missing(id)) + text);
+      const [, , text, baseId, head, tail] = change;
+      const base = baseId === undefined ? undefined : (this.origins.get(baseId) ?? missing(baseId));
+      if (Array.isArray(base)) missing(id);
+      this.origins.set(id, base === undefined ? text : new EditedText(base, text, head, tail));
     } else if (change[0] === "copy") {
       const copy = new Copy(id, change[2]);
       this.copies.push(copy);
@@ -148,7 +151,10 @@ export class Objects {
 
   textOf(id: number): string | undefined {
     const origin = this.origins.get(id);
-    return typeof origin === "string" ? origin : undefined;
+    if (!(origin instanceof EditedText)) return typeof origin === "string" ? origin : undefined;
+    const text = origin.toString();
+    this.origins.set(id, text);
+    return text;
   }
 
   /** The object in its latest state. Its members are not to be changed. */
@@ -164,7 +170,7 @@ export class Objects {
       lineage.push(id, index);
       id = copy.originalOf(id);
     }
-    if (typeof origin === "string") missing(id);
+    if (!Array.isArray(origin)) missing(id);
     const object: StoredObject = { shape: origin[2], members: origin[3], closure: undefined };
     if (lineage.length === 0 && !this.edits.has(id)) return object;
 

@@ -7,6 +7,8 @@ import { fieldsOf, isKeyed, isObject, OBJECT, type Shape } from "./shapes.js";
 import { SHORTEST_SHARED } from "./texts.js";
 
 const FEWEST_MEMBERS_COPIED = 16;
+/** What a character of a long text counts for, so that one such text is always worth a copy. */
+const TEXT_WEIGHT = FEWEST_MEMBERS_COPIED / SHORTEST_SHARED;
 const MEMBERS_SAMPLED = 64;
 const LEVELS_SAMPLED = 3;
 
@@ -24,6 +26,7 @@ export function pairCopies(
   const paired = new Set<object>();
   const unopened: [Link, Members][] = [];
   let saved = 0;
+  let generation = 0;
 
   function pair(value: unknown, old: unknown): void {
     if (!isObject(value) || value === old) return;
@@ -40,7 +43,8 @@ export function pairCopies(
     paired.add(value);
     if (model.children !== undefined) unopened.push([model, members]);
     saved += model.members.length;
-    if (saved < FEWEST_MEMBERS_COPIED && model.members.some(isLongText)) saved = FEWEST_MEMBERS_COPIED;
+    for (const member of model.members) if (isLongText(member)) saved += member.length * TEXT_WEIGHT;
+    generation = Math.max(generation, model.generation);
   }
 
   /** Compares a sample of two values. */
@@ -92,7 +96,8 @@ export function pairCopies(
   }
   for (const [{ shape, members: before = [] }, after] of unopened)
     (isKeyed(shape, after) ? pairFields : pairElements)(after, before);
-  if (saved < FEWEST_MEMBERS_COPIED) pairs.clear();
+  // Writing anew now and then keeps the line of copies no longer than the value is large.
+  if (saved < Math.max(FEWEST_MEMBERS_COPIED, generation)) pairs.clear();
   return pairs;
 }
 
@@ -107,6 +112,6 @@ export function entriesOf(members: Members): Map<unknown, unknown> {
   return entries;
 }
 
-function isLongText(value: unknown): boolean {
+function isLongText(value: unknown): value is string {
   return typeof value === "string" && value.length >= SHORTEST_SHARED;
 }

@@ -3,7 +3,7 @@ import type { Change, Objects, Stored } from "./objects.js";
 export const SHORTEST_SHARED = 64;
 const CHARACTERS_A_GENERATION = 8_000_000;
 
-/** Writes a long text once however often it occurs, and a text that has grown as only its new end. */
+/** Writes a long text once however often it occurs, and an edited text without the start and end that it has kept. */
 export class Texts {
   private recent = new Map<string, number>();
   private older: Map<string, number> | undefined = undefined;
@@ -18,12 +18,8 @@ export class Texts {
   encode(text: string, replaced: unknown): Stored {
     let id = this.idOf(text);
     if (id === undefined) {
-      const start = typeof replaced === "string" && text.startsWith(replaced) ? replaced : "";
-      const startId = this.idOf(start);
       id = this.objects.nextId;
-      this.write(
-        startId === undefined ? ["text", id, text] : ["text", id, text.slice(start.length), startId],
-      );
+      this.write(this.editOf(id, text, replaced) ?? ["text", id, text]);
     }
     this.remember(text, id);
     return [id];
@@ -47,7 +43,28 @@ export class Texts {
       ids?.forEach((id, text) => this.objects.has(id) || ids.delete(text));
   }
 
+  private editOf(id: number, text: string, before: unknown): Change | undefined {
+    if (typeof before !== "string") return undefined;
+    const most = Math.min(text.length, before.length);
+    const head = longest(most, (from, to) => text.slice(from, to) === before.slice(from, to));
+    const endOf = (whole: string, from: number, to: number): string => whole.slice(-to, whole.length - from);
+    const tail = longest(most - head, (from, to) => endOf(text, from, to) === endOf(before, from, to));
+    const base = head + tail < SHORTEST_SHARED ? undefined : this.idOf(before);
+    if (base === undefined) return undefined;
+    // A copy, since a slice would keep the whole of this version in memory.
+    const middle = structuredClone(text.slice(head, text.length - tail));
+    return head === before.length ? ["text", id, middle, base] : ["text", id, middle, base, head, tail];
+  }
+
   private idOf(text: string): number | undefined {
     return this.recent.get(text) ?? this.older?.get(text);
   }
+}
+
+/** How far, up to `most`, two texts are the same. It compares stretches, which is far quicker than characters. */
+function longest(most: number, isSame: (from: number, to: number) => boolean): number {
+  let length = 0;
+  for (let stretch = most; stretch > 0; stretch >>= 1)
+    while (length + stretch <= most && isSame(length, length + stretch)) length += stretch;
+  return length;
 }

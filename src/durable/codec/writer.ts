@@ -154,7 +154,8 @@ export class Writer {
     const copyOf = (member: unknown): unknown =>
       (isObject(member) && pairs.get(links.byObject.get(member) as Link)) || member;
     copies.forEach((link, index) => {
-      const { members = [], closure } = models[index] as Link;
+      const { members = [], closure, generation } = models[index] as Link;
+      link.generation = generation + 1;
       links.setMembers(link, members.map(copyOf));
       link.closure = closure;
       link.isNew = true;
