@@ -1,8 +1,16 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncFlow, AsyncNode, ReceiveNode, type Context, type Wirable } from "flow-nodes";
+import {
+  AskNode,
+  AsyncFlow,
+  AsyncNode,
+  AsyncParallelBatchFlow,
+  ReceiveNode,
+  type Context,
+  type Wirable,
+} from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
-import { asyncNode, make } from "../support/nodes.js";
+import { asyncNode, make, makeFlow } from "../support/nodes.js";
 import { afterEveryCut, finish } from "./interrupt.js";
 
 const ask = (name: string) => new AskNode({ name });
@@ -128,4 +136,41 @@ describe("a wait that an inner run's hook starts with the outer hook's ctx", () 
     const flow = nested((parent, waits) => waits.push(ask("Approve").run({}, { parent })));
     await expect(outputOf(flow)).rejects.toThrow(/inner run "Approve" had begun.*not started again/);
   });
+});
+
+it("gives a prepared function its name in its own inner run, though another has prepared the like", async () => {
+  const [cheap, strong] = [() => "cheap", () => "strong"];
+  const use = make<AskNode>(AskNode, "Use", {
+    prep: () => ({ rules: "r".repeat(500), model: strong }),
+    exec(this: AskNode, _prepared, ctx) {
+      return AskNode.prototype.exec.call(this, "Go?", ctx);
+    },
+    post: (_shared, { model }: { model: () => string }) => model(),
+  });
+  const exec = (_: unknown, parent: Context) =>
+    Promise.all(
+      [
+        [cheap, strong],
+        [strong, cheap],
+      ].map((models, key) => use.run({}, { parent, key: `${key}`, params: { models } })),
+    );
+  const { output } = await finish(durable(asyncNode("Both", { exec }), { store: memoryStore() }), {});
+  expect(output).toEqual(["strong", "strong"]);
+});
+
+it("takes answers for a large run in which a failed pass has an inner run with a function in its input", async () => {
+  const inner = asyncNode("Inner", { exec: () => Promise.reject(new Error("Down.")) });
+  const first = ask("First");
+  const work = asyncNode("Work", {
+    exec: (_, parent) =>
+      parent.index === 0 && inner.run({}, { parent, input: { onProgress: () => undefined } }),
+  });
+  first.next(work).next(ask("Second"));
+  const flow = makeFlow(AsyncParallelBatchFlow, first, { prep: () => [{}, {}] }, { failFast: false });
+  const runs = durable(flow, { store: memoryStore() });
+  const [zero, one] = (await runs.start("job", { padding: "x".repeat(30_000) })).questions;
+  await runs.answer("job", zero?.id as string, true);
+  expect((await runs.answer("job", one?.id as string, true)).questions).toMatchObject([
+    { id: expect.stringContaining("[1]/Second") },
+  ]);
 });

@@ -29,9 +29,15 @@ describe("an MCP server's credentials", () => {
   it("are blanked in a tool's error, also from Headers, a cookie and the path", async () => {
     const server = await scriptedServer();
     const [key, sid, path] = ["SECRET1", "SECRET2".repeat(3), "SECRET3".repeat(3)];
-    server.answer = () => ({ isError: true, content: [said(`${key} ${sid} ${path} dark`)] });
+    server.answer = () => ({
+      isError: true,
+      content: [said(`${key} ${sid} ${path} dark customer-support-docs`)],
+    });
     const headers = new Headers({ "x-api-key": key, cookie: `sid=${sid}; theme=dark` }) as never;
-    const { tool } = await server.connect({ url: `${server.url}/s/${path}/mcp`, headers });
-    expect((await failureOf(tool.execute())).message).toBe("[key] [key] [key] dark");
+    const { tool } = await server.connect({
+      url: `${server.url}/customer-support-docs/${path}/mcp`,
+      headers,
+    });
+    expect((await failureOf(tool.execute())).message).toBe("[key] [key] [key] dark customer-support-docs");
   });
 });

@@ -1,4 +1,5 @@
 import type { Definition } from "../internal.js";
+import { isCallOf } from "./call-names.js";
 import type { Loaded } from "./load.js";
 import { LiveValues } from "./names.js";
 import type { RunRow } from "./store.js";
@@ -7,17 +8,23 @@ import type { RunRow } from "./store.js";
 const BUDGET = 32_000_000;
 const SMALLEST = 20_000;
 
-const sizeOf = (run: Loaded): number => run.checkpointSize + run.sizeSinceCheckpoint;
+interface Kept {
+  run: Loaded;
+  createdAt: number;
+  size: number;
+}
 
 /** Caches large, recently paused runs, so that a long chat is not reloaded for each answer. */
 export class WarmRuns {
-  private readonly runs = new Map<string, { run: Loaded; createdAt: number }>();
+  private readonly runs = new Map<string, Kept>();
   private size = 0;
 
   keep(run: Loaded, { createdAt }: RunRow): void {
-    if (sizeOf(run) < SMALLEST) return;
-    this.runs.set(run.id, { run, createdAt });
-    this.size += sizeOf(run);
+    const stored = run.checkpointSize + run.sizeSinceCheckpoint;
+    if (stored < SMALLEST) return;
+    const size = Math.max(stored, run.heap.textSize);
+    this.runs.set(run.id, { run, createdAt, size });
+    this.size += size;
     for (const id of this.runs.keys()) if (this.size > BUDGET && id !== run.id) this.remove(id);
   }
 
@@ -31,6 +38,8 @@ export class WarmRuns {
     const frames = [image.root];
     heap.scan();
     for (const frame of frames) {
+      // The record of an inner run may name live values that only its hook can give.
+      if (isCallOf(frame.key)) return undefined;
       for (const stored of frame.values.values())
         if (heap.changes(heap.revive(stored)).length > 0) return undefined;
       for (const child of frame.list) frames.push(child);
@@ -38,9 +47,9 @@ export class WarmRuns {
     return kept.run;
   }
 
-  private remove(id: string): { run: Loaded; createdAt: number } | undefined {
+  private remove(id: string): Kept | undefined {
     const kept = this.runs.get(id);
-    if (kept !== undefined) this.size -= sizeOf(kept.run);
+    if (kept !== undefined) this.size -= kept.size;
     this.runs.delete(id);
     return kept;
   }

@@ -11,9 +11,11 @@ const CLOSE_TIMEOUT_MS = 2000;
 const MOST_MEGABYTES = 256;
 /** How many of an `authProvider`'s tokens are remembered, to redact them in errors. */
 const RECENT_TOKENS = 16;
-const CREDENTIAL = /auth|key|token|secret|cookie|password/i;
-/** A cookie's value, or a part of a path, that is long enough to be a token. */
-const TOKEN = /[^\s;=/]{16,}/g;
+const CREDENTIAL = /auth|key|token|secret|cookie/i;
+/** Stricter, since a server has many settings, such as MAX_TOKENS and AUTH_ENABLED. */
+const SECRET_VARIABLE = /(key|token|secret|password)$/i;
+/** A cookie's value, or a part of a path, that looks like a token: it is long, and has a digit. */
+const TOKEN = /(?=[^\s;=/]*\d)[^\s;=/]{16,}/g;
 
 /** How to reach one server, over stdio or HTTP. */
 export interface Link {
@@ -61,7 +63,7 @@ export async function stdioLink(options: StdioServerOptions): Promise<Link> {
     };
     return transport;
   };
-  const secrets = credentialsIn(set);
+  const secrets = valuesNamed(SECRET_VARIABLE, set);
   return { label: `"${command}"`, secrets: () => secrets, open };
 }
 
@@ -105,7 +107,7 @@ export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, time
     return fetch(target, { ...init, headers: all, ...(dispatcher && { dispatcher }) } as RequestInit);
   };
   const given = new Headers(headers);
-  const credentials = credentialsIn([...given, ...address.searchParams]);
+  const credentials = valuesNamed(CREDENTIAL, [...given, ...address.searchParams]);
   const pieces = `${given.get("cookie") ?? ""} ${address.pathname}`.match(TOKEN) ?? [];
   const secrets = () => [
     address.search,
@@ -116,6 +118,6 @@ export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, time
   return { label: `at ${address.host}`, secrets, open };
 }
 
-function credentialsIn(entries: [name: string, value: string][]): string[] {
-  return entries.filter(([name]) => CREDENTIAL.test(name)).map(([, value]) => value);
+function valuesNamed(pattern: RegExp, entries: [name: string, value: string][]): string[] {
+  return entries.filter(([name]) => pattern.test(name)).map(([, value]) => value);
 }

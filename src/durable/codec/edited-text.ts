@@ -6,10 +6,10 @@ export class EditedText {
 
   /** `head` and `tail` are how many characters of `base` come before and after `middle`. */
   constructor(
-    private readonly base: Text,
-    private readonly middle: string,
-    private readonly head = base.length,
-    private readonly tail = 0,
+    private base: Text,
+    private middle: string,
+    private head = base.length,
+    private tail = 0,
   ) {
     this.length = head + middle.length + tail;
   }
@@ -33,6 +33,8 @@ export class EditedText {
         [base, from, Math.min(to, head)],
       );
     }
-    return pieces.join("");
+    // Later edits of this text then need go back no further.
+    [this.middle, this.head, this.tail] = ["", this.length, 0];
+    return (this.base = pieces.join(""));
   }
 }

@@ -347,6 +347,11 @@ export class Heap {
     return fingerprint(value, this.classes, idOf);
   }
 
+  /** The characters of the long texts that it remembers. They can be many times what is stored of them. */
+  get textSize(): number {
+    return this.writer.texts.size;
+  }
+
   private linkOf(value: unknown): Link | undefined {
     return this.links.byObject.get(value);
   }

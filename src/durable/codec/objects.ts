@@ -151,10 +151,7 @@ export class Objects {
 
   textOf(id: number): string | undefined {
     const origin = this.origins.get(id);
-    if (!(origin instanceof EditedText)) return typeof origin === "string" ? origin : undefined;
-    const text = origin.toString();
-    this.origins.set(id, text);
-    return text;
+    return Array.isArray(origin) ? undefined : origin?.toString();
   }
 
   /** The object in its latest state. Its members are not to be changed. */

@@ -37,10 +37,16 @@ export class Texts {
     return text;
   }
 
+  /** About how many characters it keeps in memory. */
+  get size(): number {
+    return this.characters + (this.older ? CHARACTERS_A_GENERATION : 0);
+  }
+
   /** Forgets the texts that a compaction has dropped. */
   prune(): void {
     for (const ids of [this.recent, this.older])
       ids?.forEach((id, text) => this.objects.has(id) || ids.delete(text));
+    this.characters = [...this.recent.keys()].reduce((sum, { length }) => sum + length, 0);
   }
 
   private editOf(id: number, text: string, before: unknown): Change | undefined {

@@ -151,8 +151,12 @@ export class Writer {
     const copies = models.map((model, index) =>
       links.add(firstId + index, pairs.get(model) as object, model.shape),
     );
-    const copyOf = (member: unknown): unknown =>
-      (isObject(member) && pairs.get(links.byObject.get(member) as Link)) || member;
+    const copyOf = (member: unknown): unknown => {
+      if (!hasIdentity(member)) return member;
+      const link = links.byObject.get(member);
+      // A live value may have another name here, as in another inner run.
+      return link === undefined ? STALE : (pairs.get(link) ?? member);
+    };
     copies.forEach((link, index) => {
       const { members = [], closure, generation } = models[index] as Link;
       link.generation = generation + 1;
