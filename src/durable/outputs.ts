@@ -3,6 +3,7 @@ import type { Stored } from "./codec/index.js";
 import type { Place } from "./place.js";
 import type { Transaction } from "./transaction.js";
 
+/** Two texts are alike if this many characters at their start are the same. */
 const START = 16;
 
 /**

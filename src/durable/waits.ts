@@ -46,6 +46,7 @@ export class Waits {
 
   /** By question id: the answers that wait for a new session, since they have other options or came second. */
   private readonly deferred = new Map<string, Frame[]>();
+  /** The encoded options of the answers that this session takes. */
   private request: string | undefined;
 
   /** `readInbox` brings in the messages that have been sent by now. */
