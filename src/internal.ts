@@ -31,6 +31,7 @@ export {
   DEFINITION,
   Definition,
   definitionOf,
+  INSPECT,
   ON_ERROR,
   OTHER_COPY,
   type Adapter,

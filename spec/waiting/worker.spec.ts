@@ -238,11 +238,12 @@ it("leaves a paused run alone for a call whose signal has fired already", async 
   expect((await runs.get("job"))?.status).toBe("paused");
 });
 
+const logUser = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);
+
 it.each([{ user: "system" }, undefined])(
   "keeps the params %p when an answer with others is refused",
   async (params) => {
-    const post = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);
-    const runs = runsOf(chain(ask("Ok", { schema: z.boolean() }, { post })));
+    const runs = runsOf(chain(ask("Ok", { schema: z.boolean() }, { post: logUser })));
     await runs.start("job", { log: [] }, { params });
     await expect(
       runs.answer("job", "Main/Ok", "junk", { params: { user: "bob", audit: () => 1 } }),
@@ -252,8 +253,7 @@ it.each([{ user: "system" }, undefined])(
 );
 
 it("keeps no params of an answer that a drain has kept from being used", async () => {
-  const post = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);
-  const runs = runsOf(chain(ask("Ok", {}, { post })));
+  const runs = runsOf(chain(ask("Ok", {}, { post: logUser })));
   await runs.start("job", { log: [] }, { params: { user: "system" } });
   const options = { params: { user: "bob" }, drain: AbortSignal.abort("closing") };
   await expect(runs.answer("job", "Main/Ok", 1, options)).rejects.toBe("closing");
@@ -262,8 +262,7 @@ it("keeps no params of an answer that a drain has kept from being used", async (
 
 it("keeps the params of a start that only takes a crashed run back to its question", async () => {
   const store = memoryStore();
-  const post = ({ log }: Log, _: unknown, __: unknown, ctx: Context) => void log.push(ctx.params.user);
-  const runs = runsOf(chain(ask("Ok", {}, { post })), { store });
+  const runs = runsOf(chain(ask("Ok", {}, { post: logUser })), { store });
   await runs.start("job", { log: [] }, { params: { user: "old" } });
   const claim: Store["claim"] = async (id) => {
     const claimed = await store.claim(id);

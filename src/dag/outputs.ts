@@ -1,4 +1,4 @@
-import { UsageError, type Execution } from "../internal.js";
+import { INSPECT, UsageError, type Execution } from "../internal.js";
 import { dependsOn } from "./reachability.js";
 import { addUpstream, type StepRecord } from "./record.js";
 
@@ -86,7 +86,7 @@ export class Ancestors {
   }
 
   /** `console.log` prints a proxy's target, so make the target print the outputs. */
-  [Symbol.for("nodejs.util.inspect.custom")](): object {
+  [INSPECT](): object {
     return { ...(this as object) };
   }
 }

@@ -77,14 +77,14 @@ export function checkSameStart({ id, heap, image }: Loaded, argument: unknown, {
 
 /**
  * The stored params, with this call's laid over them. Those that hold something live have to be given again.
- * `record` stores them, and gives a function that takes it back.
+ * `record` stores them. If they are tentative, it gives a function that takes that back.
  */
 export function settleParams(
   run: Loaded,
   flow: Definition,
   asked: object | undefined,
   own: object | undefined,
-): { params: object | undefined; record: (log: Log) => (() => void) | undefined } {
+): { params: object | undefined; record: (log: Log, isTentative: boolean) => (() => void) | undefined } {
   const { heap, image, names } = run;
   const { root } = image;
   const given = asked && own ? mergeParams(asked, own) : (own ?? asked);
@@ -122,10 +122,10 @@ export function settleParams(
       log.put(root, "params", heap.store(value, "params", replaced));
     if (live.length + liveKeys.length > 0) log.put(root, "liveKeys", JSON.stringify(keys));
   };
-  const record = (log: Log): (() => void) => {
-    const before = heap.copy(stored);
+  const record = (log: Log, isTentative: boolean): (() => void) | undefined => {
+    const before = isTentative ? heap.copy(stored) : undefined;
     put(log, data, live);
-    return () => put(log, before, liveKeys);
+    return isTentative ? () => put(log, before, liveKeys) : undefined;
   };
   return { params, record };
 }

@@ -114,8 +114,7 @@ export class Session {
     const { shared, input } = isNew
       ? recordStart(run, log, flow, queued, options)
       : { shared: run.heap.reviveState(root.stored("shared")), input: run.heap.revive(root.stored("input")) };
-    const restoreParams = settled.record(log);
-    if (how.isForAnswers || request !== undefined) this.restoreParams = restoreParams;
+    this.restoreParams = settled.record(log, how.isForAnswers || request !== undefined);
     log.remove(root, "error", "output", "request");
     if (takeovers === undefined) log.remove(root, "takeovers");
     else log.put(root, "takeovers", takeovers);

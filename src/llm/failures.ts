@@ -61,7 +61,8 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
   // An error inside a stream has no status of its own, but some servers give one as its code.
   const status = [outer.statusCode, outer.code, reported.error.code].find(isFailureStatus);
 
-  const url = URL.canParse(textIn(outer.url)) ? new URL(textIn(outer.url)) : undefined;
+  const address = textIn(outer.url);
+  const url = URL.canParse(address) ? new URL(address) : undefined;
 
   const say = (what: string, detail: string, advice?: string): string =>
     `${label} ${what}: ${redact(detail, [key?.value]).slice(0, LONGEST_DETAIL)}${advice ? ` (${advice})` : ""}`;

@@ -91,11 +91,10 @@ export async function recordStored(
 function noteUpcoming({ upcoming }: Stored, event: FlowEvent): void {
   const { type, parent, path } = event;
   if (type === "node:start") upcoming.get(parent)?.delete(event.node);
-  else if (type === "node:end" || type === "item:end") upcoming.delete(path);
-  if (type !== "node:end" && type !== "node:error") return;
+  else if (type === "node:end" || type === "node:error" || type === "item:end") upcoming.delete(path);
   // A DAG's failed step ends with its error, and its successors are skipped.
-  if (type === "node:end" && event.error !== undefined) return;
-  if (type === "node:error") upcoming.delete(path);
+  const leadsOn = type === "node:error" || (type === "node:end" && event.error === undefined);
+  if (!leadsOn) return;
   const names = upcoming.get(parent) ?? new Set();
   for (const name of event.next) names.add(name);
   upcoming.set(parent, names);

@@ -28,7 +28,7 @@ export function retry(execution: Execution, error: unknown): unknown {
 
 function recordWork(execution: Execution): unknown {
   if (execution.instance.exec === DEFAULT_HOOKS.exec) return undefined;
-  return execution.run.journal?.call(execution, "work", () => {
+  return journaled(execution, "work", () => {
     const recover = (error: unknown): unknown => retryOrFallBack(execution, error);
     try {
       const value = attempt(execution);
