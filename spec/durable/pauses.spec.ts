@@ -36,6 +36,36 @@ describe("attempts", () => {
     expect([output, attempts]).toEqual(["gave up", [1, 1, 2, 2]]);
   });
 
+  it.each(["before its first call", "between its calls"])(
+    "go on from the recorded calls if a resumed hook throws %s",
+    async (where) => {
+      const done: string[] = [];
+      let outages = 0;
+      const lookUp = (here: string) => {
+        if (here === where && outages-- > 0) throw new Error("The lookup is down.");
+      };
+      const approve = asyncNode("Reserve", { exec: () => done.push("reserve") });
+      approve.next(ask("Approve"));
+      class Order extends AsyncNode {
+        override async exec(_: unknown, parent: Context) {
+          lookUp("before its first call");
+          await parent.lock(() => done.push("count"));
+          await asyncNode("Pay", { exec: () => done.push("pay") }).run({}, { parent });
+          lookUp("between its calls");
+          return [await new AsyncFlow(approve).run({}, { parent }), parent.attempt];
+        }
+      }
+      const runs = durable(new Order({ maxAttempts: 3 }), { store: memoryStore() });
+      const { questions } = await runs.start("job", {});
+      outages = 2;
+      const { output } = await runs.answer("job", questions[0].id, "yes");
+      expect([output, done]).toEqual([
+        ["yes", 3],
+        ["count", "pay", "reserve"],
+      ]);
+    },
+  );
+
   it("of a wait that times out run out too", async () => {
     class Listen extends ReceiveNode {
       override execFallback() {

@@ -38,6 +38,10 @@ export class Calls {
   private readonly claimed = new Set<string>();
   /** The records of earlier attempts, which no longer count. */
   private readonly spent = new Set<Frame>();
+  /** The records that a failed attempt has not come back to. Its retry may use them, or do without. */
+  private optional = new Set<Frame>();
+  /** All calls of this attempt so far have been given recorded values. */
+  private isReplaying = true;
   private readonly firsts = new Map<string | undefined, Frame | undefined>();
   private readonly open = new Set<Run>();
   /** The runs that were still going when an attempt failed, as the others in a `Promise.all` are. */
@@ -74,6 +78,7 @@ export class Calls {
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
 
+    this.isReplaying = false;
     const hook = place.hook as Hook;
     transaction.enter(place, false, hook);
     // Storing this call early would also store the hook's own earlier writes. If it is alone, all can wait for its end.
@@ -152,6 +157,7 @@ export class Calls {
     );
     const own = [inner.shared, input];
     const recorded = (place.frame = this.recorded(name));
+    this.isReplaying &&= recorded?.has("output") === true && !recorded.has("failure");
     if (!this.firsts.has(vertex.name)) this.firsts.set(vertex.name, recorded);
     const lap = (root.lap = recorded?.number("lap") ?? ++this.lastLap);
     run.names.liveValues = place.liveValues;
@@ -250,7 +256,9 @@ export class Calls {
       inner.stop(new FlowError(`Cancelled, since the attempt of ${place.execution.path} has failed.`));
     }
     const [running] = this.open;
-    const owed = owedCalls(place, run.heap, this.claimed).filter((frame) => !this.spent.has(frame));
+    const owed = owedCalls(place, run.heap, this.claimed).filter(
+      (frame) => !this.spent.has(frame) && !this.optional.has(frame),
+    );
     const unclaimed = findUnclaimed(owed, this.claimed, this.firsts);
     const name = running?.root.vertex.name ?? unclaimed?.runs[0]?.text("node");
     if (name === undefined) return;
@@ -276,7 +284,12 @@ export class Calls {
    */
   endAttempt(execution: Execution, hasWritten: boolean): void {
     if (execution.phase === "exec") {
-      for (const frame of callsIn(this.place.frame, "exec")) this.spent.add(frame);
+      const calls = callsIn(this.place.frame, "exec");
+      // A resumed attempt that fails before it is back where it stood has done nothing, so its retry resumes too.
+      const isResumed = this.isReplaying && calls.some(({ key }) => !this.claimed.has(key as string));
+      if (isResumed) this.optional = new Set(calls);
+      else for (const frame of calls) this.spent.add(frame);
+      this.isReplaying = true;
       for (const name of this.claimed) if (isCallOf(name, "exec")) this.claimed.delete(name);
     }
     if (hasWritten) this.frameFor(execution);
