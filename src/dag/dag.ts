@@ -27,6 +27,7 @@ import {
   without,
   type InputRunOptions,
 } from "../support/front-end.js";
+import { handledIfCancelled } from "../support/inner-run.js";
 import { takesFailedEdge } from "./failed-edge.js";
 import { buildGraph, type Graph } from "./graph.js";
 import { collect, StepRecord } from "./record.js";
@@ -119,9 +120,11 @@ export class Dag<Outputs = Record<string, unknown>> extends FrontEnd {
   }
 
   /** Runs the steps. A step's failure is part of the result; only an abort or the run's timeout rejects. */
-  async run(input?: unknown, options?: InputRunOptions): Promise<DagResult<Outputs>> {
-    checkOptions("run()", options, INPUT_RUN_RULES);
-    return (await runAsync(this.#definition, {}, { input, ...options })) as DagResult<Outputs>;
+  run(input?: unknown, options?: InputRunOptions): Promise<DagResult<Outputs>> {
+    return handledIfCancelled(options, async () => {
+      checkOptions("run()", options, INPUT_RUN_RULES);
+      return (await runAsync(this.#definition, {}, { input, ...options })) as DagResult<Outputs>;
+    });
   }
 }
 
@@ -158,11 +161,13 @@ export function dag<const Id extends string, const Steps extends readonly DagSte
  *   { id: "mail", run: sendMail, dependsOn: ["user"], input: ({ outputs }) => outputs.user },
  * ]);
  */
-export async function orchestrate<const Id extends string, const Steps extends readonly DagStep<Id>[]>(
+export function orchestrate<const Id extends string, const Steps extends readonly DagStep<Id>[]>(
   steps: WithIds<Id, Steps>,
   options?: OrchestrateOptions,
 ): Promise<DagResult<OutputsOf<Steps>>> {
-  checkOptions("orchestrate()", options, ORCHESTRATE_RULES);
-  const { concurrency, name, lockTimeoutMs, defaults, input, ...runOptions } = options ?? {};
-  return dag<Id, Steps>(steps, { concurrency, name, lockTimeoutMs, defaults }).run(input, runOptions);
+  return handledIfCancelled(options, async () => {
+    checkOptions("orchestrate()", options, ORCHESTRATE_RULES);
+    const { concurrency, name, lockTimeoutMs, defaults, input, ...runOptions } = options ?? {};
+    return dag<Id, Steps>(steps, { concurrency, name, lockTimeoutMs, defaults }).run(input, runOptions);
+  });
 }

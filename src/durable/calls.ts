@@ -8,6 +8,7 @@ import {
   type Run,
   type Step,
 } from "../internal.js";
+import { leftOverErrors } from "../support/inner-run.js";
 import { addNew } from "./add-new.js";
 import {
   callsIn,
@@ -253,7 +254,9 @@ export class Calls {
     for (const inner of this.leftOver) {
       // The attempt may have failed before it awaited the run.
       inner.promise?.catch(() => undefined);
-      inner.stop(new FlowError(`Cancelled, since the attempt of ${place.execution.path} has failed.`));
+      const error = new FlowError(`Cancelled, since the attempt of ${place.execution.path} has failed.`);
+      leftOverErrors.add(error);
+      inner.stop(error);
     }
     const [running] = this.open;
     const owed = owedCalls(place, run.heap, this.claimed).filter(

@@ -11,6 +11,7 @@ import {
   type Rules,
 } from "../internal.js";
 import { FrontEnd, INPUT_RUN_RULES, type InputRunOptions } from "../support/front-end.js";
+import { handledIfCancelled } from "../support/inner-run.js";
 import { buildFlow } from "./graph.js";
 import type { Part, RepeatOptions } from "./parts.js";
 import { startState, type State } from "./state.js";
@@ -62,19 +63,21 @@ export class Step extends FrontEnd {
   }
 
   /** Runs from an input, or from a state such as the last run's, and resolves to the final state. */
-  async run(input?: string | State, options?: PipelineRunOptions): Promise<State> {
-    checkOptions("run()", options, RUN_RULES);
-    const { trace, onChunk, ...rest } = options ?? {};
-    const definition = this[DEFINITION];
-    const state = startState(input);
-    if (trace) rest.onEvent = await withTrace(rest.onEvent);
-    if (onChunk) rest.params = mergeParams(rest.params, { onChunk });
-    return (await runAsync(definition, {}, { input: state, ...rest })) as State;
+  run(input?: string | State, options?: PipelineRunOptions): Promise<State> {
+    return handledIfCancelled(options, async () => {
+      checkOptions("run()", options, RUN_RULES);
+      const { trace, onChunk, ...rest } = options ?? {};
+      const definition = this[DEFINITION];
+      const state = startState(input);
+      if (trace) rest.onEvent = await withTrace(rest.onEvent);
+      if (onChunk) rest.params = mergeParams(rest.params, { onChunk });
+      return (await runAsync(definition, {}, { input: state, ...rest })) as State;
+    });
   }
 
   /** Like `run`, and resolves to the final state's `output`. */
-  async getOutput(input?: string | State, options?: PipelineRunOptions): Promise<string> {
-    return (await this.run(input, options)).output;
+  getOutput(input?: string | State, options?: PipelineRunOptions): Promise<string> {
+    return handledIfCancelled(options, async () => (await this.run(input, options)).output);
   }
 
   /** This step in a loop. See `repeat`. */

@@ -86,6 +86,7 @@ export function runAsync(
     (run = new Run(definition, shared, options, services)).start(resolve, reject),
   );
   if (run?.parent !== undefined) run.promise = promise;
+  if (run?.parent?.scope.isStopped) promise.catch(() => undefined);
   return promise;
 }
 

@@ -23,6 +23,7 @@ import {
   without,
   type InputRunOptions,
 } from "../support/front-end.js";
+import { handledIfCancelled } from "../support/inner-run.js";
 import { Fields } from "./fields.js";
 import { graphOf } from "./graph.js";
 import { Passes } from "./pass.js";
@@ -98,24 +99,29 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
   }
 
   /** Gives `input` to the start node, and resolves to the final state. One run at a time on an instance. */
-  async run(input?: unknown, options?: InputRunOptions): Promise<State> {
-    checkOptions("run()", options, INPUT_RUN_RULES);
-    const definition = this[DEFINITION];
-    const { passes } = hooksOf(definition);
-    if (passes.running && !passes.running.parent?.scope.isStopped) {
-      throw new UsageError(
-        `"${definition.name}" is already running. For runs that overlap, make an instance for each.`,
-      );
-    }
-    const running = (passes.running = { parent: options?.parent && executionOf(options.parent) });
-    try {
-      const state = (await runAsync(definition, passes.fields.freshState(), { input, ...options })) as State;
-      // A replayed inner run returns its recorded state without starting a pass.
-      passes.fields.show(state);
-      return state;
-    } finally {
-      if (passes.running === running) passes.running = undefined;
-    }
+  run(input?: unknown, options?: InputRunOptions): Promise<State> {
+    return handledIfCancelled(options, async () => {
+      checkOptions("run()", options, INPUT_RUN_RULES);
+      const definition = this[DEFINITION];
+      const { passes } = hooksOf(definition);
+      if (passes.running && !passes.running.parent?.scope.isStopped) {
+        throw new UsageError(
+          `"${definition.name}" is already running. For runs that overlap, make an instance for each.`,
+        );
+      }
+      const running = (passes.running = { parent: options?.parent && executionOf(options.parent) });
+      try {
+        const state = (await runAsync(definition, passes.fields.freshState(), {
+          input,
+          ...options,
+        })) as State;
+        // A replayed inner run returns its recorded state without starting a pass.
+        passes.fields.show(state);
+        return state;
+      } finally {
+        if (passes.running === running) passes.running = undefined;
+      }
+    });
   }
 
   /** Where the time of the latest run went, for each node that it ran. */

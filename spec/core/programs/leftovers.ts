@@ -2,6 +2,10 @@
 import { getEventListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { AsyncFlow, AsyncParallelBatchNode, rateLimit, type Context, type NodeOptions } from "flow-nodes";
+import { dag, orchestrate } from "flow-nodes/dag";
+import { durable, memoryStore } from "flow-nodes/durable";
+import { pipe, step } from "flow-nodes/pipeline";
+import { node, Workflow } from "flow-nodes/workflow";
 import { forever, raise, range, settle } from "../../support/async.js";
 import { asyncNode, make, syncNode, type Hooks } from "../../support/nodes.js";
 
@@ -16,6 +20,23 @@ function branches(...all: Hooks[]) {
   return new AsyncFlow(start);
 }
 
+class Endless extends Workflow {
+  @node({ start: true }) wait() {
+    return forever();
+  }
+}
+const startAll = (parent: Context) => [
+  asyncNode("endless", { exec: forever }).run({}, { parent }),
+  new Endless().run(undefined, { parent }),
+  dag([{ id: "dag", run: forever }]).run(undefined, { parent }),
+  orchestrate([{ id: "orchestrated", run: forever }], { parent }),
+  pipe(step(forever)).run("run", { parent }),
+  pipe(step(forever)).getOutput("output", { parent }),
+];
+async function awaitInTurn(parent: Context) {
+  for (const run of startAll(parent)) await run;
+}
+
 type Options = { signal: AbortSignal; timeoutMs: number };
 const endingAlone: Record<string, (options: Options) => unknown> = {
   success: (options) => batch(async () => 1, { timeoutMs: HOUR }).run({}, options),
@@ -28,6 +49,11 @@ const endingAlone: Record<string, (options: Options) => unknown> = {
   "contended posts": (options) =>
     branches(...range(20).map(() => ({ post: () => settle(1) }))).run({}, options),
   "a failed stream is never read": (options) => void asyncNode("a", { exec: failLate }).stream({}, options),
+  "a failed attempt leaves runs going": ({ signal }) => {
+    const exec = (_: unknown, ctx: Context) => ctx.attempt === 1 && (startAll(ctx), failLate());
+    const runs = durable(asyncNode("a", { exec }, { maxAttempts: 2 }), { store: memoryStore() });
+    return runs.start("job", {}, { signal }).catch((error: unknown) => console.error(error));
+  },
   "a stream is left early": async (options) => {
     for await (const event of batch(listen).stream({}, options)) if (event.type === "node:start") break;
   },
@@ -44,6 +70,8 @@ const aborted: typeof endingAlone = {
       {},
       options,
     ),
+  "inner runs that are not awaited yet, or start after the abort": (options) =>
+    asyncNode("a", { exec: (_, ctx) => awaitInTurn(ctx).catch(() => awaitInTurn(ctx)) }).run({}, options),
   "many runs on one signal": (options) =>
     Promise.allSettled(range(100).map(() => asyncNode("a", { exec: listen }).run({}, options))),
   "many streams on one signal": (options) =>
