@@ -1,6 +1,7 @@
 // One thread of a support chat: wait for a message, answer it, and wait again.
 import { AsyncFlow, defineNode, ReceiveNode, type Context } from "flow-nodes";
-import { AgentNode, defineTool, PermanentModelError, type AgentResult, type Message } from "flow-nodes/llm";
+import { AgentNode, conversationOf, defineTool, PermanentModelError } from "flow-nodes/llm";
+import type { AgentResult, Message } from "flow-nodes/llm";
 import { z } from "zod";
 import { scriptedModel } from "./scripted-model.js";
 
@@ -20,7 +21,6 @@ const refund = defineTool({
   needsApproval: ({ amount }) => amount > 100,
   execute({ order, amount }, { idempotencyKey }) {
     // A payment service takes this key, and pays only once if a crash repeats the call.
-    // It should also refuse a second refund of one order: the model forgets a turn that has failed.
     console.log(`Paying ${amount} under the key ${idempotencyKey}`);
     return `Refunded ${amount} for order ${order}.`;
   },
@@ -55,11 +55,11 @@ const support = new Agent({ name: "Support", model, system, tools: [lookup, refu
 const billing = new Agent({ name: "Billing", model, system: "You answer about invoices.", tools: [lookup] });
 const apologize = defineNode({
   name: "Apologize",
-  prep(_thread: Thread, { input }) {
-    console.error(String(input));
-    return (input as Error).cause instanceof PermanentModelError;
-  },
-  post({ messages }, isRefused) {
+  post(thread: Thread, _prepared, _result, { input: error }) {
+    console.error(String(error));
+    // The next turn's model must see the calls that have run, or it could pay a refund again.
+    const messages = (thread.messages = conversationOf(error) ?? thread.messages);
+    const isRefused = (error as Error).cause instanceof PermanentModelError;
     // A file that the model refuses would fail every later turn too.
     const asked = messages.findLast(({ role }) => role === "user");
     if (isRefused && asked?.role === "user") delete asked.files;

@@ -2,7 +2,17 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "@jest/globals";
 import type { Page } from "playwright-core";
-import { afterThisTest, delta, fails, FINISH, serve, streams, streamsText } from "../llm/support.js";
+import {
+  afterThisTest,
+  call,
+  delta,
+  fails,
+  FINISH,
+  serve,
+  streams,
+  streamsText,
+  type Wire,
+} from "../llm/support.js";
 import { describeInChromium } from "../observe/support.js";
 import { gate } from "../support/async.js";
 import { folderWith } from "../support/folders.js";
@@ -45,6 +55,27 @@ it("the support service does not send a file again that the model has refused", 
     await (await fetch(`${url}t/turns/${turn}`, { method: "POST", body: JSON.stringify(parts) })).text();
   while (seen.length < 2) await sleep(10);
   expect(seen.map(({ body }) => JSON.stringify(body).includes("AQID"))).toEqual([true, false]);
+});
+
+it("the support service shows the model a refund that was paid in a turn that failed", async () => {
+  const tool_calls = [{ index: 0, ...call("refund", '{"order":"7","amount":20}') }];
+  const { host, seen } = await serve(
+    streams([delta({ tool_calls }), FINISH]),
+    fails(401),
+    streamsText("Paid."),
+  );
+  const { url, payments } = await start(`llm+openai://${host}/m`);
+  for (const [turn, text] of ["Refund 20", "Again"].entries())
+    await (
+      await fetch(`${url}t/turns/${turn}`, { method: "POST", body: JSON.stringify([{ type: "text", text }]) })
+    ).text();
+  while (seen.length < 3) await sleep(10);
+  expect(seen[2]?.body.messages.slice(3).map(({ content }: Wire) => content)).toEqual([
+    "Refunded 20 for order 7.",
+    "Sorry, that went wrong.",
+    "Again",
+  ]);
+  expect(payments()).toEqual(["Paying 20"]);
 });
 
 describeInChromium("the support page", (browser) => {

@@ -5,6 +5,7 @@ import { dag } from "flow-nodes/dag";
 import { durable, memoryStore, type Store } from "flow-nodes/durable";
 import {
   AgentNode,
+  conversationOf,
   defineAgent,
   defineTool,
   fromModel,
@@ -207,6 +208,32 @@ describe("killed at each write of a retried node", () => {
     }
   });
 });
+
+it.each([
+  ["a failed request", failing(Infinity), {}],
+  ["a timeout", () => new Promise<never>(() => undefined), { timeoutMs: 40 }],
+])(
+  "killed at each write before and after %s, an error edge gets the calls that ran",
+  async (_name, end, options) => {
+    for (let nth = 1, isDead = true; isDead; nth++) {
+      const { refund, paid } = till();
+      const agent = new Support({
+        model: scripted(calling(["refund", { amount: 5 }]), end).model,
+        tools: [refund],
+        ...options,
+      });
+      const post = (state: State, _prepared: unknown, _result: unknown, { input }: Context) =>
+        void (state.result = conversationOf(input));
+      agent.onError().to(defineNode({ post }));
+      const [flow, store] = [new AsyncFlow(agent), memoryStore()];
+      const doomed = dying(store, nth);
+      await finish(flow, doomed.store).catch(() => undefined);
+      isDead = doomed.life.isDead;
+      const results = resultsIn(await finish(flow, store));
+      expect(results.length).toBeGreaterThanOrEqual(new Set(paid.map(({ key }) => key)).size);
+    }
+  },
+);
 
 describe.each(["plain", "durable"])("a %s retry of a hook whose other loop is still running", (kind) => {
   it("takes that loop over, and repeats only the call in flight", async () => {

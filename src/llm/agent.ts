@@ -1,4 +1,4 @@
-import { AsyncNode, checkOptions, is, keepName, originalOf, share, timestamp } from "../internal.js";
+import { AsyncNode, is, keepName, originalOf, share, timestamp } from "../internal.js";
 import { ListenerError, UsageError } from "../internal.js";
 import type { Context, Execution, Listener, Rules, RunOptions } from "../internal.js";
 import { Caller, CALLER_RULES, type CallerOptions } from "./caller.js";
@@ -132,31 +132,31 @@ export function defineAgent<Input = string, Output = unknown, ToolName extends s
  * @example
  * const { status, output } = await runAgent(forecaster, "Is it dry in Oslo?", { timeoutMs: 60_000 });
  */
-export async function runAgent<Input, Output>(
+export function runAgent<Input, Output>(
   agent: Agent<Input, Output>,
   input?: NoInfer<Input>,
   options: RunAgentOptions = {},
 ): Promise<RunAgentResult<Output>> {
-  checkOptions("runAgent()", options, RUN_RULES);
-  if (typeof (agent as Partial<typeof agent> | undefined)?.[AGENT] !== "function") {
-    throw new UsageError("runAgent() takes an agent from defineAgent().");
-  }
-  const runId = crypto.randomUUID();
-  const startedAt = timestamp();
-  const { parent, reporter } = new Caller().with(options);
-  const exec = (_prepared: unknown, ctx: Context<unknown>): Promise<Output> =>
-    agent[AGENT](input as Input, ctx, runId);
-  try {
-    const node = Object.assign(new AsyncNode({ name: agent.name, isolate: false }), { exec });
-    const onEvent = !parent && reporter ? forwarding(reporter, options.onEvent) : options.onEvent;
-    const output = (await node.run(undefined, { ...options, input, parent, onEvent })) as Output;
-    return { runId, status: "succeeded", output, durationMs: timestamp() - startedAt };
-  } catch (error) {
-    options.signal?.throwIfAborted();
-    parent?.signal.throwIfAborted();
-    if (error instanceof ListenerError) throw error;
-    return { runId, status: "failed", error: originalOf(error), durationMs: timestamp() - startedAt };
-  }
+  return new Caller().start("runAgent()", options, RUN_RULES, async ({ parent, reporter }) => {
+    if (typeof (agent as Partial<typeof agent> | undefined)?.[AGENT] !== "function") {
+      throw new UsageError("runAgent() takes an agent from defineAgent().");
+    }
+    const runId = crypto.randomUUID();
+    const startedAt = timestamp();
+    const exec = (_prepared: unknown, ctx: Context<unknown>): Promise<Output> =>
+      agent[AGENT](input as Input, ctx, runId);
+    try {
+      const node = Object.assign(new AsyncNode({ name: agent.name, isolate: false }), { exec });
+      const onEvent = !parent && reporter ? forwarding(reporter, options.onEvent) : options.onEvent;
+      const output = (await node.run(undefined, { ...options, input, parent, onEvent })) as Output;
+      return { runId, status: "succeeded", output, durationMs: timestamp() - startedAt };
+    } catch (error) {
+      options.signal?.throwIfAborted();
+      parent?.signal.throwIfAborted();
+      if (error instanceof ListenerError) throw error;
+      return { runId, status: "failed", error: originalOf(error), durationMs: timestamp() - startedAt };
+    }
+  });
 }
 
 /** An agent with a hook's signal but no `parent` is a separate run. This copies its call events to the hook's run. */

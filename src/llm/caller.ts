@@ -1,5 +1,5 @@
-import { executionOf, follow, is, ownerOfSignal } from "../internal.js";
-import type { Context, Execution, Rules } from "../internal.js";
+import { checkOptions, executionOf, follow, is, ownerOfSignal, timestamp } from "../internal.js";
+import type { Context, Execution, Rules, Usage } from "../internal.js";
 
 /** The run option that holds a tool loop's models and tools. As params they would be copied and stored. */
 export const SETUP = Symbol("setup");
@@ -10,6 +10,11 @@ export interface CallerOptions {
   signal?: AbortSignal;
   /** A hook's `ctx`. The call is cancelled with that run, and shows in its events. */
   parent?: Context<unknown>;
+}
+
+interface Outcome {
+  usage?: Usage;
+  error?: unknown;
 }
 
 export const CALLER_RULES: Rules = { signal: is.signal, parent: is.context };
@@ -40,6 +45,9 @@ function toolSignal(this: StepToolContext): AbortSignal {
 
 /** The origin of a model or tool call: what cancels it, who reports it, and which hook it belongs to. */
 export class Caller {
+  /** The engine has cancelled this call's loop, which fires none of `signals`. */
+  isDropped = false;
+
   constructor(
     /** The execution that emits the call's events. A hook's signal is enough to find it. */
     readonly reporter?: Execution,
@@ -49,11 +57,51 @@ export class Caller {
     readonly parent?: Execution,
   ) {}
 
+  get isCancelled(): boolean {
+    return this.isDropped || this.signals.some(({ aborted }) => aborted);
+  }
+
   with({ signal, parent: ctx }: CallerOptions): Caller {
     const parent = ctx ? executionOf(ctx) : signal && toolSteps.get(signal);
     const reporter = parent ?? ownerOfSignal(signal) ?? (signal && reporters.get(signal));
     const signals = [...this.signals, signal, ctx?.signal].filter((each) => each !== undefined);
     return new Caller(reporter ?? this.reporter, signals, parent ?? this.parent);
+  }
+
+  /** Makes a call for the user. Wrong options reject, like any other failure. */
+  start<Result>(
+    owner: string,
+    options: CallerOptions | undefined,
+    rules: Rules,
+    work: (caller: Caller) => Promise<Result>,
+  ): Promise<Result> {
+    let caller: Caller | undefined;
+    const call = async (): Promise<Result> => {
+      checkOptions(owner, options, rules);
+      return work((caller = this.with(options ?? {})));
+    };
+    return quietIfCancelled(call(), () => caller);
+  }
+
+  /** Times a request or a tool call, and returns the function that emits its event. */
+  report(type: "model:call" | "tool:call", details: object): (outcome?: Outcome) => void {
+    const { reporter } = this;
+    if (!reporter?.run.emitter || reporter.scope.isStopped) return () => undefined;
+    const startedAt = timestamp();
+    let hasEnded = false;
+    const end = (outcome?: Outcome): void => {
+      if (hasEnded) return;
+      hasEnded = true;
+      reporter.scope.unwatch(cut);
+      // What has been stopped emits nothing, so the nearest node that goes on takes the event.
+      let node: Execution | undefined = reporter;
+      while (node?.origin.scope.isStopped) node = node.enclosing;
+      node?.origin.announce(type, { ...details, durationMs: timestamp() - startedAt, ...outcome } as never);
+    };
+    // At once, since the run may have ended by the time that the call rejects.
+    const cut = (error: unknown): void => end({ error });
+    reporter.scope.watch(cut);
+    return end;
   }
 
   /**
@@ -78,4 +126,16 @@ export class Caller {
         (this.parent ?? this.reporter)?.run.unlessSuspended() ?? Promise.reject(error as Error),
     );
   }
+}
+
+/** A hook that has failed or been stopped may never await its calls. Their cancellation must not end the process. */
+export function quietIfCancelled<Result>(
+  call: Promise<Result>,
+  callerOf: () => Caller | undefined,
+): Promise<Result> {
+  const given: Promise<Result> = call.catch((error: unknown) => {
+    if (callerOf()?.isCancelled) given.catch(() => undefined);
+    throw error;
+  });
+  return given;
 }

@@ -59,15 +59,10 @@ export class Client {
   ): Promise<Result> {
     const { backend, options } = this;
     const { reportedAs: provider = backend.provider, model } = backend;
-    const { reporter } = caller;
 
     async function attempt(watchdog: Watchdog): Promise<Result> {
-      const startedAt = timestamp();
+      const report = caller.report("model:call", { ...kind, provider, model });
       let result: Result | undefined;
-      const report = (failure?: { error: unknown }): void => {
-        const outcome = { durationMs: timestamp() - startedAt, usage: result?.usage, ...failure };
-        reporter?.announce("model:call", { ...kind, provider, model, ...outcome });
-      };
       try {
         delivery.rewind?.();
         delivery.given = 0;
@@ -75,12 +70,12 @@ export class Client {
         if ("message" in result) checkReply(result, backend, delivery);
       } catch (thrown) {
         const error = watchdog.isCallersError(thrown) ? thrown : backend.explain(thrown);
-        report({ error });
+        report({ usage: result?.usage, error });
         // The retry happens here, so the enclosing nodes' limiters would not otherwise see a Retry-After.
-        for (let node = reporter; node; node = node.run.parent) pauseLimiter(node, error);
+        for (let node = caller.reporter; node; node = node.run.parent) pauseLimiter(node, error);
         throw error;
       }
-      report();
+      report({ usage: result.usage });
       return result;
     }
 

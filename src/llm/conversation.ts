@@ -4,8 +4,9 @@ import { cutOf, labelOf, type ModelRequest, type Reply } from "./backend.js";
 import type { Caller } from "./caller.js";
 import { canRepeat, type Client, type Delivery, type Reader } from "./client.js";
 import { CutReplyError, PermanentModelError } from "./errors.js";
-import { charge } from "./loop/usage.js";
-import type { ChatResult, Message } from "./messages.js";
+import { toolStepsAround } from "./loop/state.js";
+import { tally } from "./loop/usage.js";
+import type { Message } from "./messages.js";
 
 const MOST_PAUSES = 20;
 
@@ -30,7 +31,7 @@ export class Conversation {
       const reply = await this.send(request, reader);
       this.messages.push(reply.message);
       this.usage = addUsage(this.usage, reply.usage);
-      charge(this.caller.parent, reply.usage);
+      for (const step of toolStepsAround(this.caller.parent)) tally(step, reply.usage);
       if (!reply.isPaused || reply.message.toolCalls) return reply;
     }
     throw new PermanentModelError(
@@ -46,10 +47,6 @@ export class Conversation {
     throw new CutReplyError(message, cut.reason, this.messages, this.usage);
   }
 
-  result({ message, finishReason }: Reply): ChatResult {
-    return { text: message.content, messages: this.messages, usage: this.usage, finishReason };
-  }
-
   private async send(request: ModelRequest, reader: Reader | undefined): Promise<Reply> {
     const { clients, caller } = this;
     const delivery: Delivery = { reader, rewind: reader?.mark?.(), given: 0 };
@@ -59,8 +56,7 @@ export class Conversation {
       try {
         return await client.ask(request, caller, delivery);
       } catch (error) {
-        const isCancelled = caller.signals.some(({ aborted }) => aborted);
-        if (index === clients.length - 1 || !canRepeat(delivery) || isCancelled || isMistake(error))
+        if (index === clients.length - 1 || !canRepeat(delivery) || caller.isCancelled || isMistake(error))
           throw error;
       }
     }

@@ -1,4 +1,4 @@
-import { brand, FlowError, PermanentError, type Usage } from "../internal.js";
+import { brand, FlowError, isRecord, PermanentError, type Usage } from "../internal.js";
 import { storable } from "../support/storable.js";
 import type { Message } from "./messages.js";
 
@@ -60,6 +60,7 @@ export class CutReplyError extends PermanentModelError {
     readonly usage: Usage,
   ) {
     super(message, undefined, undefined, reason);
+    hide(this, "messages", messages);
   }
 }
 
@@ -80,6 +81,7 @@ export class MaxStepsError extends FlowError {
     super(
       `The model was still calling tools when it reached maxSteps (${steps}). Raise maxSteps, or go on from this error's messages.`,
     );
+    hide(this, "messages", messages);
   }
 }
 
@@ -100,5 +102,16 @@ export class InvalidOutputError extends FlowError {
   ) {
     const count = attempts === 1 ? "1 attempt" : `${attempts} attempts`;
     super(`The model gave no valid object in ${count}. Its last reply ${problem}`);
+    hide(this, "text", text);
   }
+}
+
+/** Sets a field that loggers and JSON leave out, for what a user or a model has written. */
+export function hide(error: object, field: string, value: unknown): void {
+  Object.defineProperty(error, field, { value, enumerable: false, writable: true, configurable: true });
+}
+
+/** An error and its causes, outermost first. `room` ends a cycle. */
+export function causesOf(error: unknown, room = 8): Record<string, unknown>[] {
+  return isRecord(error) && room > 0 ? [error, ...causesOf(error.cause, room - 1)] : [];
 }

@@ -1,16 +1,10 @@
 import { FlowError, isRecord, messageOf } from "../internal.js";
-import { ModelError, PermanentModelError } from "./errors.js";
+import { causesOf, ModelError, PermanentModelError } from "./errors.js";
 import { parsedIfJson } from "./messages.js";
 import { PROVIDERS } from "./providers/built-in.js";
 import type { Classification, ServerError } from "./providers/provider.js";
 
-/** The fields that are read from the errors of provider packages, `fetch` and TLS. */
-type Thrown = Partial<
-  Record<
-    "name" | "code" | "cause" | "url" | "statusCode" | "responseBody" | "data" | "text" | "value",
-    unknown
-  >
-> & { responseHeaders?: Partial<Record<string, string>> };
+type ResponseHeaders = Partial<Record<string, string>>;
 
 /** What is needed to write a failure's message. */
 export interface FailureContext {
@@ -21,7 +15,6 @@ export interface FailureContext {
 }
 
 export const LONGEST_DETAIL = 1000;
-const DEEPEST_CAUSE = 8;
 const SHORTEST_SECRET = 4;
 const TRANSIENT_STATUSES = [408, 409, 429];
 const CERTIFICATE_CODE = /CERT|UNABLE_TO_VERIFY|INVALID_CA|INVALID_PURPOSE/;
@@ -78,7 +71,7 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
     const place = status === 404 && url ? ` at ${url.host}${url.pathname}` : "";
     const what = status === undefined ? "failed" : `failed with status ${status}${place}`;
     const detail = reported.message || textIn(sent) || messageOf(error);
-    const headers = outer.responseHeaders ?? {};
+    const headers = (outer.responseHeaders ?? {}) as ResponseHeaders;
     const shouldRetry = headers["x-should-retry"];
     if (shouldRetry === "true" || (shouldRetry !== "false" && kind === "transient"))
       return transient(say(what, detail), retryAfterMs(headers) ?? known?.retryAfterMs);
@@ -99,7 +92,7 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
     return transient(say("sent a reply that cannot be read", detail || "nothing"));
   }
   const what = url ? `failed at ${url.host}` : "failed";
-  return transient(say(what, messageOf(root) || textIn((root as Thrown).code)));
+  return transient(say(what, messageOf(root) || textIn(chain.at(-1)?.code)));
 }
 
 function kindOf(status: number | undefined): Classification["kind"] {
@@ -120,11 +113,6 @@ function serverErrorIn(sent: unknown): ServerError {
   return { error, message: textIn(error.message ?? error.status_msg ?? failed), code: code?.toString() };
 }
 
-function causesOf(error: unknown, room = DEEPEST_CAUSE): Thrown[] {
-  if (typeof error !== "object" || error === null || room === 0) return [];
-  return [error, ...causesOf((error as Thrown).cause, room - 1)];
-}
-
 function isFailureStatus(value: unknown): value is number {
   return typeof value === "number" && value >= 300 && value < 600;
 }
@@ -134,7 +122,7 @@ function textIn(value: unknown): string {
 }
 
 /** Retry-After is seconds or a date. */
-function retryAfterMs(headers: NonNullable<Thrown["responseHeaders"]>): number | undefined {
+function retryAfterMs(headers: ResponseHeaders): number | undefined {
   const exact = Number.parseFloat(headers["retry-after-ms"] ?? "");
   if (exact >= 0) return exact;
   const given = headers["retry-after"]?.trim();

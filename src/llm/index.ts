@@ -5,7 +5,14 @@ export { defineAgent, runAgent } from "./agent.js";
 export { AgentNode } from "./agent-node.js";
 export { fromChatMessages } from "./chat/messages.js";
 export { toChatResponse } from "./chat/response.js";
-export * from "./errors.js";
+export { conversationOf } from "./loop/failure.js";
+export {
+  CutReplyError,
+  InvalidOutputError,
+  MaxStepsError,
+  ModelError,
+  PermanentModelError,
+} from "./errors.js";
 
 export type { Usage } from "../internal.js";
 export type { Agent, AgentContext, AgentOptions, RunAgentOptions, RunAgentResult } from "./agent.js";

@@ -1,5 +1,5 @@
-import { checkOptions, keepName, share, UsageError, type Rules } from "../internal.js";
-import { Caller, CALLER_RULES, type CallerOptions } from "./caller.js";
+import { keepName, share, UsageError, type Rules } from "../internal.js";
+import { Caller, CALLER_RULES, quietIfCancelled, type CallerOptions } from "./caller.js";
 import { chunksOf } from "./chunks.js";
 import type { Client } from "./client.js";
 import { Conversation } from "./conversation.js";
@@ -64,17 +64,23 @@ export class Model {
    */
   chat(options: ChatOptions & { tools: readonly Tool[] }): Promise<ToolChatResult>;
   chat(options: ChatOptions): Promise<ChatResult>;
-  async chat(options: ChatOptions): Promise<ChatResult | ToolChatResult> {
-    const conversation = this.#open("chat()", options, CHAT_RULES);
-    const tools = options.tools && [...toolsByName(options.tools).values()];
-    const { onChunk } = options;
-    const reply = await conversation.ask({ tools }, onChunk && { onChunk });
-    if (tools === undefined) return conversation.result(reply);
-    const calls = reply.message.toolCalls ?? [];
-    const cutCall = reply.finishReason === "length" ? calls.at(-1) : undefined;
-    const inputOf = (call: ToolCall): unknown => (call === cutCall ? call.arguments : inputOrText(call));
-    const toolCalls = calls.map((call) => ({ ...call, input: inputOf(call) }));
-    return { ...conversation.result(reply), toolCalls };
+  chat(options: ChatOptions): Promise<ChatResult | ToolChatResult> {
+    return this.#converse("chat()", options, CHAT_RULES, async (conversation) => {
+      const tools = options.tools && [...toolsByName(options.tools).values()];
+      const { onChunk } = options;
+      const { message, finishReason } = await conversation.ask({ tools }, onChunk && { onChunk });
+      const result = {
+        text: message.content,
+        messages: conversation.messages,
+        usage: conversation.usage,
+        finishReason,
+      };
+      if (tools === undefined) return result;
+      const calls = message.toolCalls ?? [];
+      const cutCall = finishReason === "length" ? calls.at(-1) : undefined;
+      const inputOf = (call: ToolCall): unknown => (call === cutCall ? call.arguments : inputOrText(call));
+      return { ...result, toolCalls: calls.map((call) => ({ ...call, input: inputOf(call) })) };
+    });
   }
 
   /**
@@ -87,10 +93,14 @@ export class Model {
   stream(
     options: Omit<ToolLoopOptions, "onChunk" | "output" | "jsonSchema">,
   ): AsyncGenerator<string, void, undefined> {
-    return chunksOf((onChunk, signal) => {
-      const caller = this.#callerFor("stream()", options, STREAM_RULES).with({ signal });
-      return this.#loop("stream()", { ...options, onChunk }, caller);
-    });
+    let own: Caller | undefined;
+    const chunks = chunksOf((onChunk, signal) =>
+      this.#binding.caller.start("stream()", options, STREAM_RULES, (caller) =>
+        this.#loop("stream()", { ...options, onChunk }, (own = caller.with({ signal }))),
+      ),
+    );
+    const next = chunks.next.bind(chunks);
+    return Object.assign(chunks, { next: () => quietIfCancelled(next(), () => own) });
   }
 
   /**
@@ -101,9 +111,9 @@ export class Model {
    * @example
    * const { text } = await model.run({ prompt: "Is it dry in Oslo?", tools: [weather] });
    */
-  async run<Output = undefined>(options: ToolLoopOptions<Output>): Promise<RunResult<Output>> {
-    const caller = this.#callerFor("run()", options, RUN_RULES);
-    return this.#loop("run()", options, caller) as Promise<RunResult<Output>>;
+  run<Output = undefined>(options: ToolLoopOptions<Output>): Promise<RunResult<Output>> {
+    const loop = (caller: Caller) => this.#loop("run()", options, caller) as Promise<RunResult<Output>>;
+    return this.#binding.caller.start("run()", options, RUN_RULES, loop);
   }
 
   /**
@@ -113,8 +123,8 @@ export class Model {
    * @example
    * const { city } = await model.object({ prompt, schema: z.object({ city: z.string() }) });
    */
-  async object<Output>(options: ObjectOptions<Output>): Promise<Output> {
-    return askForObject(this.#open("object()", options, OBJECT_RULES), options);
+  object<Output>(options: ObjectOptions<Output>): Promise<Output> {
+    return this.#converse("object()", options, OBJECT_RULES, (each) => askForObject(each, options));
   }
 
   /**
@@ -123,15 +133,16 @@ export class Model {
    * @example
    * const [bee, wasp] = await fromUrl("llm+openai:///text-embedding-3-small").embed(["bee", "wasp"]);
    */
-  async embed(texts: readonly string[], options: CallerOptions = {}): Promise<number[][]> {
-    const caller = this.#callerFor("embed()", options, CALLER_RULES);
-    if (this.#clients.length > 1) {
-      throw new UsageError("fallback() gives no embeddings: vectors of different models cannot be compared.");
-    }
-    if (!Array.isArray(texts) || texts.findIndex((text) => typeof text !== "string") >= 0) {
-      throw new UsageError("embed() takes an array of strings. For one text, pass [text].");
-    }
-    return this.#clients[0].embed([...(texts as string[])], caller);
+  embed(texts: readonly string[], options: CallerOptions = {}): Promise<number[][]> {
+    return this.#binding.caller.start("embed()", options, CALLER_RULES, (caller) => {
+      if (this.#clients.length > 1)
+        throw new UsageError(
+          "fallback() gives no embeddings: vectors of different models cannot be compared.",
+        );
+      if (!Array.isArray(texts) || texts.findIndex((text) => typeof text !== "string") >= 0)
+        throw new UsageError("embed() takes an array of strings. For one text, pass [text].");
+      return this.#clients[0].embed([...(texts as string[])], caller);
+    });
   }
 
   async #loop(owner: string, options: ToolLoopOptions | undefined, caller: Caller): Promise<object> {
@@ -143,14 +154,15 @@ export class Model {
     return result;
   }
 
-  #open(owner: string, options: PromptOptions | undefined, rules: Rules): Conversation {
-    const caller = this.#callerFor(owner, options, rules);
-    const { messages, prompt, system = this.#binding.system } = options ?? {};
-    return new Conversation(this.#clients, caller, messagesOf(owner, messages, prompt), system);
-  }
-
-  #callerFor(owner: string, options: CallerOptions | undefined, rules: Rules): Caller {
-    checkOptions(owner, options, rules);
-    return this.#binding.caller.with(options ?? {});
+  #converse<Result>(
+    owner: string,
+    options: PromptOptions | undefined,
+    rules: Rules,
+    work: (conversation: Conversation) => Promise<Result>,
+  ): Promise<Result> {
+    return this.#binding.caller.start(owner, options, rules, (caller) => {
+      const { messages, prompt, system = this.#binding.system } = options ?? {};
+      return work(new Conversation(this.#clients, caller, messagesOf(owner, messages, prompt), system));
+    });
   }
 }

@@ -1,7 +1,8 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import type { Client, jsonSchemaValidator, Tool as ListedTool } from "@modelcontextprotocol/client";
 import { follow, keepName, LONGEST_TIMER_MS, messageOf, share, UsageError } from "../internal.js";
-import { Caller } from "../llm/caller.js";
+import { Caller, quietIfCancelled } from "../llm/caller.js";
+import { causesOf } from "../llm/errors.js";
 import { LONGEST_DETAIL, redact } from "../llm/failures.js";
 import { defineTool, toolResult, type Tool, type ToolResult } from "../llm/tool.js";
 import { loadPeer } from "../support/peer.js";
@@ -53,9 +54,19 @@ export class McpConnection implements AsyncDisposable {
  * await using files = await connectMcp({ command: "npx", args: ["mcp-server-filesystem", "."] });
  * await model.run({ prompt: "What is in this folder?", tools: files.tools });
  */
-export async function connectMcp(options: McpOptions): Promise<McpConnection> {
-  checkMcpOptions(options);
-  const { prefix = "", parent, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
+export function connectMcp(options: McpOptions): Promise<McpConnection> {
+  let caller: Caller | undefined;
+  const start = async (): Promise<McpConnection> => {
+    checkMcpOptions(options);
+    const { parent, signal } = options;
+    // `signal` links this to no hook: a durable pause would leave it pending, with a half-started server still running.
+    return connect(options, (caller = new Caller(undefined, signal && [signal]).with({ parent })));
+  };
+  return quietIfCancelled(start(), () => caller);
+}
+
+async function connect(options: McpOptions, connector: Caller): Promise<McpConnection> {
+  const { prefix = "", parent, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
   const timeout = Math.min(timeoutMs, LONGEST_TIMER_MS);
   const isHttp = "url" in options && (options.url as unknown) !== undefined;
   const sdk = await loadPeer(() => import("@modelcontextprotocol/client"), CLIENT_PACKAGE);
@@ -80,8 +91,9 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   const request = <Result>(what: string, caller: Caller, send: Send<Result>) =>
     caller.guard(({ signal: own }) =>
       send(own).catch((error: unknown) => {
-        const { cause, status } = Object(error) as { cause?: unknown; status?: unknown };
-        const said = redact([error, cause].filter(Boolean).map(messageOf).join(": "), link.secrets());
+        const chain = causesOf(error);
+        const said = redact(chain.map(messageOf).join(": ") || messageOf(error), link.secrets());
+        const status = chain[0]?.status;
         const detail =
           said.slice(0, LONGEST_DETAIL) + (typeof status === "number" ? ` (status ${status})` : "");
         // Only this cause is kept, so that the program can have its user sign in. Other errors may echo a secret.
@@ -107,9 +119,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   };
 
   try {
-    // `signal` links this to no hook: a durable pause would leave it pending, with a half-started server still running.
-    const caller = new Caller(undefined, signal && [signal]).with({ parent });
-    const listed = await request("connect", caller, () =>
+    const listed = await request("connect", connector, () =>
       sessions.use((_client, all) => all.filter(isForModels)),
     );
     const names = legalNames(listed.map(({ name }) => prefix + name));

@@ -1,4 +1,4 @@
-import { isPlainObject, originalOf, PermanentError, type RunOptions } from "../../internal.js";
+import { isMistake, isPlainObject, NodeError, PermanentError, type RunOptions } from "../../internal.js";
 import { unrecorded } from "../../support/unrecorded.js";
 import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
@@ -11,6 +11,7 @@ import { base64Of } from "../sdk-prompt.js";
 import { askingForJson } from "../structured.js";
 import { toolsByName } from "../tool.js";
 import { slotFor } from "./attempts.js";
+import { isOwnTimeout, withConversation } from "./failure.js";
 import type { LoopSetup, LoopState } from "./state.js";
 import { makeLoop } from "./steps.js";
 
@@ -62,9 +63,14 @@ export async function runLoop(
     (flow ??= makeLoop())
       .run(state, { parent, signal, key, input, onAsk, [SETUP]: setup } as RunOptions)
       .catch((error: unknown) => {
-        throw parent?.scope.isStopped ? error : originalOf(error);
+        if (error instanceof NodeError && !caller.isCancelled) throw withConversation(error.cause, state);
+        caller.isDropped = !isMistake(error);
+        throw error;
       });
   const onEnd = parent?.run.journal ? undefined : unrecorded.onLoop?.();
+  // At once, since the engine hands a timeout on before this loop rejects.
+  const onStop = (reason: unknown) => isOwnTimeout(reason, parent) && withConversation(reason, state);
+  parent?.scope.watch(onStop);
   try {
     await (caller.signals.length === 0 ? run() : caller.guard((own) => run((kept.controller = own).signal)));
   } catch (error) {
@@ -73,6 +79,7 @@ export async function runLoop(
     throw error;
   } finally {
     onEnd?.();
+    parent?.scope.unwatch(onStop);
   }
   // The loop has ended, so a retry of the node starts a new one.
   slot.value = undefined;

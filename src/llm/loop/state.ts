@@ -1,5 +1,5 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { executionOf, type Context, type Usage } from "../../internal.js";
+import { executionOf, type Context, type Execution, type Usage } from "../../internal.js";
 import type { ModelRequest } from "../backend.js";
 import { SETUP, type Caller } from "../caller.js";
 import type { Client } from "../client.js";
@@ -59,4 +59,12 @@ export type CallContext = Context<{ call?: number }>;
 
 export function pendingIn({ pending }: LoopState, { params }: Pick<CallContext, "params">): PendingCall {
   return pending[params.call ?? 0] as PendingCall;
+}
+
+/** The tool calls that `hook` is inside. Any enclosing step of a loop is one, since no other step runs user code. */
+export function toolStepsAround(hook: Execution | undefined): Execution[] {
+  const steps: Execution[] = [];
+  for (let step = hook; step !== undefined; step = step.run.parent)
+    if (SETUP in step.run.options) steps.push(step);
+  return steps;
 }

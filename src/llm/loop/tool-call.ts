@@ -1,6 +1,6 @@
-import { FlowError, isMistake, messageOf, quoted, timestamp } from "../../internal.js";
+import { FlowError, isMistake, messageOf, quoted } from "../../internal.js";
 import type { Execution, Usage } from "../../internal.js";
-import { StepToolContext, type Caller } from "../caller.js";
+import { quietIfCancelled, StepToolContext, type Caller } from "../caller.js";
 import { asJson, jsonForModel, type ToolMessage } from "../messages.js";
 import { ToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
@@ -21,16 +21,15 @@ function keyIn({ run }: Execution, recorded: string): string {
 }
 
 /** Reports a tool's work in the caller's events. */
-async function reported(tool: string, { reporter }: Caller, work: () => Promise<unknown>): Promise<unknown> {
-  const startedAt = timestamp();
-  let failure: { error: unknown } | undefined;
+async function reported(tool: string, caller: Caller, work: () => Promise<unknown>): Promise<unknown> {
+  const report = caller.report("tool:call", { tool });
   try {
-    return await work();
+    const output = await work();
+    report();
+    return output;
   } catch (error) {
-    failure = { error };
+    report({ error });
     throw error;
-  } finally {
-    reporter?.announce("tool:call", { tool, durationMs: timestamp() - startedAt, ...failure });
   }
 }
 
@@ -41,7 +40,7 @@ async function reported(tool: string, { reporter }: Caller, work: () => Promise<
 export function directCall({ name, execute }: Tool, caller: Caller): (input?: unknown) => Promise<unknown> {
   const hook = caller.parent as Execution;
   const turns = new Map<string, number>();
-  return async (input) => {
+  const run = async (input: unknown): Promise<unknown> => {
     const slot = slotFor<string>(hook, () => asJson([name, input]));
     let key = slot.value ?? crypto.randomUUID();
     if (hook.run.journal !== undefined) {
@@ -55,6 +54,7 @@ export function directCall({ name, execute }: Tool, caller: Caller): (input?: un
       caller.guard(({ signal }) => execute(input, { signal, idempotencyKey })),
     );
   };
+  return (input) => quietIfCancelled(run(input), () => caller);
 }
 
 /** Runs a call, or returns `undefined` if it needs approval first. A failure becomes a result for the model to read. */
@@ -110,7 +110,7 @@ async function needsApproval(pending: PendingCall, { tools, caller }: LoopSetup)
   try {
     return tool?.needsApproval && (await tool.needsApproval(inputOf(pending)));
   } catch (error) {
-    caller.reporter?.announce("tool:call", { tool: pending.call.name, durationMs: 0, error });
+    caller.report("tool:call", { tool: pending.call.name })({ error });
     throw error;
   }
 }

@@ -1,18 +1,10 @@
 // The tokens that a tool call has spent, in the models and agents that it has run.
 import type { Execution, Usage } from "../../internal.js";
 import { addUsage } from "../../support/usage.js";
-import { SETUP } from "../caller.js";
 import { pendingIn, type LoopState, type PendingCall } from "./state.js";
 
 /** Keyed by the call, since a retry of the node makes a new step. */
 const spent = new WeakMap<PendingCall, Usage>();
-
-/** Counts a reply toward each tool call that `hook` is inside. */
-export function charge(hook: Execution | undefined, usage: Usage | undefined): void {
-  // An enclosing step of a loop must be a tool call, since no other step runs user code.
-  for (let step = hook; step !== undefined; step = step.run.parent)
-    if (SETUP in step.run.options) tally(step, usage);
-}
 
 /** Adds `more` to a call's tokens, and returns the total. It is stored, since a resume skips finished inner steps. */
 export function tally(step: Execution, more?: Usage): Usage | undefined {

@@ -1,0 +1,133 @@
+import { inspect } from "node:util";
+import { describe, expect, it } from "@jest/globals";
+import { AskNode, AsyncFlow, defineNode, TimeoutError, type Context } from "flow-nodes";
+import { durable, memoryStore } from "flow-nodes/durable";
+import { AgentNode, conversationOf, defineAgent, defineTool, runAgent } from "flow-nodes/llm";
+import type { AgentNodeOptions, Message } from "flow-nodes/llm";
+import { z } from "zod";
+import { calling, failing, nodeThat, scripted, till } from "./scripted.js";
+import { call, calls, collect, fails, failureOf, says, serve } from "./support.js";
+
+const prompt = "My secret";
+const never = () => new Promise<never>(() => undefined);
+const pays = calling(["refund", { amount: 5 }]);
+const PAID = [prompt, "", '{"paid":5}'];
+const textsOf = (error: unknown) => conversationOf(error)?.map(({ content }) => content);
+
+describe("the error of a failed loop", () => {
+  it.each([
+    ["a refused request", fails(400), {}],
+    ["a cut reply", says("Half", "length"), {}],
+    ["an invalid output", says("My secret"), { output: z.object({}), maxSteps: 2 }],
+    ["maxSteps", says("Never asked"), { maxSteps: 1 }],
+  ])("has the conversation after %s, and prints none of it", async (_name, ending, options) => {
+    const { model } = await serve(calls(call("refund", '{"amount":5}')), ending);
+    const error = await failureOf(model.run({ prompt, tools: [till().refund], ...options }));
+    expect(textsOf(error)).toEqual(PAID);
+    expect(inspect(error, { depth: Infinity }) + JSON.stringify(error)).not.toMatch(/paid|'My secret'/);
+  });
+
+  it("has it from stream and runAgent, and under an error of the user's", async () => {
+    const { model } = scripted(pays, failing(Infinity));
+    const tools = [till().refund];
+    const agent = defineAgent({ name: "clerk", model, tools, execute: ({ ai }) => ai.run({ prompt }) });
+    const cause = await failureOf(collect(model.stream({ prompt, tools })));
+    expect([(await runAgent(agent)).error, new Error("Mine.", { cause })].map(textsOf)).toEqual([PAID, PAID]);
+  });
+
+  it("is the outer loop's when a mistake in a tool's loop ends both", async () => {
+    const inner = () => scripted(calling(["refund", { amount: 500 }])).model.run({ prompt: "Inner", tools });
+    const tools = [till().refund];
+    const { model } = scripted(calling(["clerk"]));
+    const error = await failureOf(
+      model.run({ prompt, tools: [defineTool({ name: "clerk", execute: inner })] }),
+    );
+    expect(textsOf(error)?.[0]).toBe(prompt);
+  });
+
+  it("never has another loop's conversation", async () => {
+    const down = new Error("Down.");
+    const { model } = scripted(() => Promise.reject(down));
+    const errors = await Promise.all(["Ann", "Bob"].map((prompt) => failureOf(model.run({ prompt }))));
+    const stop = new AbortController();
+    const { model: stopping } = scripted(() => (stop.abort(new Error("Shutting down.")), never()));
+    errors.push(await failureOf(stopping.run({ prompt, signal: stop.signal })));
+    expect(errors).toEqual([down, down, stop.signal.reason]);
+    expect([...errors, "text", undefined].map(textsOf)).toEqual(Array(5).fill(undefined));
+  });
+
+  it("has it after the timeoutMs of the whole run", async () => {
+    const agent = new AgentNode({ model: scripted(pays, never).model, tools: [till().refund] });
+    expect(textsOf(await failureOf(agent.run({}, { input: prompt, timeoutMs: 80 })))).toEqual(PAID);
+  });
+});
+
+describe.each(["plain", "durable"])("an agent that fails for good in a %s run", (kind) => {
+  type Thread = { messages?: Message[]; isTimeout?: boolean };
+
+  /** A durable run pauses between the failure and its handler, and goes on from the store alone. */
+  async function handled(options: AgentNodeOptions): Promise<Thread> {
+    const agent = Object.assign(new AgentNode(options), { prep: () => prompt });
+    const keep = defineNode({
+      exec: (_, parent) => new AskNode().run({}, { parent }),
+      post(thread: Thread, _prepared, _answer, { input }) {
+        thread.messages = conversationOf(input);
+        thread.isTimeout = (input as Error).cause instanceof TimeoutError;
+      },
+    });
+    agent.onError().to(keep);
+    const [flow, store, thread] = [new AsyncFlow<Thread>(agent), memoryStore(), {}];
+    if (kind === "plain") return flow.run(thread, { onAsk: () => true }).then(() => thread);
+    let run = await durable(flow, { store }).start("r", thread);
+    while (run.status === "paused")
+      run = await durable(flow, { store }).answer("r", run.questions[0]?.id ?? "", true);
+    return run.shared;
+  }
+
+  it("gives its error edge the calls from before an approval and a retry", async () => {
+    const { model } = scripted(pays, calling(["refund", { amount: 200 }]), failing(Infinity));
+    const { messages } = await handled({ model, tools: [till().refund], maxAttempts: 2 });
+    expect(messages?.map(({ content }) => content)).toEqual([...PAID, "", '{"paid":200}']);
+  });
+
+  it("gives each call a result after a timeout, and nothing of a tool's own loop", async () => {
+    const slow = defineTool({
+      name: "slow",
+      execute: (_input, { signal }) => scripted(never).model.run({ prompt: "Inner", signal }),
+    });
+    const { model } = scripted(calling(["refund", { amount: 5 }], ["slow"]));
+    expect(await handled({ model, tools: [till().refund, slow], timeoutMs: 100 })).toMatchObject({
+      isTimeout: true,
+      messages: [
+        ...PAID.map((content) => ({ content })),
+        { role: "tool", name: "slow", isError: true, content: expect.stringContaining("may have run") },
+      ],
+    });
+  });
+});
+
+describe("a durable run", () => {
+  it("keeps the conversation in its stored error, and in that of its next start", async () => {
+    const { refund, amounts } = till();
+    const node = new AgentNode({ model: scripted(pays, failing(Infinity)).model, tools: [refund] });
+    const store = memoryStore();
+    const first = await failureOf(durable(node, { store }).start("r", {}, { input: prompt }));
+    const stored = (await durable(node, { store }).get("r"))?.error;
+    const second = await failureOf(durable(node, { store }).start("r"));
+    expect([[first, stored, second].map(textsOf), amounts()]).toEqual([[PAID, PAID, PAID], [5]]);
+    expect(inspect(stored, { depth: Infinity })).not.toContain(prompt);
+  });
+
+  it("gives it again to a hook that caught the failure before a pause", async () => {
+    const { model, requests } = scripted(pays, failing(Infinity));
+    const node = nodeThat(async (parent: Context) => {
+      const error = await failureOf(model.run({ prompt, tools: [till().refund], parent }));
+      await new AskNode().run({}, { parent });
+      return textsOf(error);
+    });
+    const store = memoryStore();
+    const { questions } = await durable(node, { store }).start("r");
+    const { output } = await durable(node, { store }).answer("r", questions[0]?.id ?? "", true);
+    expect([output, requests.length]).toEqual([PAID, 2]);
+  });
+});

@@ -1,0 +1,44 @@
+// Puts a failed loop's conversation on its error, so that the program knows which tools have run.
+import { isMistake, TimeoutError, type Execution } from "../../internal.js";
+import { causesOf, hide } from "../errors.js";
+import type { Message, ToolMessage } from "../messages.js";
+import { toolStepsAround, type LoopState, type PendingCall } from "./state.js";
+
+/** Part of the stored format. It is a string, since a durable run stores no symbol keys. */
+const FIELD = "flowNodesConversation";
+const CUT_OFF = "The call was cut off before it gave a result. It may have run.";
+
+/** The id of the loop that an error has ended, or "" once it has ended several. */
+const loopIds = new WeakMap<object, string>();
+
+/**
+ * The messages of the tool loop that an error has ended, with a result for each call, ready for the next turn. It takes
+ * the error itself, or one that it has caused, such as a `NodeError`. For any other value it gives `undefined`.
+ *
+ * @example
+ * thread.messages = conversationOf(error) ?? thread.messages;
+ */
+export function conversationOf(error: unknown): Message[] | undefined {
+  const holder = causesOf(error).find((each) => FIELD in each) as { [FIELD]?: Message[] } | undefined;
+  return holder?.[FIELD]?.slice();
+}
+
+export function withConversation(error: unknown, { id, messages, pending }: LoopState): unknown {
+  if (!Object.isExtensible(error)) return error;
+  // One user's conversation must not reach another. Only a mistake passes from a tool's loop to the loop round it.
+  const isOwn = (loopIds.get(error as object) ?? id) === id || isMistake(error);
+  loopIds.set(error as object, isOwn ? id : "");
+  hide(error as object, FIELD, isOwn ? [...messages, ...pending.map(resultOf)] : undefined);
+  return error;
+}
+
+function resultOf({ call, result }: PendingCall): ToolMessage {
+  return result ?? { role: "tool", toolCallId: call.id, name: call.name, content: CUT_OFF, isError: true };
+}
+
+/** Whether `hook` was stopped by a timeout that has not come through a loop round it. Other reasons may be shared by many runs. */
+export function isOwnTimeout(reason: unknown, hook: Execution | undefined): boolean {
+  return (
+    reason instanceof TimeoutError && !toolStepsAround(hook).some(({ run }) => run.parent?.scope.isStopped)
+  );
+}
