@@ -19,3 +19,4 @@ await import("./requests.spec.js");
 await import("./endings.spec.js");
 await import("./verdicts.spec.js");
 await import("./openai.spec.js");
+await import("./odd-streams.spec.js");

@@ -26,6 +26,7 @@ const CERTIFICATE_ADVICE =
   "To trust its CA, add ca_file=/path/to/ca.pem to the URL or set SSL_CERT_FILE. For debugging only, insecure=1 turns the check off.";
 const REDIRECT_ADVICE = "Put the final address in the URL, so that the key goes nowhere else.";
 const PLAIN_ADVICE = "If it speaks plain HTTP and the network is trusted, use base_url=http://<host>:<port>.";
+const ADDRESS_ADVICE = "Check the host and base path, and whether a proxy answers in the API's place.";
 const REASONS = {
   "context-overflow": ["got more than its context holds", "Shorten the input, or use a larger context."],
   quota: ["has used up its quota", "Check the account's plan and balance."],
@@ -56,6 +57,7 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
 
   const address = textIn(outer.url);
   const url = URL.canParse(address) ? new URL(address) : undefined;
+  const place = url ? ` at ${url.host}${url.pathname}` : "";
 
   const say = (what: string, detail: string, advice?: string): string =>
     `${label} ${what}: ${redact(detail, [key?.value]).slice(0, LONGEST_DETAIL)}${advice ? ` (${advice})` : ""}`;
@@ -68,8 +70,8 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
     return permanent(say("was not reached", "the server redirects", REDIRECT_ADVICE));
   const kind = known?.kind ?? kindOf(status);
   if (kind !== undefined) {
-    const place = status === 404 && url ? ` at ${url.host}${url.pathname}` : "";
-    const what = status === undefined ? "failed" : `failed with status ${status}${place}`;
+    const what =
+      status === undefined ? "failed" : `failed with status ${status}${status === 404 ? place : ""}`;
     const detail = reported.message || textIn(sent) || messageOf(error);
     const headers = (outer.responseHeaders ?? {}) as ResponseHeaders;
     const shouldRetry = headers["x-should-retry"];
@@ -89,7 +91,8 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
   if (unreadable !== undefined) {
     // An unreadable chunk is often the server's own error message, so it is quoted.
     const detail = typeof sent === "string" ? sent.trim() : JSON.stringify(sent);
-    return transient(say("sent a reply that cannot be read", detail || "nothing"));
+    const what = `sent a reply that cannot be read${place}`;
+    return transient(say(what, detail || "nothing", url && ADDRESS_ADVICE));
   }
   const what = url ? `failed at ${url.host}` : "failed";
   return transient(say(what, messageOf(root) || textIn(chain.at(-1)?.code)));

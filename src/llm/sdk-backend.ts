@@ -1,11 +1,12 @@
 import { UsageError } from "../internal.js";
 import { addUsage } from "../support/usage.js";
 import { labelOf, type Backend, type ModelRequest } from "./backend.js";
-import { ModelError } from "./errors.js";
+import { causesOf, ModelError } from "./errors.js";
 import { explainFailure, type FailureContext } from "./failures.js";
 import type { Metadata } from "./messages.js";
 import { portableSchema, portableTool } from "./portable-schema.js";
 import type { Dialect, Models, Params } from "./providers/provider.js";
+import { NoStream } from "./providers/streams.js";
 import { toSdkPrompt, wellFormed, type Target } from "./sdk-prompt.js";
 import { readStream, readWhole, type Generated, type StreamPart } from "./sdk-reply.js";
 
@@ -61,14 +62,24 @@ export function sdkBackend(setup: SdkSetup): Backend {
   }
 
   const answer: Backend["answer"] = async (request, context) => {
-    const { language } = (models ??= await setup.load());
-    if (language === undefined) throw new UsageError(`${label} is an embedding model. It has only embed().`);
+    const { language, streaming = language, open } = (models ??= await setup.load());
+    if (!language || !streaming) throw new UsageError(`${label} is an embedding model. It has only embed().`);
     const { author = provider } = dialect;
     const target = { label, model, author, dialect, version: language.specificationVersion };
     const options = callOptions(request, target, context.signal) as never;
     if (!request.isStreamed) return readWhole((await language.doGenerate(options)) as Generated, target);
-    const { stream } = (await language.doStream(options)) as { stream: ReadableStream<StreamPart> };
-    return readStream(stream, context, target);
+    try {
+      const { stream } = (await streaming.doStream(options)) as { stream: ReadableStream<StreamPart> };
+      return await readStream(stream, context, target);
+    } catch (error) {
+      const whole = causesOf(error).find((each) => each instanceof NoStream);
+      if (!whole || !open) throw error;
+      // The package reads the body as if no stream had been asked for. Nothing is sent again.
+      const replaying = await open(() => Promise.resolve(whole.response as Response));
+      const reply = readWhole((await replaying.language?.doGenerate(options)) as Generated, target);
+      await context.received(reply.message.content);
+      return reply;
+    }
   };
 
   const embed: Backend["embed"] = async (texts, abortSignal) => {

@@ -29,6 +29,7 @@ interface RawMessage {
 interface RawBody {
   choices?: { message?: RawMessage; delta?: RawMessage | null; finish_reason?: string | null }[];
   usage?: { total_tokens?: number | null } | null;
+  base_resp?: { status_code?: number } | null;
 }
 
 interface Call {
@@ -41,12 +42,6 @@ interface Call {
   restates: Call | undefined;
 }
 
-/** MiniMax reports a failure with the status 200, in a body or chunk that the package reads as empty. */
-export function throwIfFailure(data: unknown): void {
-  if ((data as { base_resp?: { status_code?: number } } | null)?.base_resp?.status_code)
-    throw Object.assign(new Error(JSON.stringify(data)), { data });
-}
-
 /** The fields of one reply, put together from its deltas. */
 class RawFields {
   readonly reasoning: Omit<RawMessage, "tool_calls" | "refusal"> = {};
@@ -56,8 +51,9 @@ class RawFields {
   refusal = "";
 
   add(body: unknown, isWhole: boolean): void {
-    throwIfFailure(body);
-    const { choices, usage } = body as RawBody;
+    const { choices, usage, base_resp } = body as RawBody;
+    // MiniMax reports a failure with the status 200, in a body or chunk that the package reads as empty.
+    if (base_resp?.status_code) throw Object.assign(new Error(JSON.stringify(body)), { data: body });
     const choice = choices?.[0];
     this.totalTokens = usage?.total_tokens ?? this.totalTokens;
     // Some servers write "" for no reason, which the package lets replace a real one.

@@ -6,6 +6,7 @@ import { sdkBackend } from "../sdk-backend.js";
 import { environment, flagOf, type ModelUrl } from "../url.js";
 import { dispatcherFor, trustOf } from "./dispatcher.js";
 import type { Models, Params, Protocol, Provider, Send } from "./provider.js";
+import { expectingStreams } from "./streams.js";
 
 /** Lists that a URL parameter extends instead of replacing, such as to add a provider's web search to `tools`. */
 const JOINED = ["tools", "include"];
@@ -47,7 +48,9 @@ export function hostedBackend(
     const withUrlParams: Send = (address, init) =>
       send(address, { ...init, body: withParams(init.body, params) });
     const baseURL = base.href.replace(/\/$/, "");
-    return protocol.open(model, { baseURL, apiKey, fetch: withUrlParams as typeof fetch });
+    const open = (over: Send) => protocol.open(model, { baseURL, apiKey, fetch: over as typeof fetch });
+    const { language: streaming } = await open(expectingStreams(withUrlParams));
+    return { ...(await open(withUrlParams)), streaming, open };
   };
   const { maxWaitMs } = options;
   const startsWithReasoning = flagOf(url, "start_with_reasoning");

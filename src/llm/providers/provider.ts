@@ -61,6 +61,10 @@ export interface Connection {
 export interface Models {
   language?: LanguageModel;
   embedding?: EmbeddingModel;
+  /** Takes the place of `language` for streamed requests. */
+  streaming?: LanguageModel;
+  /** Makes these models again, over another way to send. */
+  open?: (send: Send) => Promise<Models>;
 }
 
 /** A wire format, and the package that speaks it. */
