@@ -41,3 +41,16 @@ describe("an MCP server's credentials", () => {
     expect((await failureOf(tool.execute())).message).toBe("[key] [key] [key] dark customer-support-docs");
   });
 });
+
+it("blanks the credentials in a server's env, but not its settings", async () => {
+  const env = {
+    API_KEY_2: "SECRET1",
+    DATABASE_URL: "postgres://ann:SECRET2@db/shop",
+    MAX_TOKENS: "4096",
+    AUTH_ENABLED: "true",
+  };
+  const refusal = `{ jsonrpc: "2.0", id: 0, error: { code: 1, message: "${Object.values(env).join(" ")}" } }`;
+  const args = ["-e", `process.stdin.once("data", () => console.log(JSON.stringify(${refusal})))`];
+  const { message } = await failureOf(connectMcp({ command: process.execPath, args, env }));
+  expect(message).toContain("[key] postgres://ann:[key]@db/shop 4096 true");
+});

@@ -1,6 +1,8 @@
-import { describe, expect, it } from "@jest/globals";
+import { describe, expect, it, jest } from "@jest/globals";
+import { UsageError } from "flow-nodes";
 import { McpError } from "flow-nodes/mcp";
 import { Agent, getGlobalDispatcher, setGlobalDispatcher } from "undici";
+import { calling, scripted } from "../llm/scripted.js";
 import { afterThisTest, failureOf, sends, streams } from "../llm/support.js";
 import { gate } from "../support/async.js";
 import { said, scriptedServer } from "./scripted-server.js";
@@ -77,13 +79,49 @@ describe("a session that the server has forgotten", () => {
       const failure = failureOf(tool.execute());
       await asked.opened;
       await mcp.close();
-      expect(await failure).toBeInstanceOf(McpError);
+      expect(await failure).toBeInstanceOf(UsageError);
       expect([server.sessions.size, server.ran]).toEqual([0, []]);
     },
   );
 });
 
 describe("a call over HTTP", () => {
+  it.each([
+    ["cancelled before its headers", false, false],
+    ["cancelled in its stream", true, false],
+    ["timed out", true, true],
+  ])(
+    "closes its request, and tells the server, once it is %s",
+    async (_name, isStreamed, isTimed) => {
+      const server = await scriptedServer();
+      const [stop, closed, told] = [new AbortController(), gate(), gate()];
+      const { tool } = await server.connect(isTimed ? { timeoutMs: 150 } : {});
+      server.intercept = ({ method, params }, response) => {
+        if (method === "notifications/cancelled") told.open();
+        if (!params?.arguments?.hangs) return false;
+        if (isStreamed) streams([], "stall")(response);
+        if (!isTimed) setTimeout(() => stop.abort("Enough"), 10);
+        return response.on("close", closed.open);
+      };
+      const error = await failureOf(tool.execute({ hangs: true }, { signal: stop.signal }));
+      await Promise.all([closed.opened, told.opened]);
+      expect([String(error), await tool.execute()]).toEqual([
+        expect.stringMatching(isTimed ? "timed out" : "^Enough$"),
+        "ok",
+      ]);
+    },
+    3000,
+  );
+
+  it("ends its agent when the connection is closed under it", async () => {
+    const server = await scriptedServer();
+    const { mcp, tool } = await server.connect();
+    server.intercept = ({ method }) => method === "tools/call" && (void mcp.close(), true);
+    const { model, requests } = scripted(calling(["t"]));
+    await expect(model.run({ prompt: "Go", tools: [tool] })).rejects.toThrow(/is closed/);
+    expect(requests).toHaveLength(1);
+  });
+
   it.each(["end", "drop"] as const)("fails at once, and is not repeated, at its stream's %s", async (how) => {
     const server = await scriptedServer();
     let calls = 0;
@@ -131,4 +169,25 @@ it("names tools alike in whichever order the server lists them", async () => {
   const names = await namesOf(tools);
   expect((await namesOf(tools.toReversed())).toReversed()).toEqual(names);
   expect(await namesOf(tools.slice(0, 1))).toEqual(names.slice(0, 1));
+});
+
+it("leaves out a tool with no name or input schema, with a warning, and ignores other malformed fields", async () => {
+  const warn = jest.spyOn(console, "warn").mockImplementation(() => undefined);
+  afterThisTest(() => warn.mockRestore());
+  const server = await scriptedServer([
+    { name: "odd", description: null, annotations: { readOnlyHint: "yes" }, outputSchema: { type: "array" } },
+    { name: "list", inputSchema: { type: "array" } },
+    { name: 7 },
+    { name: "good", description: "Works." },
+  ]);
+  const { mcp, tool } = await server.connect();
+  expect(mcp.tools.map(({ name, description }) => [name, description])).toEqual([
+    ["odd", ""],
+    ["good", "Works."],
+  ]);
+  expect(await tool.execute()).toBe("ok");
+  expect(warn.mock.calls.flat()).toEqual([
+    expect.stringMatching(/127\.0\.0\.1.*"list"/),
+    expect.stringContaining(" 7"),
+  ]);
 });

@@ -1,5 +1,5 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-import type { Client, jsonSchemaValidator, Tool as ListedTool } from "@modelcontextprotocol/client";
+import type { Client, jsonSchemaValidator, Transport } from "@modelcontextprotocol/client";
 import { follow, keepName, LONGEST_TIMER_MS, messageOf, share, UsageError } from "../internal.js";
 import { Caller, quietIfCancelled } from "../llm/caller.js";
 import { causesOf } from "../llm/errors.js";
@@ -8,6 +8,7 @@ import { defineTool, toolResult, type Tool, type ToolResult } from "../llm/tool.
 import { loadPeer } from "../support/peer.js";
 import { McpError } from "./errors.js";
 import { CLIENT_PACKAGE, httpLink, stdioLink } from "./link.js";
+import { isForModels, mendList } from "./listing.js";
 import { legalNames } from "./names.js";
 import { checkMcpOptions, type McpOptions } from "./options.js";
 import { readResult } from "./results.js";
@@ -72,8 +73,8 @@ async function connect(options: McpOptions, connector: Caller): Promise<McpConne
   const sdk = await loadPeer(() => import("@modelcontextprotocol/client"), CLIENT_PACKAGE);
   const ajv = await loadPeer(() => import("@modelcontextprotocol/client/validators/ajv"), CLIENT_PACKAGE);
   const link = await (isHttp ? httpLink(sdk, options, timeout) : stdioLink(options as never));
-  const makeClient = (): Client =>
-    new sdk.Client(
+  const makeClient = (transport: Transport): Client => {
+    const client = new sdk.Client(
       { name: "flow-nodes", version: "1" },
       {
         listMaxPages: MOST_PAGES,
@@ -82,15 +83,23 @@ async function connect(options: McpOptions, connector: Caller): Promise<McpConne
         jsonSchemaValidator: lenient(new ajv.AjvJsonSchemaValidator()),
       },
     );
+    // The client calls the transport's handler before its own.
+    const { onmessage } = transport;
+    transport.onmessage = (message) => (onmessage?.(message), mendList(message, sdk, client, link.label));
+    return client;
+  };
   const sessions = new Sessions(link, makeClient, timeout);
   const unfollow = parent && follow(parent.signal, () => void sessions.close());
   const close = (): Promise<void> => (unfollow?.(), sessions.close());
   const owner = new Caller().with({ parent });
+  // An agent would pass any other error to its model, and go on without its tools.
+  const closed = () => new UsageError(`The connection to the MCP server ${link.label} is closed.`);
 
   /** Turns a request's failure into an `McpError`. A cancellation keeps its reason, which the client would wrap. */
   const request = <Result>(what: string, caller: Caller, send: Send<Result>) =>
     caller.guard(({ signal: own }) =>
       send(own).catch((error: unknown) => {
+        if (sessions.isClosed) throw closed();
         const chain = causesOf(error);
         const said = redact(chain.map(messageOf).join(": ") || messageOf(error), link.secrets());
         const status = chain[0]?.status;
@@ -98,7 +107,7 @@ async function connect(options: McpOptions, connector: Caller): Promise<McpConne
           said.slice(0, LONGEST_DETAIL) + (typeof status === "number" ? ` (status ${status})` : "");
         // Only this cause is kept, so that the program can have its user sign in. Other errors may echo a secret.
         const kept = error instanceof sdk.UnauthorizedError ? { cause: error } : undefined;
-        const fix = sessions.isClosed ? undefined : fixFor(detail, isHttp);
+        const fix = fixFor(detail, isHttp);
         throw new McpError(
           `The MCP server ${link.label} failed to ${what}: ${detail}${fix ? ` (${fix})` : ""}`,
           kept,
@@ -107,7 +116,7 @@ async function connect(options: McpOptions, connector: Caller): Promise<McpConne
     );
 
   const call = async (name: string, input: Record<string, unknown>, signal: AbortSignal) => {
-    if (sessions.isClosed) throw new UsageError(`The connection to the MCP server ${link.label} is closed.`);
+    if (sessions.isClosed) throw closed();
     // A server reports progress only to a caller that listens for it.
     const timing = { timeout, resetTimeoutOnProgress: true, onprogress: () => undefined };
     const result = await request(`run "${name}"`, owner.with({ signal }), (own) =>
@@ -140,13 +149,6 @@ function fixFor(detail: string, isHttp: boolean): string | undefined {
   if (/^spawn .* ENOENT/.test(detail)) return "The command or its cwd does not exist. Arguments go in args.";
   const hasEnded = !isHttp && /^(Connection closed|Not connected)/.test(detail);
   return hasEnded ? "Its process has ended: see its stderr, and connect again." : undefined;
-}
-
-/** Excludes tools that run only as MCP tasks, or that only the server's own user interface may call. */
-function isForModels({ execution, _meta }: ListedTool): boolean {
-  const visibility = (_meta?.ui as { visibility?: unknown } | null | undefined)?.visibility;
-  const isVisible = !Array.isArray(visibility) || visibility.includes("model");
-  return isVisible && execution?.taskSupport !== "required";
 }
 
 /** The client refuses to call a tool whose output schema it cannot compile. Such output goes unchecked instead. */

@@ -11,10 +11,9 @@ const CLOSE_TIMEOUT_MS = 2000;
 const MOST_MEGABYTES = 256;
 /** How many of an `authProvider`'s tokens are remembered, to redact them in errors. */
 const RECENT_TOKENS = 16;
-const CREDENTIAL = /auth|key|token|secret|cookie/i;
-/** Stricter, since a server has many settings, such as MAX_TOKENS and AUTH_ENABLED. */
-const SECRET_VARIABLE = /(key|token|secret|password)$/i;
-/** A cookie's value, or a part of a path, that looks like a token: it is long, and has a digit. */
+/** The name of a header, parameter or variable that holds a credential. MAX_TOKENS and AUTH_ENABLED are only settings. */
+const CREDENTIAL = /(auth(orization|entication)?|cookie|key|password|secret|token)[\W_\d]*$/i;
+/** A part of a header or an address that looks like a token: it is long, and has a digit. */
 const TOKEN = /(?=[^\s;=/]*\d)[^\s;=/]{16,}/g;
 
 /** How to reach one server, over stdio or HTTP. */
@@ -63,7 +62,8 @@ export async function stdioLink(options: StdioServerOptions): Promise<Link> {
     };
     return transport;
   };
-  const secrets = valuesNamed(SECRET_VARIABLE, set);
+  const passwords = set.map(([, value]) => (URL.canParse(value) ? new URL(value).password : undefined));
+  const secrets = [...credentialsIn(set), ...passwords];
   return { label: `"${command}"`, secrets: () => secrets, open };
 }
 
@@ -74,17 +74,37 @@ export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, time
   class SessionTransport extends sdk.StreamableHTTPClientTransport {
     private closing: Promise<void> | undefined = undefined;
 
-    /** Fails a call whose stream has ended for good with no answer. The client would wait for its timeout. */
+    /** The calls that await an answer. Before the 2026 protocol, the client leaves a cancelled one's request open. */
+    private readonly calls = new Map<unknown, AbortController>();
+
+    override onmessage = (message: Sdk.JSONRPCMessage): void => {
+      if (!("method" in message)) this.calls.delete(message.id);
+    };
+
     override send(message: Sdk.JSONRPCMessage, given?: Sdk.TransportSendOptions): Promise<void> {
-      // The client times only requests, and the handshake waits for this notification too.
-      if (sdk.isInitializedNotification(message))
-        return super.send(message, { ...given, requestSignal: AbortSignal.timeout(Math.ceil(timeout)) });
-      if (!sdk.isJSONRPCRequest(message) || message.method !== "tools/call")
-        return super.send(message, given);
+      if (sdk.isJSONRPCRequest(message) && message.method === "tools/call")
+        return this.sendCall(message, given);
+      if (!sdk.isJSONRPCNotification(message)) return super.send(message, given);
+      if (message.method === "notifications/cancelled") this.abort(message.params?.requestId);
+      // The client times only requests, and the handshake waits for a notification too.
+      return super.send(message, { ...given, requestSignal: AbortSignal.timeout(Math.ceil(timeout)) });
+    }
+
+    /** Fails a call whose stream has ended for good with no answer. The client would wait for its timeout. */
+    private sendCall(call: Sdk.JSONRPCRequest, given?: Sdk.TransportSendOptions): Promise<void> {
+      const { id } = call;
+      const requestSignal = given?.requestSignal ?? this.calls.set(id, new AbortController()).get(id)?.signal;
       const error = { code: sdk.INTERNAL_ERROR, message: "The connection was lost before the answer came." };
       // The client ignores a second answer.
-      const onRequestStreamEnd = () => this.onmessage?.({ jsonrpc: "2.0", id: message.id, error });
-      return super.send(message, { ...given, onRequestStreamEnd });
+      const onRequestStreamEnd = () => this.onmessage({ jsonrpc: "2.0", id, error });
+      const sending = super.send(call, { ...given, requestSignal, onRequestStreamEnd });
+      sending.catch(() => this.abort(id));
+      return sending;
+    }
+
+    private abort(id: unknown): void {
+      this.calls.get(id)?.abort();
+      this.calls.delete(id);
     }
 
     /** Frees the server's session too, without waiting long for a server that has gone. */
@@ -106,18 +126,17 @@ export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, time
     if (token !== null) tokens = [...new Set([token, ...tokens])].slice(0, RECENT_TOKENS);
     return fetch(target, { ...init, headers: all, ...(dispatcher && { dispatcher }) } as RequestInit);
   };
-  const given = new Headers(headers);
-  const credentials = valuesNamed(CREDENTIAL, [...given, ...address.searchParams]);
-  const pieces = `${given.get("cookie") ?? ""} ${address.pathname}`.match(TOKEN) ?? [];
+  const given = [...new Headers(headers), ...address.searchParams];
+  const pieces = [address.pathname, ...given.map(([, value]) => value)].join(" ").match(TOKEN) ?? [];
   const secrets = () => [
     address.search,
-    ...[...credentials, ...tokens].map((each) => each.trim().split(" ").at(-1)),
+    ...[...credentialsIn(given), ...tokens].map((each) => each.trim().split(" ").at(-1)),
     ...pieces,
   ];
   const open = () => new SessionTransport(address, { fetch: send, authProvider });
   return { label: `at ${address.host}`, secrets, open };
 }
 
-function valuesNamed(pattern: RegExp, entries: [name: string, value: string][]): string[] {
-  return entries.filter(([name]) => pattern.test(name)).map(([, value]) => value);
+function credentialsIn(entries: [name: string, value: string][]): string[] {
+  return entries.filter(([name]) => CREDENTIAL.test(name)).map(([, value]) => value);
 }

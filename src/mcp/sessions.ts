@@ -20,7 +20,7 @@ export class Sessions {
 
   constructor(
     private readonly link: Link,
-    private readonly makeClient: () => Client,
+    private readonly makeClient: (transport: Transport) => Client,
     private readonly timeout: number,
   ) {}
 
@@ -54,11 +54,11 @@ export class Sessions {
 
   private start(): Session {
     const { timeout } = this;
-    const client = this.makeClient();
     const transport = this.link.open((failure) => {
       session.failure = failure;
       this.retire(session);
     });
+    const client = this.makeClient(transport);
     const tools = client
       .connect(transport, { timeout })
       .then(async () => (await client.listTools(undefined, { timeout })).tools);
