@@ -16,12 +16,12 @@ export interface Reader {
 export interface Delivery {
   reader?: Reader;
   rewind?: () => void;
-  /** How many characters the latest attempt has given the reader. */
-  given: number;
+  /** The latest attempt has given the reader text. */
+  hasGiven?: boolean;
 }
 
 /** Whether a request can be sent again without its reader getting text twice. */
-export const canRepeat = ({ given, rewind }: Delivery): boolean => given === 0 || rewind !== undefined;
+export const canRepeat = ({ hasGiven, rewind }: Delivery): boolean => !hasGiven || rewind !== undefined;
 
 /** Small enough that a batch of typical passages stays within a provider's token limit. */
 const TEXTS_PER_REQUEST = 100;
@@ -55,7 +55,7 @@ export class Client {
     kind: { operation?: "embeddings" },
     request: (context: RequestContext) => Promise<Result>,
     caller: Caller,
-    delivery: Delivery = { given: 0 },
+    delivery: Delivery = {},
   ): Promise<Result> {
     const { backend, options } = this;
     const { reportedAs: provider = backend.provider, model } = backend;
@@ -65,9 +65,9 @@ export class Client {
       let result: Result | undefined;
       try {
         delivery.rewind?.();
-        delivery.given = 0;
+        delivery.hasGiven = false;
         result = await watchdog.watch(request);
-        if ("message" in result) checkReply(result, backend, delivery);
+        if ("message" in result) checkReply(result, backend);
       } catch (thrown) {
         const error = watchdog.isCallersError(thrown) ? thrown : backend.explain(thrown);
         report({ usage: result?.usage, error });
@@ -93,13 +93,8 @@ export class Client {
   }
 }
 
-function checkReply(reply: Reply, backend: Backend, { given }: Delivery): void {
+function checkReply(reply: Reply, backend: Backend): void {
   const { message, finishReason } = reply;
-  // The final text is shorter than the streamed text only if a late `</think>` showed part of it to be reasoning.
-  if (given > 0 && given !== message.content.length)
-    throw new PermanentModelError(
-      `${labelOf(backend)} streamed its reasoning as if it were the answer, with no opening <think>. Add start_with_reasoning=1 to its URL, or turn on the server's reasoning parser.`,
-    );
   // A reply with nothing in it is an answer only if the model ended it normally.
   if (message.content !== "" || message.toolCalls !== undefined || finishReason === "stop") return;
   const [label, cut] = [labelOf(backend), cutOf(reply)];
@@ -141,8 +136,7 @@ class Watchdog implements RequestContext {
     this.signal.throwIfAborted();
     const { reader } = this.delivery;
     if (text && reader !== undefined) {
-      this.isDelivering = true;
-      this.delivery.given += text.length;
+      this.isDelivering = this.delivery.hasGiven = true;
       const reading = reader.onChunk(text);
       if (isThenable(reading)) {
         this.waitingSince = Infinity;

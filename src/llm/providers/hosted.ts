@@ -54,7 +54,7 @@ export function hostedBackend(
   };
   const { maxWaitMs } = options;
   const startsWithReasoning = flagOf(url, "start_with_reasoning");
-  const dialect = startsWithReasoning ? { ...protocol, hasThinkTags: true, startsWithReasoning } : protocol;
+  const dialect = { ...protocol, startsWithReasoning, ...(startsWithReasoning && { hasThinkTags: true }) };
   return sdkBackend({ provider: url.provider, model, dialect, params, load, maxWaitMs, key });
 }
 
