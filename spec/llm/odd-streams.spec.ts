@@ -3,7 +3,6 @@ import { describe, expect, it } from "@jest/globals";
 import { fromUrl, ModelError } from "flow-nodes/llm";
 import {
   add,
-  call,
   calls,
   claude,
   collect,
@@ -73,7 +72,10 @@ describe("an answer that is no stream", () => {
   });
 
   it("has its tool calls run and its tokens counted", async () => {
-    const { model } = await serve(calls(call("add", '{"a":1,"b":2}')), says("Three"));
+    const { model } = await serve(
+      calls({ function: { name: "add", arguments: { a: 1, b: 2 } } }),
+      says("Three"),
+    );
     const { messages, usage } = await model.run({ prompt, tools: [add], onChunk: () => undefined });
     expect([messages[2]?.content, usage.totalTokens]).toEqual(["3", 24]);
   });

@@ -5,10 +5,6 @@ import type { Message } from "./messages.js";
 /** A request failed in a way that a retry may fix: 429, 5xx, a lost connection or a broken reply. */
 export class ModelError extends FlowError {
   override name = "ModelError";
-  static {
-    brand(this, "ModelError");
-    storable("ModelError", this);
-  }
 
   constructor(
     message: string,
@@ -26,10 +22,6 @@ export class ModelError extends FlowError {
 /** A request failed in a way that trying again cannot fix, such as a wrong key or an untrusted certificate. */
 export class PermanentModelError extends PermanentError {
   override name = "PermanentModelError";
-  static {
-    brand(this, "PermanentModelError");
-    storable("PermanentModelError", this);
-  }
 
   constructor(
     message: string,
@@ -47,10 +39,6 @@ export class PermanentModelError extends PermanentError {
 /** A token limit, a full context or a content filter cut a reply short. */
 export class CutReplyError extends PermanentModelError {
   override name = "CutReplyError";
-  static {
-    brand(this, "CutReplyError");
-    storable("CutReplyError", this);
-  }
 
   constructor(
     message: string,
@@ -67,10 +55,6 @@ export class CutReplyError extends PermanentModelError {
 /** The model still called tools in its last allowed reply. Pass `messages` to `run` to continue. */
 export class MaxStepsError extends FlowError {
   override name = "MaxStepsError";
-  static {
-    brand(this, "MaxStepsError");
-    storable("MaxStepsError", this);
-  }
 
   constructor(
     readonly steps: number,
@@ -88,10 +72,6 @@ export class MaxStepsError extends FlowError {
 /** No reply fitted the schema of `object`, or `output`. */
 export class InvalidOutputError extends FlowError {
   override name = "InvalidOutputError";
-  static {
-    brand(this, "InvalidOutputError");
-    storable("InvalidOutputError", this);
-  }
 
   constructor(
     readonly attempts: number,
@@ -104,6 +84,13 @@ export class InvalidOutputError extends FlowError {
     super(`The model gave no valid object in ${count}. Its last reply ${problem}`);
     hide(this, "text", text);
   }
+}
+
+// These names are part of the stored format.
+const CLASSES = { ModelError, PermanentModelError, CutReplyError, MaxStepsError, InvalidOutputError };
+for (const [name, type] of Object.entries(CLASSES)) {
+  brand(type, name);
+  storable<object>(name, type);
 }
 
 /** Sets a field that loggers and JSON leave out, for what a user or a model has written. */

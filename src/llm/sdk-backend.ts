@@ -1,6 +1,6 @@
 import { UsageError } from "../internal.js";
 import { addUsage } from "../support/usage.js";
-import { labelOf, type Backend, type ModelRequest } from "./backend.js";
+import { labelOf, type Backend, type ModelRequest, type Reply, type RequestContext } from "./backend.js";
 import { causesOf, ModelError } from "./errors.js";
 import { explainFailure, type FailureContext } from "./failures.js";
 import type { Metadata } from "./messages.js";
@@ -8,7 +8,7 @@ import { portableSchema, portableTool } from "./portable-schema.js";
 import type { Dialect, Models, Params } from "./providers/provider.js";
 import { NoStream } from "./providers/streams.js";
 import { toSdkPrompt, wellFormed, type Target } from "./sdk-prompt.js";
-import { readStream, readWhole, type Generated, type StreamPart } from "./sdk-reply.js";
+import { readStream, readWhole, type Generated, type Streamed } from "./sdk-reply.js";
 
 /** Models of the AI SDK, and how to talk to them. */
 interface SdkSetup extends Omit<FailureContext, "label"> {
@@ -61,26 +61,28 @@ export function sdkBackend(setup: SdkSetup): Backend {
     return { ...options, responseFormat, providerOptions };
   }
 
-  const answer: Backend["answer"] = async (request, context) => {
-    const { language, streaming = language, open } = (models ??= await setup.load());
-    if (!language || !streaming) throw new UsageError(`${label} is an embedding model. It has only embed().`);
+  async function answer(request: ModelRequest, context: RequestContext, replaying?: Models): Promise<Reply> {
+    const { language, streaming, open } = replaying ?? (models ??= await setup.load());
+    if (language === undefined) throw new UsageError(`${label} is an embedding model. It has only embed().`);
     const { author = provider } = dialect;
     const target = { label, model, author, dialect, version: language.specificationVersion };
     const options = callOptions(request, target, context.signal) as never;
-    if (!request.isStreamed) return readWhole((await language.doGenerate(options)) as Generated, target);
     try {
-      const { stream } = (await streaming.doStream(options)) as { stream: ReadableStream<StreamPart> };
-      return await readStream(stream, context, target);
-    } catch (error) {
-      const whole = causesOf(error).find((each) => each instanceof NoStream);
-      if (!whole || !open) throw error;
-      // The package reads the body as if no stream had been asked for. Nothing is sent again.
-      const replaying = await open(() => Promise.resolve(whole.response as Response));
-      const reply = readWhole((await replaying.language?.doGenerate(options)) as Generated, target);
+      if (request.isStreamed && !replaying) {
+        const { stream } = (await (streaming ?? language).doStream(options)) as Streamed;
+        return await readStream(stream, context, target);
+      }
+      const reply = readWhole((await language.doGenerate(options)) as Generated, target);
       await context.received(reply.message.content);
       return reply;
+    } catch (error) {
+      const whole = causesOf(error).find((each) => each instanceof NoStream)?.response;
+      const response = whole ?? dialect.repairedReply?.(error);
+      if (!response || !open) throw error;
+      // The package reads this body as a whole reply. Nothing is sent again.
+      return answer(request, context, { ...(await open(() => Promise.resolve(response))), open });
     }
-  };
+  }
 
   const embed: Backend["embed"] = async (texts, abortSignal) => {
     const embedder = dialect.lacksEmbeddings ? undefined : (models ??= await setup.load()).embedding;

@@ -25,7 +25,8 @@ type Content = { providerMetadata?: Metadata } & (
   | { type: "tool-result"; toolCallId: string; toolName: string; result: unknown; isError?: boolean }
 );
 export type Generated = Finish & { content: Content[]; response?: { body?: unknown } };
-export type StreamPart =
+export type Streamed = Record<"stream", ReadableStream<StreamPart>>;
+type StreamPart =
   | Exclude<Content, Block>
   | ({ type: "finish" } & Finish)
   | { type: "error"; error: unknown }

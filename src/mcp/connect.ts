@@ -85,7 +85,10 @@ async function connect(options: McpOptions, connector: Caller): Promise<McpConne
     );
     // The client calls the transport's handler before its own.
     const { onmessage } = transport;
-    transport.onmessage = (message) => (onmessage?.(message), mendList(message, sdk, client, link.label));
+    transport.onmessage = (message) => {
+      onmessage?.(message);
+      mendList(message, sdk, client, link.label);
+    };
     return client;
   };
   const sessions = new Sessions(link, makeClient, timeout);

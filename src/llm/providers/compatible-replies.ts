@@ -1,7 +1,7 @@
 // The OpenAI-compatible package renames or drops reasoning fields, and merges or drops streamed calls whose
 // index is missing or repeated. So both are taken from the JSON that it has parsed.
 import { isRecord } from "../../internal.js";
-import type { LanguageModel } from "../from-model.js";
+import { causesOf } from "../errors.js";
 import { parsedIfJson, type Metadata, type Part } from "../messages.js";
 import type { RawReply } from "./provider.js";
 
@@ -161,27 +161,14 @@ export function rawReply(given: Metadata | undefined): RawReply {
   return { calls, refusal, metadata, finishReason, totalTokens };
 }
 
-/**
- * The package rejects a reply whose call arguments are missing, null or an object. Such a reply is repaired and parsed
- * again after the error, so that valid replies cost nothing extra.
- */
-export function withLenientArguments(
-  modelOver: (send: typeof fetch) => LanguageModel,
-  send: typeof fetch,
-): LanguageModel {
-  const model = modelOver(send);
-  const generate = model.doGenerate.bind(model);
-  model.doGenerate = (options) =>
-    generate(options).then(undefined, (error: unknown) => {
-      const body = (error as { cause?: { value?: RawBody | null } } | null)?.cause?.value;
-      const calls = body?.choices?.[0]?.message?.tool_calls;
-      if (!Array.isArray(calls)) throw error;
-      for (const { function: called } of calls as { function?: { arguments?: unknown } }[]) {
-        if (called && typeof called.arguments !== "string") {
-          called.arguments = JSON.stringify(called.arguments ?? {});
-        }
-      }
-      return modelOver(() => Promise.resolve(Response.json(body))).doGenerate(options);
-    });
-  return model;
+/** The package rejects a reply whose call arguments are missing, null or an object. This gives them as text. */
+export function repairedReply(error: unknown): Response | undefined {
+  const body = causesOf(error)[1]?.value as RawBody | null | undefined;
+  const calls = body?.choices?.[0]?.message?.tool_calls;
+  const broken = (Array.isArray(calls) ? calls : [])
+    .map((call) => call.function as unknown)
+    .filter(isRecord)
+    .filter((called) => typeof called.arguments !== "string");
+  for (const called of broken) called.arguments = JSON.stringify(called.arguments ?? {});
+  return broken.length > 0 ? Response.json(body) : undefined;
 }

@@ -1,6 +1,6 @@
 // Servers that copy OpenAI's Chat Completions API, such as llama-server, vLLM and gateways.
 import { loadPeer } from "../../support/peer.js";
-import { metadataExtractor, rawReply, withLenientArguments } from "./compatible-replies.js";
+import { metadataExtractor, rawReply, repairedReply } from "./compatible-replies.js";
 import type { Protocol } from "./provider.js";
 
 /** llama.cpp turns a bound into that many rules of a grammar, and gives up when they are too many. */
@@ -10,10 +10,8 @@ export const compatible: Protocol = {
   async open(model, connection) {
     const sdk = await loadPeer(() => import("@ai-sdk/openai-compatible"), "@ai-sdk/openai-compatible@2");
     const features = { includeUsage: true, supportsStructuredOutputs: true, metadataExtractor };
-    const over = (send: typeof fetch) =>
-      sdk.createOpenAICompatible({ name: "compatible", ...connection, ...features, fetch: send });
-    const language = withLenientArguments((send) => over(send)(model), connection.fetch);
-    return { language, embedding: over(connection.fetch).embeddingModel(model) };
+    const provider = sdk.createOpenAICompatible({ name: "compatible", ...connection, ...features });
+    return { language: provider(model), embedding: provider.embeddingModel(model) };
   },
   // Many compatible servers refuse a schema, while nearly all take the plain mode.
   jsonMode: () => "plain",
@@ -24,6 +22,7 @@ export const compatible: Protocol = {
   takesFile: (mediaType, isUrl) => !isUrl || mediaType.startsWith("image/"),
   hasThinkTags: true,
   rawReply,
+  repairedReply,
 };
 
 /** For a server that takes images in either form, and text files as bytes. */

@@ -47,6 +47,8 @@ export interface Dialect {
   startsWithReasoning?: boolean;
   /** Extracts the raw reply from the metadata of the package's result. */
   rawReply?: (metadata: Metadata | undefined) => RawReply;
+  /** Repairs a reply that the package has refused. It comes after the error, so that valid replies cost nothing extra. */
+  repairedReply?: (error: unknown) => Response | undefined;
   /** Extracts a refusal from a body or stream event, where the package would report it as the answer. */
   refusalIn?: (sent: object) => string | undefined;
 }
