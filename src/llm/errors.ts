@@ -1,14 +1,10 @@
-import { brand, FlowError, PermanentError, type Usage } from "../internal.js";
+import { brand, FlowError, isRecord, PermanentError, type Usage } from "../internal.js";
 import { storable } from "../support/storable.js";
 import type { Message } from "./messages.js";
 
 /** A request failed in a way that a retry may fix: 429, 5xx, a lost connection or a broken reply. */
 export class ModelError extends FlowError {
   override name = "ModelError";
-  static {
-    brand(this, "ModelError");
-    storable("ModelError", this);
-  }
 
   constructor(
     message: string,
@@ -26,10 +22,6 @@ export class ModelError extends FlowError {
 /** A request failed in a way that trying again cannot fix, such as a wrong key or an untrusted certificate. */
 export class PermanentModelError extends PermanentError {
   override name = "PermanentModelError";
-  static {
-    brand(this, "PermanentModelError");
-    storable("PermanentModelError", this);
-  }
 
   constructor(
     message: string,
@@ -47,10 +39,6 @@ export class PermanentModelError extends PermanentError {
 /** A token limit, a full context or a content filter cut a reply short. */
 export class CutReplyError extends PermanentModelError {
   override name = "CutReplyError";
-  static {
-    brand(this, "CutReplyError");
-    storable("CutReplyError", this);
-  }
 
   constructor(
     message: string,
@@ -60,16 +48,13 @@ export class CutReplyError extends PermanentModelError {
     readonly usage: Usage,
   ) {
     super(message, undefined, undefined, reason);
+    hide(this, "messages", messages);
   }
 }
 
 /** The model still called tools in its last allowed reply. Pass `messages` to `run` to continue. */
 export class MaxStepsError extends FlowError {
   override name = "MaxStepsError";
-  static {
-    brand(this, "MaxStepsError");
-    storable("MaxStepsError", this);
-  }
 
   constructor(
     readonly steps: number,
@@ -80,16 +65,13 @@ export class MaxStepsError extends FlowError {
     super(
       `The model was still calling tools when it reached maxSteps (${steps}). Raise maxSteps, or go on from this error's messages.`,
     );
+    hide(this, "messages", messages);
   }
 }
 
 /** No reply fitted the schema of `object`, or `output`. */
 export class InvalidOutputError extends FlowError {
   override name = "InvalidOutputError";
-  static {
-    brand(this, "InvalidOutputError");
-    storable("InvalidOutputError", this);
-  }
 
   constructor(
     readonly attempts: number,
@@ -100,5 +82,23 @@ export class InvalidOutputError extends FlowError {
   ) {
     const count = attempts === 1 ? "1 attempt" : `${attempts} attempts`;
     super(`The model gave no valid object in ${count}. Its last reply ${problem}`);
+    hide(this, "text", text);
   }
+}
+
+// These names are part of the stored format.
+const CLASSES = { ModelError, PermanentModelError, CutReplyError, MaxStepsError, InvalidOutputError };
+for (const [name, type] of Object.entries(CLASSES)) {
+  brand(type, name);
+  storable<object>(name, type);
+}
+
+/** Sets a field that loggers and JSON leave out, for what a user or a model has written. */
+export function hide(error: object, field: string, value: unknown): void {
+  Object.defineProperty(error, field, { value, enumerable: false, writable: true, configurable: true });
+}
+
+/** An error and its causes, outermost first. `room` ends a cycle. */
+export function causesOf(error: unknown, room = 8): Record<string, unknown>[] {
+  return isRecord(error) && room > 0 ? [error, ...causesOf(error.cause, room - 1)] : [];
 }

@@ -1,16 +1,10 @@
 import { FlowError, isRecord, messageOf } from "../internal.js";
-import { ModelError, PermanentModelError } from "./errors.js";
+import { causesOf, ModelError, PermanentModelError } from "./errors.js";
 import { parsedIfJson } from "./messages.js";
 import { PROVIDERS } from "./providers/built-in.js";
 import type { Classification, ServerError } from "./providers/provider.js";
 
-/** The fields that are read from the errors of provider packages, `fetch` and TLS. */
-type Thrown = Partial<
-  Record<
-    "name" | "code" | "cause" | "url" | "statusCode" | "responseBody" | "data" | "text" | "value",
-    unknown
-  >
-> & { responseHeaders?: Partial<Record<string, string>> };
+type ResponseHeaders = Partial<Record<string, string>>;
 
 /** What is needed to write a failure's message. */
 export interface FailureContext {
@@ -21,7 +15,6 @@ export interface FailureContext {
 }
 
 export const LONGEST_DETAIL = 1000;
-const DEEPEST_CAUSE = 8;
 const SHORTEST_SECRET = 4;
 const TRANSIENT_STATUSES = [408, 409, 429];
 const CERTIFICATE_CODE = /CERT|UNABLE_TO_VERIFY|INVALID_CA|INVALID_PURPOSE/;
@@ -33,6 +26,7 @@ const CERTIFICATE_ADVICE =
   "To trust its CA, add ca_file=/path/to/ca.pem to the URL or set SSL_CERT_FILE. For debugging only, insecure=1 turns the check off.";
 const REDIRECT_ADVICE = "Put the final address in the URL, so that the key goes nowhere else.";
 const PLAIN_ADVICE = "If it speaks plain HTTP and the network is trusted, use base_url=http://<host>:<port>.";
+const ADDRESS_ADVICE = "Check the host and base path, and whether a proxy answers in the API's place.";
 const REASONS = {
   "context-overflow": ["got more than its context holds", "Shorten the input, or use a larger context."],
   quota: ["has used up its quota", "Check the account's plan and balance."],
@@ -63,6 +57,7 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
 
   const address = textIn(outer.url);
   const url = URL.canParse(address) ? new URL(address) : undefined;
+  const place = url ? ` at ${url.host}${url.pathname}` : "";
 
   const say = (what: string, detail: string, advice?: string): string =>
     `${label} ${what}: ${redact(detail, [key?.value]).slice(0, LONGEST_DETAIL)}${advice ? ` (${advice})` : ""}`;
@@ -75,10 +70,10 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
     return permanent(say("was not reached", "the server redirects", REDIRECT_ADVICE));
   const kind = known?.kind ?? kindOf(status);
   if (kind !== undefined) {
-    const place = status === 404 && url ? ` at ${url.host}${url.pathname}` : "";
-    const what = status === undefined ? "failed" : `failed with status ${status}${place}`;
+    const what =
+      status === undefined ? "failed" : `failed with status ${status}${status === 404 ? place : ""}`;
     const detail = reported.message || textIn(sent) || messageOf(error);
-    const headers = outer.responseHeaders ?? {};
+    const headers = (outer.responseHeaders ?? {}) as ResponseHeaders;
     const shouldRetry = headers["x-should-retry"];
     if (shouldRetry === "true" || (shouldRetry !== "false" && kind === "transient"))
       return transient(say(what, detail), retryAfterMs(headers) ?? known?.retryAfterMs);
@@ -96,10 +91,11 @@ export function explainFailure(error: unknown, { label, maxWaitMs, key }: Failur
   if (unreadable !== undefined) {
     // An unreadable chunk is often the server's own error message, so it is quoted.
     const detail = typeof sent === "string" ? sent.trim() : JSON.stringify(sent);
-    return transient(say("sent a reply that cannot be read", detail || "nothing"));
+    const what = `sent a reply that cannot be read${place}`;
+    return transient(say(what, detail || "nothing", url && ADDRESS_ADVICE));
   }
   const what = url ? `failed at ${url.host}` : "failed";
-  return transient(say(what, messageOf(root) || textIn((root as Thrown).code)));
+  return transient(say(what, messageOf(root) || textIn(chain.at(-1)?.code)));
 }
 
 function kindOf(status: number | undefined): Classification["kind"] {
@@ -120,11 +116,6 @@ function serverErrorIn(sent: unknown): ServerError {
   return { error, message: textIn(error.message ?? error.status_msg ?? failed), code: code?.toString() };
 }
 
-function causesOf(error: unknown, room = DEEPEST_CAUSE): Thrown[] {
-  if (typeof error !== "object" || error === null || room === 0) return [];
-  return [error, ...causesOf((error as Thrown).cause, room - 1)];
-}
-
 function isFailureStatus(value: unknown): value is number {
   return typeof value === "number" && value >= 300 && value < 600;
 }
@@ -134,7 +125,7 @@ function textIn(value: unknown): string {
 }
 
 /** Retry-After is seconds or a date. */
-function retryAfterMs(headers: NonNullable<Thrown["responseHeaders"]>): number | undefined {
+function retryAfterMs(headers: ResponseHeaders): number | undefined {
   const exact = Number.parseFloat(headers["retry-after-ms"] ?? "");
   if (exact >= 0) return exact;
   const given = headers["retry-after"]?.trim();

@@ -1,12 +1,14 @@
 /// <reference lib="esnext.disposable" preserve="true" />
-import type { Client, jsonSchemaValidator, Tool as ListedTool } from "@modelcontextprotocol/client";
+import type { Client, jsonSchemaValidator, Transport } from "@modelcontextprotocol/client";
 import { follow, keepName, LONGEST_TIMER_MS, messageOf, share, UsageError } from "../internal.js";
-import { Caller } from "../llm/caller.js";
+import { Caller, quietIfCancelled } from "../llm/caller.js";
+import { causesOf } from "../llm/errors.js";
 import { LONGEST_DETAIL, redact } from "../llm/failures.js";
 import { defineTool, toolResult, type Tool, type ToolResult } from "../llm/tool.js";
 import { loadPeer } from "../support/peer.js";
 import { McpError } from "./errors.js";
 import { CLIENT_PACKAGE, httpLink, stdioLink } from "./link.js";
+import { isForModels, mendList } from "./listing.js";
 import { legalNames } from "./names.js";
 import { checkMcpOptions, type McpOptions } from "./options.js";
 import { readResult } from "./results.js";
@@ -53,16 +55,26 @@ export class McpConnection implements AsyncDisposable {
  * await using files = await connectMcp({ command: "npx", args: ["mcp-server-filesystem", "."] });
  * await model.run({ prompt: "What is in this folder?", tools: files.tools });
  */
-export async function connectMcp(options: McpOptions): Promise<McpConnection> {
-  checkMcpOptions(options);
-  const { prefix = "", parent, signal, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
+export function connectMcp(options: McpOptions): Promise<McpConnection> {
+  let caller: Caller | undefined;
+  const start = async (): Promise<McpConnection> => {
+    checkMcpOptions(options);
+    const { parent, signal } = options;
+    // `signal` links this to no hook: a durable pause would leave it pending, with a half-started server still running.
+    return connect(options, (caller = new Caller(undefined, signal && [signal]).with({ parent })));
+  };
+  return quietIfCancelled(start(), () => caller);
+}
+
+async function connect(options: McpOptions, connector: Caller): Promise<McpConnection> {
+  const { prefix = "", parent, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
   const timeout = Math.min(timeoutMs, LONGEST_TIMER_MS);
   const isHttp = "url" in options && (options.url as unknown) !== undefined;
   const sdk = await loadPeer(() => import("@modelcontextprotocol/client"), CLIENT_PACKAGE);
   const ajv = await loadPeer(() => import("@modelcontextprotocol/client/validators/ajv"), CLIENT_PACKAGE);
   const link = await (isHttp ? httpLink(sdk, options, timeout) : stdioLink(options as never));
-  const makeClient = (): Client =>
-    new sdk.Client(
+  const makeClient = (transport: Transport): Client => {
+    const client = new sdk.Client(
       { name: "flow-nodes", version: "1" },
       {
         listMaxPages: MOST_PAGES,
@@ -71,22 +83,34 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
         jsonSchemaValidator: lenient(new ajv.AjvJsonSchemaValidator()),
       },
     );
+    // The client calls the transport's handler before its own.
+    const { onmessage } = transport;
+    transport.onmessage = (message) => {
+      onmessage?.(message);
+      mendList(message, sdk, client, link.label);
+    };
+    return client;
+  };
   const sessions = new Sessions(link, makeClient, timeout);
   const unfollow = parent && follow(parent.signal, () => void sessions.close());
   const close = (): Promise<void> => (unfollow?.(), sessions.close());
   const owner = new Caller().with({ parent });
+  // An agent would pass any other error to its model, and go on without its tools.
+  const closed = () => new UsageError(`The connection to the MCP server ${link.label} is closed.`);
 
   /** Turns a request's failure into an `McpError`. A cancellation keeps its reason, which the client would wrap. */
   const request = <Result>(what: string, caller: Caller, send: Send<Result>) =>
     caller.guard(({ signal: own }) =>
       send(own).catch((error: unknown) => {
-        const { cause, status } = Object(error) as { cause?: unknown; status?: unknown };
-        const said = redact([error, cause].filter(Boolean).map(messageOf).join(": "), link.secrets());
+        if (sessions.isClosed) throw closed();
+        const chain = causesOf(error);
+        const said = redact(chain.map(messageOf).join(": ") || messageOf(error), link.secrets());
+        const status = chain[0]?.status;
         const detail =
           said.slice(0, LONGEST_DETAIL) + (typeof status === "number" ? ` (status ${status})` : "");
         // Only this cause is kept, so that the program can have its user sign in. Other errors may echo a secret.
         const kept = error instanceof sdk.UnauthorizedError ? { cause: error } : undefined;
-        const fix = sessions.isClosed ? undefined : fixFor(detail, isHttp);
+        const fix = fixFor(detail, isHttp);
         throw new McpError(
           `The MCP server ${link.label} failed to ${what}: ${detail}${fix ? ` (${fix})` : ""}`,
           kept,
@@ -95,7 +119,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
     );
 
   const call = async (name: string, input: Record<string, unknown>, signal: AbortSignal) => {
-    if (sessions.isClosed) throw new UsageError(`The connection to the MCP server ${link.label} is closed.`);
+    if (sessions.isClosed) throw closed();
     // A server reports progress only to a caller that listens for it.
     const timing = { timeout, resetTimeoutOnProgress: true, onprogress: () => undefined };
     const result = await request(`run "${name}"`, owner.with({ signal }), (own) =>
@@ -107,9 +131,7 @@ export async function connectMcp(options: McpOptions): Promise<McpConnection> {
   };
 
   try {
-    // `signal` links this to no hook: a durable pause would leave it pending, with a half-started server still running.
-    const caller = new Caller(undefined, signal && [signal]).with({ parent });
-    const listed = await request("connect", caller, () =>
+    const listed = await request("connect", connector, () =>
       sessions.use((_client, all) => all.filter(isForModels)),
     );
     const names = legalNames(listed.map(({ name }) => prefix + name));
@@ -130,13 +152,6 @@ function fixFor(detail: string, isHttp: boolean): string | undefined {
   if (/^spawn .* ENOENT/.test(detail)) return "The command or its cwd does not exist. Arguments go in args.";
   const hasEnded = !isHttp && /^(Connection closed|Not connected)/.test(detail);
   return hasEnded ? "Its process has ended: see its stderr, and connect again." : undefined;
-}
-
-/** Excludes tools that run only as MCP tasks, or that only the server's own user interface may call. */
-function isForModels({ execution, _meta }: ListedTool): boolean {
-  const visibility = (_meta?.ui as { visibility?: unknown } | null | undefined)?.visibility;
-  const isVisible = !Array.isArray(visibility) || visibility.includes("model");
-  return isVisible && execution?.taskSupport !== "required";
 }
 
 /** The client refuses to call a tool whose output schema it cannot compile. Such output goes unchecked instead. */

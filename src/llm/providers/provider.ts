@@ -47,6 +47,8 @@ export interface Dialect {
   startsWithReasoning?: boolean;
   /** Extracts the raw reply from the metadata of the package's result. */
   rawReply?: (metadata: Metadata | undefined) => RawReply;
+  /** Repairs a reply that the package has refused. It comes after the error, so that valid replies cost nothing extra. */
+  repairedReply?: (error: unknown) => Response | undefined;
   /** Extracts a refusal from a body or stream event, where the package would report it as the answer. */
   refusalIn?: (sent: object) => string | undefined;
 }
@@ -61,6 +63,10 @@ export interface Connection {
 export interface Models {
   language?: LanguageModel;
   embedding?: EmbeddingModel;
+  /** Takes the place of `language` for streamed requests. */
+  streaming?: LanguageModel;
+  /** Makes these models again, over another way to send. */
+  open?: (send: Send) => Promise<Models>;
 }
 
 /** A wire format, and the package that speaks it. */
