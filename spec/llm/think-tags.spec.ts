@@ -25,19 +25,9 @@ describe("reasoning in think tags", () => {
     }
   });
 
-  it("is refused if only its end is marked, unless the URL says that the tag is text", async () => {
-    const reply = "End it with </think>\nand go on.";
-    const { model, host } = await serve(says(reply), says(reply), streamsText(reply));
-    await expect(model.chat({ prompt })).rejects.toThrow(/start_with_reasoning=1.*start_with_reasoning=0/);
-    const plain = fromUrl(`llm+openai://${host}/m?start_with_reasoning=0`);
-    expect([(await plain.chat({ prompt })).text, ...(await collect(plain.stream({ prompt })))]).toEqual([
-      reply,
-      reply,
-    ]);
-  });
-
-  it("is no part of the text when it was cut", async () => {
-    const { model } = await serve(says("<think>Hm, no", "length"));
+  it("is no part of the text when only its end is marked, or when it was cut", async () => {
+    const { model } = await serve(says("Hm.\n</think>\n\nYes"), says("<think>Hm, no", "length"));
+    expect((await model.chat({ prompt })).text).toBe("Yes");
     await expect(model.chat({ prompt })).rejects.toThrow(/gave no answer/);
   });
 

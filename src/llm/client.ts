@@ -16,12 +16,12 @@ export interface Reader {
 export interface Delivery {
   reader?: Reader;
   rewind?: () => void;
-  /** The latest attempt has given the reader text. */
-  hasGiven?: boolean;
+  /** How many characters the latest attempt has given the reader. */
+  given: number;
 }
 
 /** Whether a request can be sent again without its reader getting text twice. */
-export const canRepeat = ({ hasGiven, rewind }: Delivery): boolean => !hasGiven || rewind !== undefined;
+export const canRepeat = ({ given, rewind }: Delivery): boolean => given === 0 || rewind !== undefined;
 
 /** Small enough that a batch of typical passages stays within a provider's token limit. */
 const TEXTS_PER_REQUEST = 100;
@@ -55,7 +55,7 @@ export class Client {
     kind: { operation?: "embeddings" },
     request: (context: RequestContext) => Promise<Result>,
     caller: Caller,
-    delivery: Delivery = {},
+    delivery: Delivery = { given: 0 },
   ): Promise<Result> {
     const { backend, options } = this;
     const { reportedAs: provider = backend.provider, model } = backend;
@@ -65,9 +65,9 @@ export class Client {
       let result: Result | undefined;
       try {
         delivery.rewind?.();
-        delivery.hasGiven = false;
+        delivery.given = 0;
         result = await watchdog.watch(request);
-        if ("message" in result) checkReply(result, backend);
+        if ("message" in result) checkReply(result, backend, delivery);
       } catch (thrown) {
         const error = watchdog.isCallersError(thrown) ? thrown : backend.explain(thrown);
         report({ usage: result?.usage, error });
@@ -93,8 +93,13 @@ export class Client {
   }
 }
 
-function checkReply(reply: Reply, backend: Backend): void {
+function checkReply(reply: Reply, backend: Backend, { given }: Delivery): void {
   const { message, finishReason } = reply;
+  // The final text is shorter than the streamed text only if a late `</think>` showed part of it to be reasoning.
+  if (given > 0 && given !== message.content.length)
+    throw new PermanentModelError(
+      `${labelOf(backend)} streamed its reasoning as if it were the answer, with no opening <think>. Add start_with_reasoning=1 to its URL, or turn on the server's reasoning parser.`,
+    );
   // A reply with nothing in it is an answer only if the model ended it normally.
   if (message.content !== "" || message.toolCalls !== undefined || finishReason === "stop") return;
   const [label, cut] = [labelOf(backend), cutOf(reply)];
@@ -136,7 +141,8 @@ class Watchdog implements RequestContext {
     this.signal.throwIfAborted();
     const { reader } = this.delivery;
     if (text && reader !== undefined) {
-      this.isDelivering = this.delivery.hasGiven = true;
+      this.isDelivering = true;
+      this.delivery.given += text.length;
       const reading = reader.onChunk(text);
       if (isThenable(reading)) {
         this.waitingSince = Infinity;

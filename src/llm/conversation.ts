@@ -49,7 +49,7 @@ export class Conversation {
 
   private async send(request: ModelRequest, reader: Reader | undefined): Promise<Reply> {
     const { clients, caller } = this;
-    const delivery: Delivery = { reader, rewind: reader?.mark?.() };
+    const delivery: Delivery = { reader, rewind: reader?.mark?.(), given: 0 };
     for (let index = 0; ; index++) {
       const client = clients[index] as Client;
       this.label = labelOf(client.backend);

@@ -5,7 +5,7 @@ import { ModelError, PermanentModelError } from "./errors.js";
 import { callsOf, inputOrText, newCallId, textOf } from "./messages.js";
 import type { AssistantMessage, FinishReason, Metadata, Part } from "./messages.js";
 import { USUAL_CALL_ID, type Target } from "./sdk-prompt.js";
-import { endOfReasoning, hasLoneClose, ReasoningFilter } from "./think-tags.js";
+import { endOfReasoning, ReasoningFilter } from "./think-tags.js";
 
 // The fields that are read from the AI SDK's results. Version 2 has the plain forms, and versions 3 and 4 the objects.
 type Tokens = number | { total?: number; cacheRead?: number; reasoning?: number } | undefined;
@@ -149,13 +149,9 @@ function isPlain(part: Part): boolean {
   return part.type === "text" || (part.type === "tool-call" && USUAL_CALL_ID.test(part.call.id));
 }
 
-function withReasoningApart(parts: Part[], { dialect, label }: Target, isCut: boolean): Part[] {
+function withReasoningApart(parts: Part[], { dialect }: Target, isCut: boolean): Part[] {
   const text = textOf(parts);
-  if (dialect.startsWithReasoning === undefined && hasLoneClose(text))
-    throw new PermanentModelError(
-      `${label} wrote </think> with no opening <think>, so the text before it may be reasoning. Add start_with_reasoning=1 to its URL, or turn on the server's reasoning parser. If it is part of the answer, add start_with_reasoning=0.`,
-    );
-  const end = endOfReasoning(text, dialect.startsWithReasoning, isCut);
+  const end = endOfReasoning(text, { startsWithReasoning: dialect.startsWithReasoning, isCut });
   if (end === 0) return parts;
   const others = parts.filter(({ type }) => type !== "text");
   return [{ type: "thought", text: text.slice(0, end) }, { type: "text", text: text.slice(end) }, ...others];

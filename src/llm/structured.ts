@@ -5,7 +5,7 @@ import { InvalidOutputError } from "./errors.js";
 import type { FinishReason, Message } from "./messages.js";
 import type { ObjectOptions } from "./options.js";
 import { isSchema, jsonSchemaOf, validate, type JsonSchema } from "./schema.js";
-import { endOfReasoning, hasLoneClose } from "./think-tags.js";
+import { endOfReasoning } from "./think-tags.js";
 
 export const OUTPUT_ATTEMPTS = 3;
 const INSTRUCTION = "Reply with one JSON value and nothing else.";
@@ -69,7 +69,7 @@ const LIKE_JSON = /^(?:[[{"]|(?:-?\d[\d.eE+-]*|true|false|null)$)/;
  * ignored, since they may be a citation or a draft.
  */
 function jsonIn(reply: string): string {
-  const text = reply.slice(endOfReasoning(reply, hasLoneClose(reply, true))).trim();
+  const text = reply.slice(endOfReasoning(reply, { isJson: true })).trim();
   if (/^[[{"]/.test(text) && /[\]}"]$/.test(text)) return text;
   const blocks = Array.from(text.matchAll(FENCED), ([, code = ""]) => code.trim());
   // An earlier block may be an example, even if it fits the schema.

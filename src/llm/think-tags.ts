@@ -3,20 +3,20 @@
 const OPEN = "<think>";
 const CLOSE = "</think>";
 
-/** Where the answer starts, or 0 if there is no reasoning. */
-export function endOfReasoning(text: string, startsWithReasoning = false, isCut = false): number {
+/**
+ * Where the answer starts, or 0 if there is no reasoning. An answer may mention the closing tag. So without an opening
+ * tag or `startsWithReasoning`, it counts only at the end of a line or, in JSON, outside quotes.
+ */
+export function endOfReasoning(text: string, { isJson = false, startsWithReasoning = false, isCut = false }) {
   const at = text.indexOf(CLOSE);
   // A complete reply with neither tag is an answer. In JSON mode, for example, a server allows nothing else.
-  if (!text.trimStart().startsWith(OPEN) && !(startsWithReasoning && (at >= 0 || isCut))) return 0;
-  return at < 0 ? text.length : text.length - text.slice(at + CLOSE.length).trimStart().length;
-}
-
-/** Whether a closing tag with no opening one may end reasoning: it ends a line or, in JSON, is outside quotes. */
-export function hasLoneClose(text: string, isJson = false): boolean {
-  const [before = "", after] = text.split(CLOSE);
-  if (after === undefined || (!isJson && before.includes(OPEN))) return false;
+  const isOpened = text.trimStart().startsWith(OPEN) || (startsWithReasoning && (at >= 0 || isCut));
+  if (at < 0) return isOpened ? text.length : 0;
+  const [before, after] = [text.slice(0, at), text.slice(at + CLOSE.length)];
   const quotes = before.slice(before.lastIndexOf("\n") + 1).replace(/\\.|[^"]/g, "");
-  return /^[ \t\r]*(\n|$)/.test(after) || (isJson && quotes.length % 2 === 0);
+  const endsLine = /^[ \t\r]*(\n|$)/.test(after);
+  const closes = isJson ? endsLine || quotes.length % 2 === 0 : endsLine && !before.includes(OPEN);
+  return isOpened || closes ? text.length - after.trimStart().length : 0;
 }
 
 /** Holds back the reasoning at the start of a stream. */
