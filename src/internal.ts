@@ -17,7 +17,7 @@ export {
 export * from "./common/errors.js";
 export * from "./common/options.js";
 export { Queue } from "./common/queue.js";
-export { checkSchema } from "./common/schema.js";
+export { checkSchema, describeIssues } from "./common/schema.js";
 export { isThenable, LONGEST_TIMER_MS, nextTurn, sleep, timestamp } from "./common/time.js";
 export { Existing, unwrap, viewed } from "./runtime/lock-of.js";
 export { mergeParams } from "./runtime/params.js";

@@ -27,7 +27,7 @@ import {
   without,
   type InputRunOptions,
 } from "../support/front-end.js";
-import { handledIfCancelled } from "../support/inner-run.js";
+import { aroundRun } from "../support/cancelled-calls.js";
 import { takesFailedEdge } from "./failed-edge.js";
 import { buildGraph, type Graph } from "./graph.js";
 import { collect, StepRecord } from "./record.js";
@@ -121,7 +121,7 @@ export class Dag<Outputs = Record<string, unknown>> extends FrontEnd {
 
   /** Runs the steps. A step's failure is part of the result; only an abort or the run's timeout rejects. */
   run(input?: unknown, options?: InputRunOptions): Promise<DagResult<Outputs>> {
-    return handledIfCancelled(options, async () => {
+    return aroundRun(options, async () => {
       checkOptions("run()", options, INPUT_RUN_RULES);
       return (await runAsync(this.#definition, {}, { input, ...options })) as DagResult<Outputs>;
     });
@@ -165,7 +165,7 @@ export function orchestrate<const Id extends string, const Steps extends readonl
   steps: WithIds<Id, Steps>,
   options?: OrchestrateOptions,
 ): Promise<DagResult<OutputsOf<Steps>>> {
-  return handledIfCancelled(options, async () => {
+  return aroundRun(options, async () => {
     checkOptions("orchestrate()", options, ORCHESTRATE_RULES);
     const { concurrency, name, lockTimeoutMs, defaults, input, ...runOptions } = options ?? {};
     return dag<Id, Steps>(steps, { concurrency, name, lockTimeoutMs, defaults }).run(input, runOptions);

@@ -8,7 +8,7 @@ import {
   type Run,
   type Step,
 } from "../internal.js";
-import { leftOverErrors } from "../support/inner-run.js";
+import { leftOverErrors } from "../support/cancelled-calls.js";
 import { addNew } from "./add-new.js";
 import {
   callsIn,

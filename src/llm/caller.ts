@@ -1,5 +1,6 @@
 import { checkOptions, executionOf, follow, is, ownerOfSignal, timestamp } from "../internal.js";
 import type { Context, Execution, Rules, Usage } from "../internal.js";
+import { handledIfCancelled } from "../support/cancelled-calls.js";
 
 /** The run option that holds a tool loop's models and tools. As params they would be copied and stored. */
 export const SETUP = Symbol("setup");
@@ -80,7 +81,7 @@ export class Caller {
       checkOptions(owner, options, rules);
       return work((caller = this.with(options ?? {})));
     };
-    return quietIfCancelled(call(), () => caller);
+    return handledIfCancelled(call(), () => caller?.isCancelled);
   }
 
   /** Times a request or a tool call, and returns the function that emits its event. */
@@ -126,16 +127,4 @@ export class Caller {
         (this.parent ?? this.reporter)?.run.unlessSuspended() ?? Promise.reject(error as Error),
     );
   }
-}
-
-/** A hook that has failed or been stopped may never await its calls. Their cancellation must not end the process. */
-export function quietIfCancelled<Result>(
-  call: Promise<Result>,
-  callerOf: () => Caller | undefined,
-): Promise<Result> {
-  const given: Promise<Result> = call.catch((error: unknown) => {
-    if (callerOf()?.isCancelled) given.catch(() => undefined);
-    throw error;
-  });
-  return given;
 }

@@ -1,5 +1,6 @@
 import { keepName, share, UsageError, type Rules } from "../internal.js";
-import { Caller, CALLER_RULES, quietIfCancelled, type CallerOptions } from "./caller.js";
+import { handledIfCancelled } from "../support/cancelled-calls.js";
+import { Caller, CALLER_RULES, type CallerOptions } from "./caller.js";
 import { chunksOf } from "./chunks.js";
 import type { Client } from "./client.js";
 import { Conversation } from "./conversation.js";
@@ -100,7 +101,7 @@ export class Model {
       ),
     );
     const next = chunks.next.bind(chunks);
-    return Object.assign(chunks, { next: () => quietIfCancelled(next(), () => own) });
+    return Object.assign(chunks, { next: () => handledIfCancelled(next(), () => own?.isCancelled) });
   }
 
   /**

@@ -1,4 +1,5 @@
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
+import { describeIssues } from "../internal.js";
 
 /** A JSON Schema, as plain data. */
 export type JsonSchema = Record<string, unknown>;
@@ -21,20 +22,11 @@ export function jsonSchemaOf(schema: StandardSchemaV1): JsonSchema | undefined {
   return made;
 }
 
-/** A mistake in each row of a long list would otherwise fill the model's context. */
-const MOST_ISSUES = 20;
-
 /** The value that `schema` makes of `input`, or what is wrong, in words that a model can act on. */
 export async function validate<Output>(
   schema: StandardSchemaV1<unknown, Output>,
   input: unknown,
 ): Promise<{ value: Output } | { problem: string }> {
   const result = await schema["~standard"].validate(input);
-  if (!result.issues) return { value: result.value };
-  const problems = Array.from(result.issues.slice(0, MOST_ISSUES), ({ path = [], message }) => {
-    const place = Array.from(path, (step) => String(typeof step === "object" ? step.key : step)).join(".");
-    return place === "" ? message : `${place}: ${message}`;
-  });
-  if (result.issues.length > MOST_ISSUES) problems.push(`and ${result.issues.length - MOST_ISSUES} more`);
-  return { problem: problems.join("; ") };
+  return result.issues ? { problem: describeIssues(result.issues) } : { value: result.value };
 }

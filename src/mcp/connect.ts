@@ -1,10 +1,11 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 import type { Client, jsonSchemaValidator, Transport } from "@modelcontextprotocol/client";
 import { follow, keepName, LONGEST_TIMER_MS, messageOf, share, UsageError } from "../internal.js";
-import { Caller, quietIfCancelled } from "../llm/caller.js";
+import { Caller } from "../llm/caller.js";
 import { causesOf } from "../llm/errors.js";
 import { LONGEST_DETAIL, redact } from "../llm/failures.js";
 import { defineTool, toolResult, type Tool, type ToolResult } from "../llm/tool.js";
+import { handledIfCancelled } from "../support/cancelled-calls.js";
 import { loadPeer } from "../support/peer.js";
 import { McpError } from "./errors.js";
 import { CLIENT_PACKAGE, httpLink, stdioLink } from "./link.js";
@@ -63,7 +64,7 @@ export function connectMcp(options: McpOptions): Promise<McpConnection> {
     // `signal` links this to no hook: a durable pause would leave it pending, with a half-started server still running.
     return connect(options, (caller = new Caller(undefined, signal && [signal]).with({ parent })));
   };
-  return quietIfCancelled(start(), () => caller);
+  return handledIfCancelled(start(), () => caller?.isCancelled);
 }
 
 async function connect(options: McpOptions, connector: Caller): Promise<McpConnection> {

@@ -11,7 +11,7 @@ import {
   type Rules,
 } from "../internal.js";
 import { FrontEnd, INPUT_RUN_RULES, type InputRunOptions } from "../support/front-end.js";
-import { handledIfCancelled } from "../support/inner-run.js";
+import { aroundRun } from "../support/cancelled-calls.js";
 import { buildFlow } from "./graph.js";
 import type { Part, RepeatOptions } from "./parts.js";
 import { startState, type State } from "./state.js";
@@ -64,7 +64,7 @@ export class Step extends FrontEnd {
 
   /** Runs from an input, or from a state such as the last run's, and resolves to the final state. */
   run(input?: string | State, options?: PipelineRunOptions): Promise<State> {
-    return handledIfCancelled(options, async () => {
+    return aroundRun(options, async () => {
       checkOptions("run()", options, RUN_RULES);
       const { trace, onChunk, ...rest } = options ?? {};
       const definition = this[DEFINITION];
@@ -77,7 +77,7 @@ export class Step extends FrontEnd {
 
   /** Like `run`, and resolves to the final state's `output`. */
   getOutput(input?: string | State, options?: PipelineRunOptions): Promise<string> {
-    return handledIfCancelled(options, async () => (await this.run(input, options)).output);
+    return aroundRun(options, async () => (await this.run(input, options)).output);
   }
 
   /** This step in a loop. See `repeat`. */

@@ -23,7 +23,7 @@ import {
   without,
   type InputRunOptions,
 } from "../support/front-end.js";
-import { handledIfCancelled } from "../support/inner-run.js";
+import { aroundRun } from "../support/cancelled-calls.js";
 import { Fields } from "./fields.js";
 import { graphOf } from "./graph.js";
 import { Passes } from "./pass.js";
@@ -100,7 +100,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
 
   /** Gives `input` to the start node, and resolves to the final state. One run at a time on an instance. */
   run(input?: unknown, options?: InputRunOptions): Promise<State> {
-    return handledIfCancelled(options, async () => {
+    return aroundRun(options, async () => {
       checkOptions("run()", options, INPUT_RUN_RULES);
       const definition = this[DEFINITION];
       const { passes } = hooksOf(definition);

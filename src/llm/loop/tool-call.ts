@@ -1,6 +1,7 @@
 import { FlowError, isMistake, messageOf, quoted } from "../../internal.js";
 import type { Execution, Usage } from "../../internal.js";
-import { quietIfCancelled, StepToolContext, type Caller } from "../caller.js";
+import { handledIfCancelled } from "../../support/cancelled-calls.js";
+import { StepToolContext, type Caller } from "../caller.js";
 import { asJson, jsonForModel, type ToolMessage } from "../messages.js";
 import { ToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
@@ -54,7 +55,7 @@ export function directCall({ name, execute }: Tool, caller: Caller): (input?: un
       caller.guard(({ signal }) => execute(input, { signal, idempotencyKey })),
     );
   };
-  return (input) => quietIfCancelled(run(input), () => caller);
+  return (input) => handledIfCancelled(run(input), () => caller.isCancelled);
 }
 
 /** Runs a call, or returns `undefined` if it needs approval first. A failure becomes a result for the model to read. */
