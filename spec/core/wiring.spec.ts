@@ -220,3 +220,26 @@ describe("defineNode", () => {
     expect(() => defineNode(definition as never)).toThrow(UsageError);
   });
 });
+
+describe("an object that stands for a node", () => {
+  const guarded = (node: AsyncNode) =>
+    new Proxy(node, {
+      get: (target, key): unknown => (key === "exec" ? () => "denied" : Reflect.get(target, key)),
+    });
+  const heir = (node: AsyncNode) => Object.assign(Object.create(node) as AsyncNode, { exec: () => "denied" });
+
+  it.each([guarded, heir])("is refused if it has hooks of its own, which runs would pass by", (wrap) => {
+    for (const isolate of [true, false]) {
+      const wrapped = wrap(asyncNode("Pay", { exec: () => "paid" }, { isolate }));
+      const refusal = '"Pay" is wrapped in an object whose exec would never be called. Use a subclass.';
+      expect(() => new AsyncFlow(wrapped)).toThrow(refusal);
+      expect(() => new AsyncNode().next(wrapped)).toThrow(refusal);
+      expect(() => wrapped.run()).toThrow(refusal);
+    }
+  });
+
+  it("runs if it only passes the node's hooks on", async () => {
+    const wrapped = new Proxy(asyncNode("Pay", { exec: () => "paid" }), {});
+    expect([await wrapped.run(), await new AsyncFlow(wrapped).run()]).toEqual(["paid", "paid"]);
+  });
+});

@@ -1,6 +1,7 @@
 import { describe, UsageError } from "../common/errors.js";
 import { NO_OPTIONS, type Options } from "../common/options.js";
 import type { Context, Hooks } from "./context.js";
+import { HOOK_NAMES } from "./hooks.js";
 import type { Plan, Vertex } from "./plan.js";
 
 /** The one key that the library puts on a node, so that no field of a user's class can clash with it. */
@@ -161,7 +162,8 @@ export const OTHER_COPY = " It may come from another copy of flow-nodes: install
 
 export function definitionOf(node: unknown): Definition {
   const definition = (node as Partial<Wirable> | null | undefined)?.[DEFINITION];
-  if (definition !== undefined) return definition;
+  if (definition !== undefined)
+    return definition.node === node ? definition : unlessWrapped(definition, node as Hooks);
   const hint =
     typeof node === "function"
       ? ` Pass an instance: new ${node.name || "MyNode"}().`
@@ -169,4 +171,15 @@ export function definitionOf(node: unknown): Definition {
         ? OTHER_COPY
         : "";
   throw new UsageError(`Expected a node, but got ${describe(node)}.${hint}`);
+}
+
+/** Runs call the hooks of the node itself, so those of a proxy or an heir of it would be passed by. */
+function unlessWrapped(definition: Definition, given: Hooks): Definition {
+  const { node, target, adapter, name } = definition;
+  const isInstance = node !== target && Object.hasOwn(given, DEFINITION);
+  const hook = adapter || isInstance ? undefined : HOOK_NAMES.find((each) => given[each] !== target[each]);
+  if (hook === undefined) return definition;
+  throw new UsageError(
+    `"${name}" is wrapped in an object whose ${hook} would never be called. Use a subclass.`,
+  );
 }

@@ -33,6 +33,7 @@ export class DefaultHooks<Shared = unknown> implements Hooks {
   }
 }
 
+export const HOOK_NAMES = ["prep", "exec", "execFallback", "post"] as const;
 export const DEFAULT_HOOKS: Readonly<Record<keyof Hooks, unknown>> = DefaultHooks.prototype;
 
 /** It calls no getter: one that binds a hook on first use, as `@autobind` does, would tie that to the node. */

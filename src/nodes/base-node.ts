@@ -3,7 +3,14 @@ import { cloneData } from "../common/clone.js";
 import { describe, UsageError, type NodeError } from "../common/errors.js";
 import { checkOptions, NODE_RULES, type NodeOptions, type Rules } from "../common/options.js";
 import type { AnyParams } from "../graph/context.js";
-import { DEFINITION, Definition, ON_ERROR, type Mode, type Wirable } from "../graph/definition.js";
+import {
+  DEFINITION,
+  Definition,
+  definitionOf,
+  ON_ERROR,
+  type Mode,
+  type Wirable,
+} from "../graph/definition.js";
 import { DefaultHooks } from "../graph/hooks.js";
 import type { FieldGuard } from "../runtime/field-guard.js";
 import { guard } from "../runtime/instances.js";
@@ -159,7 +166,7 @@ export class BaseNode<Shared = unknown, Params = AnyParams> extends DefaultHooks
     options?: RunOptions<GivenParams<Params>>,
   ): RunResult<Self>;
   run(shared?: unknown, options?: RunOptions<unknown>): unknown {
-    const definition = this[DEFINITION];
+    const definition = definitionOf(this);
     return (definition.isAsync ? runAsync : runSync)(definition, shared, options as RunOptions);
   }
 }

@@ -1,5 +1,5 @@
 import type { AnyParams } from "../graph/context.js";
-import { DEFINITION } from "../graph/definition.js";
+import { definitionOf } from "../graph/definition.js";
 import { runAsync, type RunOptions } from "../runtime/run.js";
 import { streamRun, type RunStream } from "../runtime/stream.js";
 import { BaseNode, preset } from "./base-node.js";
@@ -43,6 +43,6 @@ export class AsyncNode<Shared = unknown, Params = AnyParams> extends BaseNode<Sh
     options?: RunOptions<GivenParams<Params>>,
   ): RunStream<ResultOf<Self>>;
   stream(shared?: unknown, options?: RunOptions<unknown>): RunStream<unknown> {
-    return streamRun((given) => runAsync(this[DEFINITION], shared, given), options as RunOptions);
+    return streamRun((given) => runAsync(definitionOf(this), shared, given), options as RunOptions);
   }
 }

@@ -200,19 +200,7 @@ export class TimedAttempt extends Execution {
 
   constructor(private readonly of: Execution) {
     super();
-    const { run, owner, vertex, options, params, instance, arrivals, attempt, phase, prepared } = of;
-    Object.assign(this, {
-      run,
-      owner,
-      vertex,
-      options,
-      params,
-      instance,
-      arrivals,
-      attempt,
-      phase,
-      prepared,
-    });
+    Object.assign(this, of, { madeExtras: undefined });
     this.scope = new Scope().within(of.scope);
   }
 

@@ -1,7 +1,7 @@
 import { UsageError } from "../common/errors.js";
 import type { Hooks } from "../graph/context.js";
 import { DEFINITION, type Definition } from "../graph/definition.js";
-import { DEFAULT_HOOKS, overrides } from "../graph/hooks.js";
+import { DEFAULT_HOOKS, HOOK_NAMES, overrides } from "../graph/hooks.js";
 import { FieldGuard, fieldOf, listFields, type Field, type Fields } from "./field-guard.js";
 import type { Locals } from "./locals.js";
 
@@ -94,9 +94,7 @@ class NodeInstances extends FieldGuard implements InstanceMaker {
   /** Whether a flow has a hook of its own. One that had none may have been given one since, as by a spy. */
   private callsOwnCode(): boolean {
     const { target } = this;
-    this.hasHooks ??= (["prep", "post", "execFallback"] as const).some((hook) =>
-      overrides(target as Hooks & Fields, hook),
-    );
+    this.hasHooks ??= HOOK_NAMES.some((hook) => overrides(target as Hooks & Fields, hook));
     return (
       this.hasHooks ||
       target.prep !== DEFAULT_HOOKS.prep ||
