@@ -174,7 +174,7 @@ describe("the SQLite file", () => {
     expect(readFileSync(file)).toEqual(before);
   });
 
-  it("takes no write once another process has removed its WAL, and leaves the new WAL alone", async () => {
+  it("takes no write once another program has removed its WAL, and leaves the new WAL alone", async () => {
     const claim = await store.claim("job");
     await claim.append("kept", stateOf());
     // Reading the file drops this process's locks, so the other one takes itself for its last user.
@@ -215,6 +215,39 @@ describe("processes that share a SQLite file", () => {
     expect((await store.claim("job")).run).toMatchObject({ entries: 1 });
     await store.close();
     expect(readdirSync(folder)).toEqual(["runs.db"]);
+  });
+
+  it.each([
+    ["the database", "closes"],
+    ["the database", "just ends"],
+    ...(process.platform === "linux" ? [["the whole folder", "closes"]] : []),
+  ])("keep their runs and their WAL after reading %s, when another one %s", async (what, end) => {
+    const claim = await store.claim("job");
+    await claim.append("one", stateOf());
+    for (const name of what === "the database" ? ["runs.db"] : readdirSync(folder))
+      readFileSync(join(folder, name));
+    expect(await runProgram(PROGRAM, { args: [file, "due", end] })).toMatchObject({
+      stdout: "[]\n",
+      code: 0,
+    });
+    await claim.append("two", {});
+    await store.close();
+    expect(readdirSync(folder)).toEqual(["runs.db"]);
+    expect((await store.read("job"))?.entries).toEqual(["one", "two"]);
+  });
+
+  it("leave the WAL of a killed one alone when they end idle, though their own is lost", async () => {
+    const idle = startProgram(PROGRAM, [file, "idle"]);
+    await idle.printed("idle");
+    // Another program takes itself for the file's last user, and removes the idle process's WAL.
+    execute("SELECT * FROM runs");
+    const holder = startProgram(PROGRAM, [file, "hold", "job"]);
+    await holder.printed("holding");
+    holder.child.kill("SIGKILL");
+    await holder.exit;
+    idle.child.stdin.end();
+    expect(await idle.exit).toMatchObject({ code: 0, stderr: "" });
+    expect((await store.read("job"))?.entries).toEqual(["0"]);
   });
 
   it("migrate a file of format 1 at once, whole, and lose nothing as they write and checkpoint", async () => {

@@ -1,4 +1,4 @@
-import { closeSync, existsSync, openSync, statSync, type Stats } from "node:fs";
+import { closeSync, existsSync, fstatSync, openSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import type Libsql from "libsql";
 import { StoreError } from "../../durable/store.js";
@@ -17,8 +17,9 @@ export class Database {
   private readonly connection: Libsql.Database;
   private readonly statements = new Map<string, Libsql.Statement>();
   private isSynced: boolean | undefined;
-  /** Of the WAL that this connection has open, once it has been seen. */
-  private walInode: number | undefined;
+  /** A descriptor of the WAL. SQLite takes no locks on that file, so closing this drops none. */
+  private wal: number | undefined;
+  private walBytes = 0;
   /** The WAL's size at the last checkpoint, for as long as a reader keeps it from being cut back. */
   private checkpointedBytes = 0;
 
@@ -36,9 +37,11 @@ export class Database {
   }
 
   /** Changing the mode does not wait out the busy timeout when two processes try it at once. */
-  enterWalMode(): Promise<void> {
+  async enterWalMode(): Promise<void> {
     const policy = { maxAttempts: BUSY_TIMEOUT_MS / RETRY_MS, waitMs: RETRY_MS, retryIf: isBusy };
-    return retry(() => this.exec("PRAGMA store.journal_mode = WAL"), policy);
+    // The first read makes the WAL.
+    await retry(() => this.exec("PRAGMA store.journal_mode = WAL; PRAGMA store.schema_version"), policy);
+    this.wal = openSync(`${this.path}-wal`, "r");
   }
 
   exec(sql: string): void {
@@ -78,10 +81,16 @@ export class Database {
 
   /** `isSynced` waits for the disk. One statement is a transaction by itself. */
   write<Result>(isSynced: boolean, work: () => Result, isOneStatement = false): Result {
-    this.tendWal();
+    if (!this.connection.open) this.checkWal();
+    this.shortenWal();
     if (isSynced !== this.isSynced) this.exec(`PRAGMA store.synchronous = ${isSynced ? "FULL" : "NORMAL"}`);
     this.isSynced = isSynced;
-    return isOneStatement ? work() : this.transaction("BEGIN IMMEDIATE", work);
+    try {
+      return isOneStatement ? work() : this.transaction("BEGIN IMMEDIATE", work);
+    } finally {
+      // Afterwards, so that a commit fails if the WAL was removed while it was being made.
+      this.checkWal();
+    }
   }
 
   /**
@@ -91,7 +100,7 @@ export class Database {
    */
   checkpoint(): void {
     // The guard would make a removed file anew.
-    if (!this.connection.open || !existsSync(this.path) || !this.isOwn(this.statWal())) return;
+    if (!this.hasWal() || !existsSync(this.path)) return;
     const guard = new this.driver(this.path);
     try {
       guard.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; BEGIN IMMEDIATE`);
@@ -101,52 +110,50 @@ export class Database {
     }
   }
 
-  close(): void {
+  /**
+   * The last connection to close copies its WAL into the file, and removes the WAL. SQLite tells the last by locks on
+   * the file, which a process loses by reading it with `fs`. So while other stores are open (`isShared`), or the WAL is
+   * no longer ours, a read-only connection closes last, since that does neither.
+   */
+  close(isShared: boolean): void {
     if (!this.connection.open) return;
-    // The last connection to close copies its WAL into the file, and removes what has that name. With a lost WAL
-    // that would ruin the file, so a reader, which does neither, closes last.
-    const isLost = !this.isOwn(this.statWal()) && existsSync(this.path);
-    const last = isLost ? new this.driver(`${pathToFileURL(this.path).href}?mode=ro`) : undefined;
+    const keepsWal = (isShared || (this.wal !== undefined && !this.hasWal())) && existsSync(this.path);
+    const last = keepsWal ? new this.driver(`${pathToFileURL(this.path).href}?mode=ro`) : undefined;
     try {
       last?.exec("PRAGMA schema_version");
     } catch {
       // It has taken its lock all the same.
     }
+    if (this.wal !== undefined) closeSync(this.wal);
+    this.wal = undefined;
     this.exec("DETACH store");
     this.connection.close();
     last?.close();
   }
 
-  /**
-   * Closes and throws if the WAL has been removed, since commits to it would be lost. A process that opens the file
-   * by other means loses its locks on it. The next one to close then takes itself for the last, and removes the WAL.
-   */
-  checkWal(wal = this.statWal()): void {
-    if (this.connection.open && this.isOwn(wal)) return;
-    // At once, since the end of the process would close it without that care.
-    this.close();
+  /** Closes and throws if the WAL has been removed, since commits to it are lost and reads are stale. */
+  checkWal(): void {
+    if (this.hasWal()) return;
+    this.close(true);
     throw new StoreError(
-      `The store ${this.path} has lost its WAL: its files were removed, or its own process has read or copied them. ` +
-        "Keep it out of folders that your program reads, and call store.close() to go on.",
+      `The store ${this.path} has lost its WAL: its files were removed, or another program has opened it for writing. ` +
+        "Let other programs open it read-only, and call store.close() to go on.",
     );
   }
 
-  private statWal(): Stats | undefined {
-    return statSync(`${this.path}-wal`, { throwIfNoEntry: false });
+  /** Also notes the WAL's size. */
+  private hasWal(): boolean {
+    if (this.wal === undefined) return false;
+    const { nlink, size } = fstatSync(this.wal);
+    this.walBytes = size;
+    return nlink > 0;
   }
 
-  private isOwn(wal: Stats | undefined): boolean {
-    return (this.walInode ??= wal?.ino) === wal?.ino;
-  }
-
-  private tendWal(): void {
-    const wal = this.statWal();
-    this.checkWal(wal);
-    const bytes = wal?.size ?? 0;
-    if (bytes < this.checkpointedBytes) this.checkpointedBytes = 0;
-    if (bytes <= this.checkpointedBytes + WAL_BYTES) return;
+  private shortenWal(): void {
+    if (this.walBytes < this.checkpointedBytes) this.checkpointedBytes = 0;
+    if (this.walBytes <= this.checkpointedBytes + WAL_BYTES) return;
     this.checkpoint();
-    this.checkpointedBytes = bytes;
+    this.checkpointedBytes = this.walBytes;
   }
 
   /** A write that found the file locked stays in progress, and blocks every commit. libsql has no call to reset it. */
@@ -183,22 +190,19 @@ export class Database {
   }
 }
 
-/** Makes a file that only its owner can read. SQLite gives its side files the mode of the database. */
-export function createPrivately(path: string): void {
-  // Closing any descriptor of a file drops this process's locks on it, so one in use is left alone.
-  if (!existsSync(path)) closeSync(openSync(path, "a", 0o600));
-}
-
 export function isBusy(error: unknown): boolean {
   return /database is locked/.test(messageOf(error));
+}
+
+export function isDamage(error: unknown): boolean {
+  return /malformed|not a database|corrupt/i.test(messageOf(error));
 }
 
 /** Says which file an error of the driver or the disk is about. */
 export function explain(error: unknown, path: string): Error {
   if (error instanceof FlowError) return error;
-  const message = messageOf(error);
-  const advice = /malformed|not a database|corrupt/i.test(message)
+  const advice = isDamage(error)
     ? "is damaged or is no database. Restore a backup, or use another file"
     : "cannot be used";
-  return new StoreError(`The store ${path} ${advice}: ${message}`, { cause: error });
+  return new StoreError(`The store ${path} ${advice}: ${messageOf(error)}`, { cause: error });
 }

@@ -1,23 +1,28 @@
 import { randomUUID } from "node:crypto";
-import { existsSync, readdirSync, rmSync } from "node:fs";
+import {
+  closeSync,
+  existsSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  writeSync,
+} from "node:fs";
 import { basename, dirname } from "node:path";
 import type Libsql from "libsql";
-import { createPrivately, isBusy, type Driver } from "./database.js";
+import { isBusy, isDamage, type Driver } from "./database.js";
 
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 
-/** The files of stores that are still open, which a process that ends without closing them removes. */
-const files = new Set<string>();
-const removeFiles = (): void => files.forEach((file) => rmSync(file, { force: true }));
-
 /**
- * Shows other processes that the owner of a claim is alive, by holding the lock of an empty file beside
- * the database. The system drops that lock when a process dies, so no lease has to run out and no process
- * id can be mistaken for another.
+ * Shows other processes that a store is open, by holding the lock of a file of its own beside the database. The
+ * system drops that lock when a process dies, so no lease has to run out and no process id can be mistaken for another.
  */
 export class Presence {
   readonly owner = randomUUID();
   private readonly prefix: string;
+  private descriptor: number | undefined;
   private lock: Libsql.Database | undefined;
 
   constructor(
@@ -29,43 +34,65 @@ export class Presence {
 
   /** Call it inside a write transaction, so that no sweep finds the file before it is locked. */
   enter(): void {
-    if (this.lock !== undefined) return;
-    const file = this.prefix + this.owner;
-    createPrivately(file);
-    const lock = new this.driver(file);
-    lock.exec("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
-    this.lock = lock;
-    if (files.add(file).size === 1) process.on("exit", removeFiles);
+    this.descriptor = openSync(this.prefix + this.owner, "wx", 0o600);
+    this.lock = new this.driver(this.prefix + this.owner);
+    this.lock.exec("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
+    writeSync(this.descriptor, `/proc/${process.pid}/fd/${this.descriptor}`);
   }
 
-  leave(): void {
-    const file = this.prefix + this.owner;
+  /** Returns whether other stores remain. */
+  leave(): boolean {
     this.lock?.close();
-    rmSync(file, { force: true });
-    if (files.delete(file) && files.size === 0) process.off("exit", removeFiles);
+    if (this.descriptor !== undefined) closeSync(this.descriptor);
+    rmSync(this.prefix + this.owner, { force: true });
+    return this.owners().length > 0;
   }
 
   isAlive(owner: string): boolean {
+    const file = this.prefix + owner;
     if (owner === this.owner) return true;
-    if (!UUID.test(owner) || !existsSync(this.prefix + owner)) return false;
-    const probe = new this.driver(this.prefix + owner);
-    try {
-      // A read, so that two processes that ask at once do not take each other for the owner.
-      probe.exec("PRAGMA schema_version");
-    } catch (error) {
-      if (isBusy(error)) return true;
-      throw error;
-    } finally {
-      probe.close();
-    }
-    rmSync(this.prefix + owner, { force: true });
+    if (!UUID.test(owner) || !existsSync(file)) return false;
+    if (this.isLocked(file) || isHeldOpen(file)) return true;
+    rmSync(file, { force: true });
     return false;
   }
 
   /** Removes the files of dead owners. Call it inside a write transaction. */
   sweep(): void {
-    const start = basename(this.prefix);
-    for (const name of readdirSync(dirname(this.prefix)))
-      if (name.startsWith(start)) this.isAlive(name.slice(start.length));
+    for (const owner of this.owners()) this.isAlive(owner);
+  }
+
+  private owners(): string[] {
+    const [folder, start] = [dirname(this.prefix), basename(this.prefix)];
+    const names = existsSync(folder) ? readdirSync(folder) : [];
+    return names.filter((name) => name.startsWith(start)).map((name) => name.slice(start.length));
+  }
+
+  private isLocked(file: string): boolean {
+    const probe = new this.driver(file);
+    try {
+      // A read, so that two processes that ask at once do not take each other for the owner.
+      probe.exec("PRAGMA schema_version");
+      return false;
+    } catch (error) {
+      // The file is no database, which SQLite finds out only once it has the lock.
+      if (!isBusy(error) && !isDamage(error)) throw error;
+      return isBusy(error);
+    } finally {
+      probe.close();
+    }
+  }
+}
+
+/**
+ * A process that reads its own file, as a copy of the folder does, loses the lock. So the file also names its owner's
+ * descriptor, which on Linux leads back to the file for as long as that process lives.
+ */
+function isHeldOpen(file: string): boolean {
+  try {
+    const [held, own] = [statSync(readFileSync(file, "utf8")), statSync(file)];
+    return held.ino === own.ino && held.dev === own.dev;
+  } catch {
+    return false;
   }
 }

@@ -1,10 +1,10 @@
-import { chmodSync, existsSync, mkdirSync, realpathSync, statSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync, realpathSync, statSync, writeFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import type { Store } from "../../durable/store.js";
 import { checkOptions, describe, is, UsageError } from "../../internal.js";
 import { loadPeer } from "../../support/peer.js";
 import { Lazy } from "../lazy.js";
-import { createPrivately, Database, explain } from "./database.js";
+import { Database, explain } from "./database.js";
 import { Presence } from "./presence.js";
 import { Queries } from "./queries.js";
 import { migrate, versionOf } from "./schema.js";
@@ -14,7 +14,12 @@ interface Opened {
   database: Database;
   queries: Queries;
   writer: Writer;
+  close: () => void;
 }
+
+/** Closes the stores that are open when the process ends. libsql would close them too, with no care for others' WAL. */
+const unclosed = new Set<() => void>();
+const closeAll = (): void => unclosed.forEach((close) => close());
 
 /** Options of {@link sqliteStore}. */
 export interface SqliteOptions {
@@ -45,21 +50,24 @@ export function sqliteStore(path: string, options?: SqliteOptions): Store {
 
   const use = async <Result>(work: (opened: Opened) => Result | Promise<Result>): Promise<Result> => {
     try {
-      const opened = await connection.get();
-      opened.database.checkWal();
-      return await work(opened);
+      return await work(await connection.get());
     } catch (error) {
       throw explain(error, file);
     }
   };
+  const query = <Result>(work: (opened: Opened) => Result): Promise<Result> =>
+    use((opened) => {
+      opened.database.checkWal();
+      return work(opened);
+    });
 
   return {
     claim: (id) => use(({ writer }) => writer.claim(id)),
-    read: (id, from) => use(({ database, queries }) => database.read(() => queries.read(id, from))),
-    list: (query = {}) => use(({ queries }) => queries.list(query)),
-    due: (flow, now, limit) => use(({ queries }) => queries.due(flow, now, limit)),
+    read: (id, from) => query(({ database, queries }) => database.read(() => queries.read(id, from))),
+    list: (filter = {}) => query(({ queries }) => queries.list(filter)),
+    due: (flow, now, limit) => query(({ queries }) => queries.due(flow, now, limit)),
     send: (id, message, key) => use(({ writer }) => writer.send(id, message, key)),
-    inbox: (id, from) => use(({ queries }) => queries.inbox(id, from)),
+    inbox: (id, from) => query(({ queries }) => queries.inbox(id, from)),
     cancel: (id) => use(({ writer }) => writer.cancel(id)),
     delete: (id) => use(({ writer }) => writer.delete(id)),
     async close() {
@@ -71,7 +79,7 @@ export function sqliteStore(path: string, options?: SqliteOptions): Store {
       } catch (error) {
         throw explain(error, file);
       } finally {
-        opened?.database.close();
+        opened?.close();
       }
     },
   };
@@ -80,10 +88,17 @@ export function sqliteStore(path: string, options?: SqliteOptions): Store {
 async function open(file: string, fsync: boolean): Promise<Opened> {
   const { default: driver } = await loadPeer(() => import("libsql"), "libsql");
   mkdirSync(dirname(file), { recursive: true });
-  createPrivately(file);
+  // SQLite gives its side files this mode too. A file in use is left alone, since closing it would drop our locks.
+  if (!existsSync(file)) writeFileSync(file, "", { flag: "a", mode: 0o600 });
   const path = realpathSync(file);
   const database = new Database(driver, path);
   const presence = new Presence(driver, path);
+  const close = (): void => {
+    if (!unclosed.delete(close)) return;
+    if (unclosed.size === 0) process.off("exit", closeAll);
+    database.close(presence.leave());
+  };
+  if (unclosed.add(close).size === 1) process.on("exit", closeAll);
   try {
     // An empty file that someone else has made, as `mktemp` or `touch` does.
     if (database.read(() => versionOf(database)) === 0 && statSync(path).mode & 0o077) chmodSync(path, 0o600);
@@ -91,12 +106,12 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
     database.write(fsync, () => {
       migrate(database, presence);
       presence.sweep();
+      presence.enter();
     });
-    database.checkWal();
   } catch (error) {
-    database.close();
+    close();
     throw error;
   }
   const queries = new Queries(database, presence);
-  return { database, queries, writer: new Writer(database, presence, queries, fsync) };
+  return { database, queries, writer: new Writer(database, presence, queries, fsync), close };
 }

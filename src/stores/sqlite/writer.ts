@@ -52,7 +52,6 @@ export class Writer {
     const owner = `${this.presence.owner} ${this.claims++}`;
     return this.add(false, 0, () => {
       const found = this.unclaimed(id);
-      this.presence.enter();
       const { lastInsertRowid } = found
         ? this.database.run("UPDATE runs SET owner = ?2 WHERE key = ?1", [found.key, owner])
         : this.database.run("INSERT INTO runs (id, owner) VALUES (?, ?)", [escapeText(id), owner]);
@@ -103,13 +102,12 @@ export class Writer {
     });
   }
 
-  /** Waits for earlier writes, and ends all claims. */
+  /** Waits for earlier writes, and takes no more. It sweeps, so that no dead store is taken to need the WAL. */
   async close(): Promise<void> {
-    const last = this.add(false, 0, () => undefined);
+    const last = this.add(false, 0, () => this.presence.sweep());
     this.isClosed = true;
     // It fails if the WAL has been lost, and each earlier write has reported its own failure.
     await last.catch(() => undefined);
-    this.presence.leave();
   }
 
   private claimOn(id: string, { key, owner, run }: Found): Claim {
