@@ -1,7 +1,8 @@
 import { once } from "node:events";
 import { createServer, type AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, it } from "@jest/globals";
+import { expect, it, jest } from "@jest/globals";
+import { Queue } from "bullmq";
 import {
   AsyncBatchFlow,
   AsyncFlow,
@@ -99,6 +100,29 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
     });
     const { shared } = await (await site.worker({ flow })).start("flow", "job", [{ tags: [] }, { tags: [] }]);
     expect(shared).toEqual([1, 2].map((rank) => ({ tags: [], rank })));
+  });
+
+  it.each<[string, (common: unknown, n: number) => unknown, unknown]>([
+    ["an object", (common, n) => ({ n, common }), { text: "needle" }],
+    ["a long text", (common, n) => [n, common], "needle".padEnd(300)],
+    ["a text beside a long key", (common) => ({ common, ["k".repeat(300)]: 1 }), "needle".padEnd(300)],
+    ["an object inside an instance", (common) => new Client(common as string), new Set(["needle"])],
+  ])("%s that all items hold, which is in none of their jobs", async (_, itemOf, common) => {
+    const spies = [jest.spyOn(Queue.prototype, "add"), jest.spyOn(Queue.prototype, "addBulk")];
+    const items = range(9).map((n) => itemOf(common, n));
+    expect(await outputOf(each({ exec: (item) => item }), items, [Client])).toEqual(items);
+    const jobs = JSON.stringify(spies.map(({ mock }) => mock.calls));
+    jest.restoreAllMocks();
+    expect([jobs.includes("indexes"), jobs.includes("needle")]).toEqual([true, false]);
+  });
+
+  it("items that hold each other, as one list", async () => {
+    type Link = { previous?: Link };
+    const links: Link[] = [];
+    for (const n of range(9)) links.push({ previous: links[n - 1] });
+    const seen = new Set<Link | undefined>();
+    await outputOf(each({ exec: (link: Link) => void seen.add(link).add(link.previous) }), links);
+    expect(seen.size).toBe(10);
   });
 
   it("instances of listed classes", async () => {

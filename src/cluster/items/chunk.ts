@@ -2,7 +2,7 @@ import { cloneData, type FlowEvent } from "../../internal.js";
 import { withCarrier, type Carrier } from "../../support/carrier.js";
 import { packEvent } from "../events.js";
 import type { WorkSite } from "../site.js";
-import type { Frozen } from "./copies.js";
+import type { Frozen } from "./frozen.js";
 import type { GuestBatch, Mishap } from "./guest-batch.js";
 
 /** After this long, finished work is reported and work that has not begun is handed back. */

@@ -10,6 +10,7 @@ import {
   fieldsOf,
   FlowError,
   guestOf,
+  isCollection,
   isMistake,
   startWork,
   Step,
@@ -24,7 +25,8 @@ import {
 } from "../../internal.js";
 import { ClusterError } from "../errors.js";
 import type { WorkSite } from "../site.js";
-import { Copies, explainFrozen, type Frozen } from "./copies.js";
+import { Copies } from "./copies.js";
+import { explainFrozen, withCauses, type Frozen } from "./frozen.js";
 
 /** Where a batch's node is. */
 interface Place {
@@ -42,6 +44,8 @@ interface Parts {
   this: Setting["fields"];
   "ctx.local": Setting["local"];
   "ctx.input": Setting["inputs"];
+  /** What many of the items hold. */
+  item: unknown[];
 }
 
 /** How an attempt has ended, unless `exec` has simply returned. */
@@ -51,11 +55,13 @@ export interface Mishap {
   isFallback?: boolean;
   /** The wait before the next attempt, if there is to be one. */
   waitMs?: number;
+  /** What was thrown, encoded. It takes the place of the attempt's value. */
+  thrown?: string;
 }
 
 /** Runs on the run's worker, and encodes what all items of a batch share. */
 export function packBatch(flow: string, step: Execution, copies: Copies): string {
-  const { instance, arrivals, params, path } = step;
+  const { instance, arrivals, params, path, prepared } = step;
   const place: Place = { flow, names: [], path, isCaught: false };
   for (let outer: Execution | undefined = step; outer; outer = outer.enclosing) {
     if (outer instanceof Step) place.names.unshift(outer.vertex.name);
@@ -72,7 +78,8 @@ export function packBatch(flow: string, step: Execution, copies: Copies): string
   }
   const inputs = [arrivals].flat().map(({ from, data }) => ({ from, data }));
   const local = step.owner.locals.local ?? {};
-  const parts = { params, this: fields, "ctx.local": local, "ctx.input": inputs } satisfies Parts;
+  const item = isCollection(prepared) ? copies.commonTo([...prepared]) : [];
+  const parts = { params, this: fields, "ctx.local": local, "ctx.input": inputs, item } satisfies Parts;
   return JSON.stringify([place, copies.packBatch(parts)]);
 }
 
@@ -145,31 +152,30 @@ export class GuestBatch {
     } catch (thrown) {
       error = explainFrozen(thrown);
     }
-    const copy = this.copies.unpack(this.copies.pack(error, "What exec threw"));
-    const lost = waitMs === undefined && this.isCaught && !isMistake(error) && lostClassOf(error, copy);
+    const thrown = this.copies.pack(error, "What exec threw");
+    const copy = waitMs === undefined && this.isCaught && !isMistake(error) && this.copies.unpack(thrown);
+    const lost = copy && lostClassOf(error, copy);
     if (lost)
       throw new UsageError(
         `An error edge or a batch flow's execFallback would get a copy of a thrown ${lost} without its class. List ` +
           "the class in the option classes of connect(), or throw a plain Error from this node's execFallback.",
         { cause: copy },
       );
-    return [copy, { isError: true, isFallback: item.phase === "fallback", waitMs }];
+    return [undefined, { isError: true, isFallback: item.phase === "fallback", waitMs, thrown }];
   }
 }
 
 /** The name of the first class that was lost in copying an error and its causes. */
 function lostClassOf(error: unknown, copy: unknown): string | undefined {
-  const pairs = new Map([[error, copy]]);
-  const causesOf = ({ cause, errors }: Partial<AggregateError>): unknown[] => [cause, errors].flat();
-  for (const pair of pairs) {
-    const [real, copied] = pair.map(Object) as [Error & { code?: unknown }, Error];
+  const copies = [...withCauses(copy)];
+  for (const [at, link] of [...withCauses(error)].entries()) {
+    const [real, copied] = [link, copies[at]].map(Object) as [Error & { code?: unknown }, Error];
     // Node exports neither its AbortError nor the classes behind a failed fetch, so no program can list or test for them.
     const isOfNode =
       (real.code === "ABORT_ERR" && real.constructor.name === "AbortError") ||
-      (pair[0] !== error && String(real.code).startsWith("UND_ERR"));
+      (link !== error && String(real.code).startsWith("UND_ERR"));
     if ("stack" in real && real.constructor.name !== copied.constructor.name && !isOfNode)
       return real.constructor.name;
-    causesOf(real).forEach((cause, at) => pairs.set(cause, causesOf(copied)[at]));
   }
   return undefined;
 }

@@ -218,7 +218,10 @@ export class Lane {
   ): void {
     let values: unknown[];
     try {
-      values = this.copies.unpackResults(text);
+      values = (this.copies.unpack(text) as unknown[]).map((value, at) => {
+        const thrown = mishaps[from + at]?.thrown;
+        return thrown === undefined ? value : this.copies.unpack(thrown);
+      });
     } catch (error) {
       for (const attempt of attempts.slice(from)) this.settle(attempt, error, REFUSED);
       return;
