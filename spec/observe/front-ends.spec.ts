@@ -99,6 +99,7 @@ describe("a DAG", () => {
     const html = trace.report({ flow });
     expect(html).not.toContain('class="badge succeeded"');
     expect(countsOf(html, "failed", "recovered", "unvisited")).toEqual([1, 0, 1]);
+    expect(countsOf(html, "taken", "untaken")).toEqual([2, 2]);
     expect(trace.diagram({ flow })).toContain("check #40;failed#41;");
   });
 

@@ -87,10 +87,15 @@ describe("a trace of stored events", () => {
   const pause = event(10, "run:end", "Main", { status: "paused" });
   const resume = [event(5010, "run:start", "Main"), event(5010, "node:start", "Main/Step", { kind: "node" })];
 
-  it("counts the time until a cancellation, as work or as waiting", async () => {
+  it("counts no time between the last event and a cancellation as work", async () => {
     const details = { status: "failed", error: { name: "CancelledError" }, durationMs: 0 };
     const cancel = event(2000, "run:end", "Main", details);
-    expect((await rowsOf([...begun, cancel]))[1]).toMatchObject({ status: "cancelled", ms: 2000 });
+    expect((await rowsOf([...begun, cancel]))[1]).toMatchObject({
+      status: "cancelled",
+      ms: 0,
+      note: "2 s between calls",
+    });
+    expect((await loadTrace([...begun, cancel])).stats().totalMs).toBe(0);
     expect((await rowsOf([...begun, pause, cancel]))[1]).toMatchObject({ ms: 10, note: "waited 2 s" });
   });
 

@@ -61,10 +61,12 @@ export async function recordStored(
       }
     } else {
       const ms = Math.max(0, event.time - run.idleMs - run.now);
-      // A fork adds a zero-length pause, and a cancellation may follow the end of a call. No work led up to either.
-      const isFork = event.type === "run:end" && event.status === "paused" && event.durationMs === 0;
-      if (isFork || lastEnd !== undefined) run.idleMs += ms;
+      // A fork or a cancellation adds a zero-length end. No work is known to have led up to it.
+      const isAdded = event.type === "run:end" && event.durationMs === 0;
+      if (isAdded || lastEnd !== undefined) run.idleMs += ms;
       else run.now += ms;
+      if (isAdded && lastEnd === undefined)
+        for (const { data } of run.root.openInside()) data.wasCutOff = true;
       noteUpcoming(stored, event);
       const shifted = { ...event, runId: run.id, time: run.now };
       if (shifted.type === "run:end") lastEnd = shifted;

@@ -36,7 +36,10 @@ function linksOf(wired: Link[], nodes: Outline[]): Link[] {
       }
     }
   }
-  return [...links, ...added.values()];
+  // An edge is drawn as taken only if its target ran, which a DAG's skipped step or an unfinished join has not.
+  return [...links, ...added.values()].map((link) =>
+    typeof link.to === "number" && !nodes[link.to]?.totals ? { ...link, isTaken: false } : link,
+  );
 }
 
 /** Whether a route went along a link. `target` names the node at its end, if it has one. */
