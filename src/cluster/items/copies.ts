@@ -92,7 +92,9 @@ export class Copies {
   packItems(items: unknown): string {
     const { references } = this;
     const copies = new Map<unknown, object>();
-    const originals = this.partsOf(items, (part) => !references.has(part));
+    const met: unknown[] = [];
+    const originals = this.partsOf(items, (part) => !(references.has(part) && met.push(part)));
+    if (met.length === 0) return this.pack(items, "item");
     const copyOf = (value: unknown): unknown => references.get(value) ?? copies.get(value) ?? value;
     // An object with a flaw stays as it is, so that encoding refuses it.
     for (const [part, shape] of originals)
