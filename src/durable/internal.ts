@@ -1,7 +1,5 @@
 // What a cluster builds on. Users never see it.
 
-import { Classes, type HeapOptions } from "./codec/classes.js";
-
 export { checkId, existingRow, isDue, type Access, type Setup } from "./access.js";
 export { decodeValue, encodeValue, type HeapOptions } from "./codec/index.js";
 export { Driver, fits, type Finding, type WorkerCall } from "./driver.js";
@@ -16,11 +14,6 @@ export * from "./store.js";
 export { getRun, outcomeOf, waitForRun, type RunOutcome, type StoredRun } from "./view.js";
 export { looksAt, watcherOf, type Look } from "./watcher.js";
 export { reporterOf, reporting, WORK_RULES, type WorkOptions } from "./worker.js";
-
-/** The path of the first error in a value that would not come back from a copy as it is. */
-export function lossyErrorIn(value: unknown, label: string, options: HeapOptions): string | undefined {
-  return new Classes(options).inspect(value, label, () => false).lossy;
-}
 
 /** Opens what a cluster of release 0.1 left in its queue. */
 export async function decodeParcel(text: string): Promise<unknown> {

@@ -13,6 +13,8 @@ export class Intrusions {
   /** Some hook in flight may reach other hooks' items. Until one does, items need no snapshots. */
   private isExposed = false;
   private readonly reachesFar = new WeakMap<Place, boolean>();
+  /** By batch: the objects that have been found not to lead to a state. Many items may hold one large object. */
+  private readonly apart = new WeakMap<Place, WeakSet<object>>();
   private readonly watchers = new WeakMap<object, Hook>();
 
   constructor(
@@ -66,10 +68,14 @@ export class Intrusions {
 
   private holdsState(place: Place, item: unknown): boolean {
     if (typeof item !== "object") return false;
-    const seen = new Set<unknown>();
+    const seen = new Set<object>();
     const states = statesOf(place);
-    this.heap.walk(item, (object) => addNew(seen, object) && !states.includes(object));
-    return states.some((state) => seen.has(state));
+    const apart = this.apart.get(place.outer as Place) ?? new WeakSet();
+    this.heap.walk(item, (object) => !apart.has(object) && addNew(seen, object) && !states.includes(object));
+    if (states.some((state) => seen.has(state as object))) return true;
+    for (const object of seen) apart.add(object);
+    if (place.outer) this.apart.set(place.outer, apart);
+    return false;
   }
 
   /** What other hooks can reach. This hook's own reach, without its item, stands for siblings that have ended. */
