@@ -70,7 +70,7 @@ describe("a misspelt hook", () => {
     const hooks = { [wrong]: () => 1 };
     for (const node of [asyncNode("a", hooks), Object.assign(new AsyncNode(), hooks)])
       expect((await failureOf(new AsyncFlow(node).run())).message).toContain(`Name it ${right}.`);
-    expect(() => defineNode(hooks)).toThrow(right);
+    expect(() => defineNode(hooks)).toThrow(`Use "${right}".`);
   });
 
   it("post_async is refused where only a base class has post", async () => {

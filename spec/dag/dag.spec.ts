@@ -339,6 +339,14 @@ describe("dag()", () => {
     expect(await flow.run({}, { input: 1 })).toMatchObject({ by: "usual", result: { outputs: { a: 1 } } });
   });
 
+  it('ends its branch on success if only on("failed") is wired, but not if another label is', async () => {
+    const job = dag([named("a")]);
+    job.on("failed").to(new AsyncNode());
+    expect(await new AsyncFlow(job).run()).toMatchObject({ status: "succeeded", outputs: { a: "a" } });
+    job.on("success").end();
+    await expect(new AsyncFlow(job).run()).rejects.toThrow('no edge for the action "succeeded"');
+  });
+
   it.each([1, 2])("hands its status to the edges of a flow %i levels round it", async (levels) => {
     class Report extends AsyncNode {
       exec(_params: unknown, ctx: Context) {

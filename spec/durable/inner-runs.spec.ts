@@ -790,3 +790,18 @@ it("tells the model of a tool that throws when it is repeated, before it comes t
   expect((await runs.start("job", { charges: 0 })).status).toBe("paused");
   expect((await runs.start("job")).output).toBe("Error: Closed");
 });
+
+it("takes numbers as the keys of locked calls and inner runs", () =>
+  expectAsPlain(
+    () =>
+      asyncNode("Count", {
+        prep: (state) => state,
+        async exec(state: { seen: unknown[] }, ctx) {
+          for (const key of range(3)) {
+            const answer = await new AskNode().run({}, { parent: ctx, key });
+            await ctx.lock(() => state.seen.push([key, answer]), { key });
+          }
+        },
+      }),
+    () => ({ seen: [] }),
+  ));

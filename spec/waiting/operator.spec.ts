@@ -101,12 +101,12 @@ describeOnStores("the operator's calls", (fresh) => {
     expect((await runs.start("fork")).shared.log).toEqual([1, 2]);
   });
 
-  it("ignore a repeated key, also once the run is completed", async () => {
+  it.each(["k", 0])("ignore the repeated key %p, also once the run is completed", async (key) => {
     const runs = runsOf(chain(receive("m")), { store: fresh().open() });
     await runs.start("job", { log: [] });
-    await runs.send("job", "m", 1, { key: "k" });
+    await runs.send("job", "m", 1, { key });
     await runs.start("job");
-    await runs.send("job", "m", 2, { key: "k" });
+    await runs.send("job", "m", 2, { key });
     await expect(runs.send("job", "m", 3, { key: "new" })).rejects.toThrow(/is completed/);
     expect((await runs.get("job"))?.shared.log).toEqual([1]);
   });

@@ -91,7 +91,12 @@ export class Cluster<Name extends string = string> extends durable.Operator {
   }
 
   /** Stores a message for the run's `ReceiveNode`s of this topic. One whose `key` the run has had is ignored. */
-  async send(id: string, topic: string, message: unknown, options?: { key?: string }): Promise<void> {
+  async send(
+    id: string,
+    topic: string,
+    message: unknown,
+    options?: { key?: string | number },
+  ): Promise<void> {
     const { site } = this;
     const copy = this.copy(message, "the message");
     await this.calls.submit(id, async () => {

@@ -107,6 +107,10 @@ export const objectWith = (member: string, expected: string): Rule => [
 export const is = {
   anything: [() => true, "anything"],
   name: [(value) => typeof value === "string" && value !== "", "a non-empty string"],
+  key: [
+    (value) => (typeof value === "string" ? value !== "" : Number.isFinite(value)),
+    "a non-empty string or a number",
+  ],
   boolean: [(value) => typeof value === "boolean", "true or false"],
   function: [(value) => typeof value === "function", "a function"],
   object: [(value) => typeof value === "object" && value !== null, "an object"],
@@ -187,7 +191,7 @@ function suggest(key: string, known: string[]): string {
   const typed = key.toLowerCase().replaceAll("_", "");
   // Other libraries' words for two of our options.
   const ours = typed.replace(/^((max)?retries|attempts)$/, "maxattempts").replace("delay", "wait");
-  const meant = [ours, `${ours}ms`];
+  const meant = [ours, `${ours}ms`, ours.replace(/async$/, "")];
   const match = known.find((name) => meant.includes(name.toLowerCase()));
   if (match === undefined) return `Its options are ${known.join(", ")}.`;
   return `Use "${match}"${match.endsWith("Ms") ? ", in milliseconds" : ""}.`;

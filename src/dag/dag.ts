@@ -1,5 +1,6 @@
 import {
   checkOptions,
+  DEFAULT_ACTION,
   DefaultHooks,
   DEFINITION,
   executionOf,
@@ -24,6 +25,7 @@ import {
   handOn,
   INPUT_RUN_RULES,
   isTopOfRun,
+  routerOf,
   without,
   type InputRunOptions,
 } from "../support/front-end.js";
@@ -58,8 +60,11 @@ class DagFlow extends DefaultHooks {
     const last =
       ends instanceof StepRecord ? [ends] : positions.size > 0 ? Object.values(ends as object) : [];
     const result = collect(last as StepRecord[], positions);
-    if (result.status !== "failed" || isTopOfRun(ctx) || takesFailedEdge(ctx))
-      return handOn(ctx, result, result.status);
+    const { labelled } = routerOf(ctx).vertex;
+    // Like an error edge, a lone `on("failed")` says nothing of success.
+    const success = labelled?.size === 1 && labelled.has("failed") ? DEFAULT_ACTION : "succeeded";
+    if (result.status !== "failed") return handOn(ctx, result, success);
+    if (isTopOfRun(ctx) || takesFailedEdge(ctx)) return handOn(ctx, result, "failed");
     // As for any node, the cause is what was thrown, so that a retry round the flow can read it.
     const { message: summary, cause } = failureIn(result) as FlowError;
     const { vertex, path } = executionOf(ctx);

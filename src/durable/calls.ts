@@ -119,7 +119,8 @@ export class Calls {
     const { run: inner, vertex } = root;
     const { run, transaction, writes, log } = this.parts;
     const { heap } = run;
-    const { key, params, input } = inner.options;
+    const { params, input } = inner.options;
+    const key = inner.options.key?.toString();
     const caller = inner.parent as Execution;
     // The attempt's number would be recorded without the writes of the attempts before it.
     const losesWrites =

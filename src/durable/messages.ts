@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { checkOptions, checkSchema, describe, planOf, UsageError, type Definition } from "../internal.js";
+import { checkOptions, checkSchema, describe, is, planOf, UsageError, type Definition } from "../internal.js";
 import type { ReceiveOptions } from "../internal.js";
 import { checkId, checkOwner, existingRow, LONGEST_ID, noSuchRun, readRun, type Access } from "./access.js";
 import { decodeValue, encodeValue } from "./codec/index.js";
@@ -13,7 +13,7 @@ import { getRun } from "./view.js";
 import { notOpen, refusalsOf } from "./waits.js";
 import { watcherOf, type Look } from "./watcher.js";
 
-const isKey = (key: unknown): boolean => typeof key === "string" && key !== "" && key.length <= LONGEST_ID;
+const isKey = (key: unknown): boolean => is.key[0](key) && String(key).length <= LONGEST_ID;
 
 /** By run: the last message that is on its way to the store. */
 const sending = new WeakMap<Access, Map<string, Promise<unknown>>>();
@@ -25,9 +25,9 @@ export async function sendMessage(
   id: string,
   topic: unknown,
   message: unknown,
-  options?: { key?: string },
+  options?: { key?: string | number },
 ): Promise<void> {
-  checkOptions("send()", options, { key: [isKey, `a text of 1 to ${LONGEST_ID} characters`] });
+  checkOptions("send()", options, { key: [isKey, `a number, or a text of 1 to ${LONGEST_ID} characters`] });
   if (typeof topic !== "string" || topic === "")
     throw new UsageError(`A topic is a non-empty string, not ${describe(topic)}.`);
   const mail: Mail = { topic, time: Date.now(), text: encodeValue(message, "the message", access) };
@@ -37,7 +37,7 @@ export async function sendMessage(
   const stored = existingRow(access.store, id, access.name)
     .then((row) => checkMessage(flowOf(row), topic, message))
     .finally(() => previous)
-    .then(() => post(access, id, mail, options?.key));
+    .then(() => post(access, id, mail, options?.key?.toString()));
   const settled: Promise<unknown> = stored
     .catch(() => undefined)
     .then(() => queues.get(id) === settled && queues.delete(id));

@@ -113,7 +113,7 @@ export class Recorder implements Journal {
     return this.position.resume(group, place.frame);
   }
 
-  call(execution: Execution, kind: Call, call: () => unknown, key?: string): unknown {
+  call(execution: Execution, kind: Call, call: () => unknown, key?: string | number): unknown {
     if (kind === "run") return runAs(NOBODY, call);
     const place = placeOf(execution);
     const { run, transaction } = this.parts;
@@ -140,7 +140,7 @@ export class Recorder implements Journal {
       case "lock":
         // The prep of a synchronous class is recorded in one piece, with its locked calls.
         if (!execution.definition.isAsync && place.isInSection) return call();
-        return transaction.asSection(() => this.callsOf(place).lock(execution, call, key));
+        return transaction.asSection(() => this.callsOf(place).lock(execution, call, key?.toString()));
     }
   }
 

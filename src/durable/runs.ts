@@ -110,7 +110,12 @@ export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
   }
 
   /** Stores a message for the run's `ReceiveNode`s of this topic. A repeated `key` is ignored. */
-  async send(id: string, topic: string, message: unknown, options?: { key?: string }): Promise<void> {
+  async send(
+    id: string,
+    topic: string,
+    message: unknown,
+    options?: { key?: string | number },
+  ): Promise<void> {
     await sendMessage(this.setup, () => this.setup.flow, id, topic, message, options);
   }
 

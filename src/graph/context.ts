@@ -25,7 +25,10 @@ export interface Context<Params = AnyParams, Input = unknown, Local = Record<str
    * Runs `fn` while holding the shared state's mutex. Await it in an asynchronous node. In a durable run, a
    * hook that calls it more than once gives each call a `key` of its own.
    */
-  readonly lock: <Result>(fn: () => Result, options?: { key?: string }) => Result | Promise<Awaited<Result>>;
+  readonly lock: <Result>(
+    fn: () => Result,
+    options?: { key?: string | number },
+  ) => Result | Promise<Awaited<Result>>;
 }
 
 /** The four steps of a node, as the engine calls them. */

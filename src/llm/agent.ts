@@ -62,7 +62,7 @@ const RUN_RULES: Rules = {
   timeoutMs: is.timeout,
   onEvent: is.function,
   onAsk: is.function,
-  key: is.name,
+  key: is.key,
 };
 
 /** A named piece of work with a model and tools. Run it with `runAgent`, or as a DAG step's `run`. */

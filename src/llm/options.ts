@@ -66,7 +66,7 @@ export interface LoopOptions<Output = unknown> {
 export interface ToolLoopOptions<Output = unknown>
   extends Omit<ChatOptions, "tools">, LoopOptions<Output>, Pick<RunOptions, "onAsk"> {
   /** Identifies this loop among those that one hook starts, for retries and resuming. Default: its first messages. */
-  key?: string;
+  key?: string | number;
 }
 
 /** Options of `object`. */
@@ -88,7 +88,7 @@ const PROMPT_RULES: Rules = { prompt: isText, messages: isMessages, system: isTe
 export const CHAT_RULES: Rules = { ...PROMPT_RULES, tools: isToolList, onChunk: is.function };
 const STEP_RULES: Rules = { tools: isToolList, maxSteps: is.count, allowPartial: is.boolean };
 export const LOOP_RULES: Rules = { ...STEP_RULES, output: is.schema, jsonSchema: is.object };
-export const STREAM_RULES: Rules = { ...PROMPT_RULES, ...STEP_RULES, onAsk: is.function, key: is.name };
+export const STREAM_RULES: Rules = { ...PROMPT_RULES, ...STEP_RULES, onAsk: is.function, key: is.key };
 export const RUN_RULES: Rules = { ...STREAM_RULES, ...LOOP_RULES, ...CHAT_RULES };
 export const OBJECT_RULES: Rules = {
   ...PROMPT_RULES,

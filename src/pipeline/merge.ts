@@ -29,11 +29,12 @@ const MAX_DEPTH = 100;
 const isObject = (value: unknown): value is Values => kindOf(value) === "Object";
 const isList = (value: unknown): value is unknown[] => kindOf(value) === "Array";
 
-function refuse(path: string): never {
+function refuse(path: string, changed: unknown[]): never {
+  const how = changed.some(holdsNumber)
+    ? "in different ways, or each put a number there"
+    : "in different ways";
   const fix = path === "memory" ? "Trim or rewrite it after the merge" : "Give each a key of its own";
-  throw new UsageError(
-    `its branches changed ${path} in different ways, or each put a number there. ${fix}, or give merge() a mode or a reducer.`,
-  );
+  throw new UsageError(`its branches changed ${path} ${how}. ${fix}, or give merge() a mode or a reducer.`);
 }
 
 export const REDUCERS: Record<NonNullable<MergeOptions["mode"]>, Reducer> = {

@@ -34,7 +34,7 @@ export interface Journal {
   /** Before a flow's first step or a batch's first item. Tells whether it has put the steps of a pass in place. */
   resume(group: Pass | Pool): boolean;
   /** Gives the recorded value of a call, or makes the call and records it. It may give a promise of that. */
-  call(execution: Execution, kind: Call, call: () => unknown, key?: string): unknown;
+  call(execution: Execution, kind: Call, call: () => unknown, key?: string | number): unknown;
   /** When a step or item has failed, and when it goes on. `true` has a step that has failed start again. */
   end(execution: Step | Item, failure?: { error: unknown }): boolean;
   /** Gives the text that is stored with an unfinished step, after replacing it if there is a new one. */

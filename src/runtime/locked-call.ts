@@ -13,8 +13,12 @@ export async function whenFree(execution: Execution, fn: () => unknown, isReader
 }
 
 /** `ctx.lock`. */
-export function callLocked(execution: Execution, fn: () => unknown, options?: { key?: string }): unknown {
-  checkOptions("ctx.lock()", options, { key: is.name });
+export function callLocked(
+  execution: Execution,
+  fn: () => unknown,
+  options?: { key?: string | number },
+): unknown {
+  checkOptions("ctx.lock()", options, { key: is.key });
   const { run } = execution;
   if (run.lock.holder === execution && execution.phase === "post")
     return execution.checked(callInPost(execution, fn));

@@ -39,7 +39,7 @@ export interface RunOptions<Params = object> {
   /** Makes a run that starts inside a hook part of the outer run. */
   parent?: Context<unknown>;
   /** Tells a durable run which of a hook's inner runs this is, where flow, params and input do not. */
-  key?: string;
+  key?: string | number;
 }
 
 /** What durable and distributed runs add. */
@@ -58,7 +58,7 @@ export const RUN_RULES: Rules = {
   onAsk: is.function,
   onReceive: is.function,
   parent: is.context,
-  key: is.name,
+  key: is.key,
 };
 
 type Ending = Omit<EventDetails["run:end"], "durationMs">;

@@ -200,7 +200,8 @@ export function cannotStore(problem: string): UsageError {
   const orList = /is an instance of [^ ,]+$/.test(problem)
     ? " If its fields are all its state, list its class in `classes`."
     : "";
-  return new UsageError(
-    `${problem}, which cannot be stored. Keep plain data there: use a live object within one hook, or pass it in params.${orList}`,
-  );
+  const fix = problem.startsWith("the result")
+    ? "A result is stored for post and the next node's ctx.input, so return only the data in it."
+    : "Keep plain data there: use a live object within one hook, or give it to the run in params.";
+  return new UsageError(`${problem}, which cannot be stored. ${fix}${orList}`);
 }
