@@ -253,11 +253,12 @@ describe("toChatResponse", () => {
     ]);
   });
 
-  it("refuses a model's stream of text, which would give an empty answer", async () => {
-    const text = fromModel(() => "Hello").stream({ prompt: input });
+  it("refuses and cancels a model's stream of text, which would give an empty answer", async () => {
+    const text = fromModel(() => chunks("Hel", "lo")).stream({ prompt: input });
     await expect(readChat(toChatResponse(text as never, { onError: String }))).rejects.toThrow(
       /was given text/,
     );
+    expect(await text.next()).toEqual({ done: true, value: undefined });
   });
 
   it("shows the text that a node of one's own emits", async () => {

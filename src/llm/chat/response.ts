@@ -41,6 +41,8 @@ export function toChatResponse(
   const writer = new ChatWriter(options);
   let failure: { error: unknown } | undefined;
   let hasClientLeft = false;
+  // Not awaited: a generator that is waiting for an event cannot return until that event comes.
+  const leaveSource = (): void => void source.return?.().catch(() => undefined);
 
   /** Handles the next event. Returns false when there are no more. */
   async function advance(): Promise<boolean> {
@@ -62,6 +64,7 @@ export function toChatResponse(
       return true;
     } catch (error) {
       failure = { error };
+      leaveSource();
       return false;
     }
   }
@@ -78,8 +81,7 @@ export function toChatResponse(
     },
     cancel() {
       hasClientLeft = true;
-      // Not awaited: a generator that is waiting for an event cannot return until that event comes.
-      source.return?.().catch(() => undefined);
+      leaveSource();
     },
   });
   return new Response(body, { headers: HEADERS });
