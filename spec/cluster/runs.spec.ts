@@ -51,7 +51,7 @@ describe("connect", () => {
   const connection = "redis://127.0.0.1:1";
 
   it.each([
-    [{}, /needs a connection/],
+    [{}, /needs a connection .* or a postgres:/],
     [{ connection: "localhost:6379" }, /needs a connection/],
     [{ connection: { url: connection } }, /needs a connection/],
     [{ connection: { port: 1, keyPrefix: "a" } }, /Use the option prefix/],

@@ -144,7 +144,9 @@ describe("AgentNode", () => {
   it("refuses wrong options and a wrong prep", async () => {
     const { refund } = till();
     expect(() => new AgentNode({ max_steps: 1 } as never)).toThrow(/Use "maxSteps"/);
-    expect(() => new AgentNode({ handoffs: ["a"] as never })).toThrow(/names with descriptions/);
+    expect(() => new AgentNode({ handoffs: ["a"] as never })).toThrow(
+      /names of 1 to 64 .* with descriptions/,
+    );
     expect(() => new AgentNode({ tools: [refund], handoffs: { refund: "" } })).toThrow(/Two tools/);
     await expect(new AgentNode({ model: () => "" }).run()).rejects.toThrow(
       /must return messages or a prompt/,

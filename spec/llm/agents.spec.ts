@@ -202,7 +202,7 @@ describe("a retry of a hook that reuses one object", () => {
       }
     };
     await nodeThat(work, { maxAttempts: 2 }).run();
-    // The first loop had ended and starts anew. The second goes on after its tool.
-    expect(ran).toBe(3);
+    // Each loop goes on after its own tool.
+    expect(ran).toBe(2);
   });
 });

@@ -5,7 +5,7 @@ import { durable, memoryStore } from "flow-nodes/durable";
 import { AgentNode, defineTool, fallback, fromChatMessages, fromModel, toChatResponse } from "flow-nodes/llm";
 import { forever, range, spin } from "../support/async.js";
 import { readChat } from "./chat-client.js";
-import { calling, scripted, till } from "./scripted.js";
+import { calling, failing, scripted, till } from "./scripted.js";
 import type { Wire } from "./support.js";
 
 const input = "Go";
@@ -260,6 +260,33 @@ describe("toChatResponse", () => {
     );
     expect(await text.next()).toEqual({ done: true, value: undefined });
   });
+
+  it.each(["an agent", "its own emits"])(
+    "shows no text twice when a hook with %s is repeated",
+    async (how) => {
+      const tools = [till().refund];
+      const says = { text: "Let me look.", ...calling(["refund", { amount: 200 }]) };
+      const { model } = scripted(says, failing(1));
+      const agent = new AgentNode({ model, tools });
+      const node = defineNode({
+        maxAttempts: 2,
+        exec(_params, parent) {
+          if (how === "an agent") return agent.run({}, { input, parent });
+          parent.emit({ type: "retry" });
+          return model.run({
+            prompt: input,
+            tools,
+            parent,
+            onChunk: (text) => parent.emit({ type: "text", text }),
+          });
+        },
+      });
+      const runs = durable(node, { store: memoryStore(), keepEmits: true });
+      const { questions } = await runs.start("r");
+      await runs.answer("r", questions[0]?.id ?? "", true);
+      expect(textsOf(await readChat(toChatResponse(runs.follow("r")))).join("")).toBe("Let me look.Done.");
+    },
+  );
 
   it("shows the text that a node of one's own emits", async () => {
     const node = defineNode({

@@ -363,6 +363,38 @@ describe("a durable agent", () => {
     expect(await finish(flowThat(work, { maxAttempts: 2 }), memoryStore())).toBe("Reply 2");
   });
 
+  it("asks only for the last reply again if that loop has called tools, wherever it is killed", async () => {
+    for (let nth = 1, isDead = true; isDead; nth++) {
+      const { refund, paid } = till();
+      const { model } = scripted(refunds(5), (n) => `Reply ${n}`);
+      const work = async (parent: Context) => {
+        const { messages, steps } = await model.run({ prompt, tools: [refund], parent });
+        return parent.attempt === 1 ? Promise.reject(new Error("No.")) : [messages.length, steps];
+      };
+      const [flow, store] = [flowThat(work, { maxAttempts: 2 }), memoryStore()];
+      const first = dying(store, nth);
+      await finish(flow, first.store).catch(() => undefined);
+      expect([await finish(flow, store), new Set(paid.map(({ key }) => key)).size]).toEqual([[4, 2], 1]);
+      ({ isDead } = first.life);
+    }
+  });
+
+  it.each(["request", "tool call"])("stops an agent for a drain after the %s in flight", async (when) => {
+    const stop = new AbortController();
+    const log: string[] = [];
+    const note = (what: string) => (log.push(what), what === when && stop.abort("drained"));
+    const tools = [defineTool({ name: "look", execute: () => note("tool call") })];
+    const { model } = scripted(
+      () => (note("request"), calling(["look"])),
+      () => (note("last request"), "Done."),
+    );
+    const runs = durable<State>(new AsyncFlow(new Support({ model, tools })), { store: memoryStore() });
+    await expect(runs.start("r", {}, { drain: stop.signal })).rejects.toBe("drained");
+    expect([log.at(-1), (await runs.get("r"))?.status]).toEqual([when, "paused"]);
+    expect((await runs.start("r")).shared.result.text).toBe("Done.");
+    expect(log).toEqual(["request", "tool call", "last request"]);
+  });
+
   it("takes approvals in one reply after another", async () => {
     const { refund, amounts } = till();
     const { model } = scripted(refunds(201), refunds(202), refunds(203, 204), refunds(205));

@@ -27,6 +27,18 @@ describe("the error of a failed loop", () => {
     expect(inspect(error, { depth: Infinity }) + JSON.stringify(error)).not.toMatch(/paid|'My secret'/);
   });
 
+  it("says that a call which was never approved has not run, and how to have it asked", async () => {
+    const { model } = scripted(calling(["refund", { amount: 500 }]));
+    const error = await failureOf(model.run({ prompt, tools: [till().refund] }));
+    expect(textsOf(error)?.at(-1)).toBe("The call was not approved, and has not run.");
+    expect(error.message).toContain("Give the loop onAsk or, in a node, parent: ctx.");
+  });
+
+  it.each(["My secret", '{"a": My secret}', "undefined"])("does not quote the reply %p", async (reply) => {
+    const error = await failureOf(scripted(reply).model.run({ prompt, output: z.object({}), maxSteps: 1 }));
+    expect(error.message).toMatch(/is not JSON(: [^"]+|: )$/);
+  });
+
   it("has it from stream and runAgent, and under an error of the user's", async () => {
     const { model } = scripted(pays, failing(Infinity));
     const tools = [till().refund];

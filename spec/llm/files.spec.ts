@@ -1,6 +1,7 @@
 import { describe, expect, it } from "@jest/globals";
 import { UsageError } from "flow-nodes";
 import { defineTool, toolResult, type Message, type MessageFile } from "flow-nodes/llm";
+import { calling, scripted } from "./scripted.js";
 import { call, calls, says, sentBy, serve, type Wire } from "./support.js";
 
 const bytes = Uint8Array.from({ length: 20_000 }, (_, at) => at);
@@ -118,4 +119,26 @@ describe("a file", () => {
     await expect(bodyOf("openai:///m", fromUser(file))).rejects.toThrow(/messages\[0\] needs as its files/);
     expect(() => toolResult({ files: [file] })).toThrow(UsageError);
   });
+});
+
+it("takes a tool's plain { content, files } as files only if it has some", async () => {
+  const files = [{ mediaType: "image/png", data: Uint8Array.of(1) }];
+  const outputs = [
+    { content: "A page.", files },
+    { content: "A note.", files: [] },
+  ];
+  const tools = [defineTool({ name: "look", execute: () => outputs.shift() })];
+  const { messages } = await scripted(calling(["look"]), calling(["look"])).model.run({
+    prompt: "Go",
+    tools,
+  });
+  expect(messages[2]).toMatchObject({ content: "A page.", files });
+  expect(messages[4]?.content).toBe('{"content":"A note.","files":[]}');
+});
+
+it("refuses a history whose tool calls have no arguments", async () => {
+  const messages = [{ role: "assistant", content: "", toolCalls: [{ id: "a", name: "look", input: {} }] }];
+  await expect(scripted().model.chat({ messages, prompt: "On" } as never)).rejects.toThrow(
+    "messages[0] needs as its toolCalls an array of { id, name, arguments }",
+  );
 });

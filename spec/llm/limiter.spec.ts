@@ -1,6 +1,9 @@
 import { expect, it } from "@jest/globals";
 import { defineNode } from "flow-nodes";
-import { fromUrl } from "flow-nodes/llm";
+import { durable, memoryStore } from "flow-nodes/durable";
+import { AgentNode, fromUrl } from "flow-nodes/llm";
+import { forever } from "../support/async.js";
+import { calling, scripted, till } from "./scripted.js";
 
 it.each(["parent", "signal"])(
   "a model that is given the %s pauses the node's limiter when it retries",
@@ -22,3 +25,28 @@ it.each(["parent", "signal"])(
     expect([(await node.run()).text, pauses]).toEqual(["hi", [7]]);
   },
 );
+
+const pays = calling(["refund", { amount: 5 }]);
+
+it("an agent takes a slot of its limiter before each request", async () => {
+  const { model, requests } = scripted(pays, pays);
+  const sentBefore: number[] = [];
+  const limiter = { acquire: async () => void sentBefore.push(requests.length) };
+  await new AgentNode({ model, tools: [till().refund], limiter }).run({}, { input: "Go" });
+  expect(sentBefore).toEqual([0, 1, 2]);
+});
+
+it("a drain ends a durable agent's wait for a slot, and lets a plain agent finish", async () => {
+  const agent = (wait: () => Promise<unknown>) => {
+    const { model, requests } = scripted(pays);
+    const stop = new AbortController();
+    const acquire = async () => void (requests.length > 0 && (stop.abort("drained"), await wait()));
+    const node = new AgentNode({ model, tools: [till().refund], limiter: { acquire } });
+    return { node, options: { input: "Go", drain: stop.signal } };
+  };
+  const [stored, plain] = [agent(forever), agent(async () => undefined)];
+  await expect(durable(stored.node, { store: memoryStore() }).start("r", {}, stored.options)).rejects.toBe(
+    "drained",
+  );
+  expect(await plain.node.run({}, plain.options)).toMatchObject({ text: "Done." });
+});

@@ -71,6 +71,12 @@ describe("an answer that is no stream", () => {
     expect([await collect(modelAt(provider).stream({ prompt })), seen.length]).toEqual([["Whole"], 1]);
   });
 
+  it("is read if the whole reply comes as one event", async () => {
+    const message = { role: "assistant", content: "Whole" };
+    const { model } = await serve(streams([{ choices: [{ index: 0, message, finish_reason: "stop" }] }]));
+    expect(await collect(model.stream({ prompt }))).toEqual(["Whole"]);
+  });
+
   it("has its tool calls run and its tokens counted", async () => {
     const { model } = await serve(
       calls({ function: { name: "add", arguments: { a: 1, b: 2 } } }),

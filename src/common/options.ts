@@ -117,7 +117,7 @@ export const is = {
   signal: objectWith("aborted", "an AbortSignal"),
   // Some libraries' schemas are functions.
   schema: [(value) => "~standard" in Object(value), "a Standard Schema, such as zod's"],
-  context: objectWith("scope", "the ctx that a hook was given"),
+  context: objectWith("scope", "the ctx that a hook was given, or a tool's ctx.parent"),
   count: numberThat((n) => n >= 1 && Math.floor(n) === n, "a whole number from 1, or Infinity"),
   wait: numberThat((n) => n >= 0 && n <= LONGEST_TIMER_MS, `0 to ${LONGEST_TIMER_MS} milliseconds`),
   timeout: numberThat(

@@ -49,7 +49,7 @@ export function lockedTwice(key: string | undefined, caller: Execution): UsageEr
 export function startedTwice(flow: string, key: string | undefined, caller: Execution): UsageError {
   return usedTwice(
     key === undefined
-      ? `it starts "${flow}" more than once with the same params and input. In a durable run, give each a name of its own: run(shared, { parent: ctx, key }).`
+      ? `it starts "${flow}" more than once with the same params and input, or messages. In a durable run, give each a name of its own: { parent: ctx, key }.`
       : `it starts more than one run with the key "${key}". Give each its own.`,
     caller,
   );

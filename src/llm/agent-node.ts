@@ -5,14 +5,15 @@ import { Caller } from "./caller.js";
 import type { ModelSource } from "./from-model.js";
 import { defaultModel, toModel } from "./from-url.js";
 import { EmittingListener } from "./loop/listeners.js";
+import { pacingOf } from "./loop/pacing.js";
 import { runLoop, type LoopSettings } from "./loop/run.js";
 import { messagesOf, type AgentResult, type Message } from "./messages.js";
 import { Model } from "./model.js";
 import { isText, LOOP_RULES, type LoopOptions } from "./options.js";
-import { defineTool, toolsByName } from "./tool.js";
+import { defineTool, isToolName, toolsByName } from "./tool.js";
 
 /** Options of {@link AgentNode}. */
-export interface AgentNodeOptions extends NodeOptions, LoopOptions {
+export interface AgentNodeOptions<Output = unknown> extends NodeOptions, LoopOptions<Output> {
   /** A model, its URL, or what `fromModel` takes. Default: the URL in `LLM_URL`. */
   model?: Model | ModelSource | string;
   /** Instructions that go first in each request. */
@@ -27,8 +28,9 @@ const RULES: Rules = {
   model: is.anything,
   system: isText,
   handoffs: [
-    (value) => isRecord(value) && Object.values(value).every(isText[0]),
-    'names with descriptions, such as { billing: "Questions about invoices" }',
+    (value) =>
+      isRecord(value) && Object.keys(value).every(isToolName[0]) && Object.values(value).every(isText[0]),
+    `names of ${isToolName[1]} with descriptions, such as { billing: "Questions about invoices" }`,
   ],
 };
 
@@ -50,12 +52,15 @@ const steps = new WeakMap<Execution, { messages: Message[]; listener: EmittingLi
  * }
  * const support = new Support({ model, system, tools: [lookup, refund] });
  */
-export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<Shared, Params> {
+export class AgentNode<Shared = unknown, Params = AnyParams, Output = unknown> extends AsyncNode<
+  Shared,
+  Params
+> {
   static {
     keepName(this, "AgentNode");
   }
 
-  constructor(options: AgentNodeOptions = {}) {
+  constructor(options: AgentNodeOptions<Output> = {}) {
     checkOptions(new.target.name || "AgentNode", options, RULES);
     const { model, system, tools = [], handoffs = {}, ...others } = options;
     const { maxSteps, allowPartial, output, jsonSchema, ...nodeOptions } = others;
@@ -76,7 +81,7 @@ export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<S
     return isRecord(input) ? input.messages : input;
   }
 
-  override exec(sent: string | readonly Message[], ctx: Context<unknown>): Promise<AgentResult> {
+  override exec(sent: string | readonly Message[], ctx: Context<unknown>): Promise<AgentResult<Output>> {
     const { definition, origin, run } = executionOf(ctx);
     if (typeof sent !== "string" && !Array.isArray(sent))
       throw new UsageError(`an agent's prep must return messages or a prompt, not ${describe(sent)}.`);
@@ -97,12 +102,25 @@ export class AgentNode<Shared = unknown, Params = AnyParams> extends AsyncNode<S
     steps.set(origin, { messages, listener });
     const agent = agents.get(definition.node) as Settings;
     const clients = Model.clientsOf((agent.model ??= defaultModel(definition.name)));
-    const settings = { ...agent, key: "loop", isOwnKey: true, listener } as const;
-    return runLoop(clients, new Caller().with({ parent: ctx }), messages, settings);
+    const settings = {
+      ...agent,
+      key: "loop",
+      isOwnKey: true,
+      listener,
+      pacing: pacingOf(executionOf(ctx)),
+    } as const;
+    return runLoop(clients, new Caller().with({ parent: ctx }), messages, settings) as Promise<
+      AgentResult<Output>
+    >;
   }
 
   /** By default, returns the hand-off as the action. Run alone and with no hand-off, it returns its result. */
-  override post(_shared: Shared, _sent: unknown, result: AgentResult, ctx: Context<unknown>): unknown {
+  override post(
+    _shared: Shared,
+    _sent: unknown,
+    result: AgentResult<Output>,
+    ctx: Context<unknown>,
+  ): unknown {
     const step = executionOf(ctx);
     return result.handoff ?? (step === step.run.root ? result : undefined);
   }

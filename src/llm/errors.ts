@@ -63,7 +63,7 @@ export class MaxStepsError extends FlowError {
     readonly usage: Usage,
   ) {
     super(
-      `The model was still calling tools when it reached maxSteps (${steps}). Raise maxSteps, or go on from this error's messages.`,
+      `The model was still calling tools when it reached maxSteps (${steps}). Raise maxSteps, or go on from conversationOf(error).`,
     );
     hide(this, "messages", messages);
   }

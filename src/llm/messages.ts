@@ -1,4 +1,4 @@
-import { describe, isRecord, isThenable, UsageError, type Usage } from "../internal.js";
+import { describe, isRecord, isThenable, messageOf, UsageError, type Usage } from "../internal.js";
 
 /** A model's request to run a tool. */
 export interface ToolCall {
@@ -101,7 +101,14 @@ const ROLES: readonly unknown[] = ["system", "user", "assistant", "tool"];
 /** A checked list of `messages`, with `prompt` after them. */
 export function messagesOf(owner: string, given: readonly Message[] = [], prompt?: string): Message[] {
   given.forEach((message: unknown, index) => {
-    const { role, content, toolCallId, name, files } = (message ?? {}) as Record<string, unknown>;
+    const {
+      role,
+      content,
+      toolCallId,
+      name,
+      files,
+      toolCalls = [],
+    } = (message ?? {}) as Record<string, unknown>;
     const refuse = (fault: string): never => {
       throw new UsageError(`${owner}: messages[${index}] needs ${fault}.`);
     };
@@ -110,6 +117,8 @@ export function messagesOf(owner: string, given: readonly Message[] = [], prompt
     if (role === "tool" && (typeof toolCallId !== "string" || typeof name !== "string")) {
       refuse("the toolCallId and name of the call that it answers");
     }
+    if (toolCalls !== null && !(Array.isArray(toolCalls) && toolCalls.every(isToolCall)))
+      refuse("as its toolCalls an array of { id, name, arguments }, with the arguments as JSON text");
     if (files === undefined) return;
     if (role !== "user" && role !== "tool") refuse('the role "user" or "tool" to have files');
     if (!areFiles(files)) refuse(`as its files ${FILES}`);
@@ -117,6 +126,10 @@ export function messagesOf(owner: string, given: readonly Message[] = [], prompt
   const messages = prompt === undefined ? [...given] : [...given, { role: "user", content: prompt } as const];
   if (messages.length === 0) throw new UsageError(`${owner} needs a prompt or at least one message.`);
   return messages;
+}
+
+function isToolCall(call: Partial<ToolCall> | null): boolean {
+  return [call?.id, call?.name, call?.arguments].every((field) => typeof field === "string");
 }
 
 export const FILES =
@@ -164,6 +177,11 @@ export function parsedIfJson(text: string): unknown {
   } catch {
     return text;
   }
+}
+
+/** What `JSON.parse` has said, without the text that it quotes, since errors go into traces and logs. */
+export function faultInJson(error: unknown): string {
+  return messageOf(error).replace(/(^|, (\.\.\.)?)".*/s, "");
 }
 
 /** JSON with a bigint as its digits, and a `Map` or `Set` as a list. Plain JSON refuses the one and empties the others. */

@@ -1,8 +1,8 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { messageOf, UsageError } from "../internal.js";
+import { UsageError } from "../internal.js";
 import type { Conversation } from "./conversation.js";
 import { InvalidOutputError } from "./errors.js";
-import type { FinishReason, Message } from "./messages.js";
+import { faultInJson, type FinishReason, type Message } from "./messages.js";
 import type { ObjectOptions } from "./options.js";
 import { isSchema, jsonSchemaOf, validate, type JsonSchema } from "./schema.js";
 import { endOfReasoning } from "./think-tags.js";
@@ -54,7 +54,7 @@ export async function readOutput<Output>(
   try {
     parsed = JSON.parse(jsonIn(text));
   } catch (error) {
-    return { problem: `is not JSON: ${messageOf(error)}` };
+    return { problem: `is not JSON: ${faultInJson(error)}` };
   }
   const checked = await validate(schema, parsed);
   return "value" in checked ? checked : { problem: `does not fit the schema: ${checked.problem}` };

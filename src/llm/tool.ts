@@ -1,6 +1,6 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { brand, checkOptions, describe, is, keepName, share } from "../internal.js";
-import { PermanentError, UsageError, type Context, type Rules } from "../internal.js";
+import { brand, checkOptions, describe, is, isPlainObject, keepName, share } from "../internal.js";
+import { PermanentError, UsageError, type Context, type Rule, type Rules } from "../internal.js";
 import { StepToolContext } from "./caller.js";
 import { areFiles, FILES, type MessageFile } from "./messages.js";
 import { checkRequired, isText } from "./options.js";
@@ -48,11 +48,13 @@ export interface Tool<Output = unknown, Name extends string = string> {
 
 export const LONGEST_TOOL_NAME = 64;
 
+export const isToolName: Rule = [
+  (name) => typeof name === "string" && /^[\w-]+$/.test(name) && name.length <= LONGEST_TOOL_NAME,
+  `1 to ${LONGEST_TOOL_NAME} letters, digits, "_" or "-"`,
+];
+
 const RULES: Rules = {
-  name: [
-    (name) => typeof name === "string" && /^[\w-]+$/.test(name) && name.length <= LONGEST_TOOL_NAME,
-    `1 to ${LONGEST_TOOL_NAME} letters, digits, "_" or "-"`,
-  ],
+  name: isToolName,
   description: isText,
   parameters: [(value) => isSchema(value) || is.object[0](value), "a Standard Schema or a JSON Schema"],
   jsonSchema: is.object,
@@ -182,6 +184,14 @@ export function toolResult<Content = string>(result: {
   checkOptions("toolResult()", result, { content: is.anything, files: [areFiles, FILES] });
   const { content = "" as Content, files = [] } = result;
   return new ToolResult(content, [...files]);
+}
+
+/** A tool's output as content and files. The plain shape counts too, or its bytes would be sent as lists of numbers. */
+export function asToolResult(output: unknown): ToolResult {
+  if (output instanceof ToolResult) return output as ToolResult;
+  const { content = "", files, ...others } = isPlainObject(output) ? output : ({} as Record<string, unknown>);
+  const hasFiles = areFiles(files) && (files as unknown[]).length > 0 && Object.keys(others).length === 0;
+  return hasFiles ? new ToolResult(content, files as MessageFile[]) : new ToolResult(output, []);
 }
 
 /** Indexes tools by name, and refuses two of one name. */

@@ -125,7 +125,7 @@ function explained({ instance, definition }: Execution, error: unknown): unknown
   return explainPrivateAccess(error, instance !== definition.target);
 }
 
-function limiterOf(execution: Execution): Execution["options"]["limiter"] {
+export function limiterOf(execution: Execution): Execution["options"]["limiter"] {
   const { options, definition, instance, run } = execution;
   // A limiter from a flow's defaults spends no slot on a node that does no work.
   if (

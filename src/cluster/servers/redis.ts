@@ -46,7 +46,7 @@ if taken > 0 then redis.call("PEXPIRE", own, interval + 1) end
 return { taken, taken == wanted and 0 or paused > 0 and paused or soonest - now + 1 }`;
 
 export function redisServer(given: string | object, settings: Settings): Server {
-  const name = serverOf("connect()", given);
+  const name = serverOf("connect()", given, ", or a postgres:// URL");
   const address = isClient(given) ? given.options : given;
   if (typeof address === "object" && Reflect.get(address, "keyPrefix"))
     throw new UsageError("connect(): BullMQ cannot work with keyPrefix. Use the option prefix.");

@@ -7,6 +7,7 @@ import { toolStepsAround, type LoopState, type PendingCall } from "./state.js";
 /** Part of the stored format. It is a string, since a durable run stores no symbol keys. */
 const FIELD = "flowNodesConversation";
 const CUT_OFF = "The call was cut off before it gave a result. It may have run.";
+export const UNAPPROVED = "The call was not approved, and has not run.";
 
 /** The id of the loop that an error has ended, or "" once it has ended several. */
 const loopIds = new WeakMap<object, string>();
@@ -32,8 +33,9 @@ export function withConversation(error: unknown, { id, messages, pending }: Loop
   return error;
 }
 
-function resultOf({ call, result }: PendingCall): ToolMessage {
-  return result ?? { role: "tool", toolCallId: call.id, name: call.name, content: CUT_OFF, isError: true };
+function resultOf({ call, result, isAsked, answer }: PendingCall): ToolMessage {
+  const content = isAsked && !answer?.approved ? UNAPPROVED : CUT_OFF;
+  return result ?? { role: "tool", toolCallId: call.id, name: call.name, content, isError: true };
 }
 
 /** Whether `hook` was stopped by a timeout that has not come through a loop round it. Other reasons may be shared by many runs. */

@@ -16,7 +16,7 @@ import type { LoopSetup, LoopState } from "./state.js";
 import { makeLoop } from "./steps.js";
 
 export type LoopSettings = ToolLoopOptions &
-  Pick<LoopSetup, "handoffs" | "listener"> & {
+  Pick<LoopSetup, "handoffs" | "listener" | "pacing"> & {
     /** The library chose `key`, not the user, so a retry still finds the loop by its messages. */
     isOwnKey?: true;
   };
@@ -81,8 +81,9 @@ export async function runLoop(
     onEnd?.();
     parent?.scope.unwatch(onStop);
   }
-  // The loop has ended, so a retry of the node starts a new one.
-  slot.value = undefined;
+  // The hook may yet fail, or reject this reply. Its retry then asks again, but runs no finished tool again.
+  const hasCalled = state.messages.slice(messages.length).some(({ role }) => role === "tool");
+  slot.value = hasCalled ? { state: beforeLastReply(state) } : undefined;
   if (listener) await listener.catchUp(state, true);
   const { text, usage, finishReason, steps, handoff } = state;
   return { text, messages: [...state.messages], usage, finishReason, steps, output: state.output, handoff };
@@ -94,6 +95,13 @@ function nameOf(message: Message): unknown {
     toJSON: () => [mediaType, data instanceof URL ? data : base64Of(data)],
   }));
   return { ...message, files };
+}
+
+function beforeLastReply(state: LoopState): LoopState {
+  const { messages, steps } = state;
+  // A hand-off ends the loop with a tool's result.
+  if (messages.at(-1)?.role !== "assistant") return state;
+  return { ...state, messages: messages.slice(0, -1), steps: steps - 1, invalidReplies: 0 };
 }
 
 function firstState([...messages]: Message[]): LoopState {

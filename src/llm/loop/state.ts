@@ -6,6 +6,7 @@ import type { Client } from "../client.js";
 import type { FinishReason, Message, ToolCall, ToolMessage } from "../messages.js";
 import type { DefinedTool } from "../tool.js";
 import type { LoopListener } from "./listeners.js";
+import type { Pacing } from "./pacing.js";
 
 /** A tool call from the latest reply, with its approval and result once it has them. */
 export interface PendingCall {
@@ -14,6 +15,8 @@ export interface PendingCall {
   idempotencyKey: string;
   /** The reply ran out of tokens in this call. */
   isCut: boolean;
+  /** It has been found to need approval. */
+  isAsked?: true;
   answer?: { approved: boolean; reason?: string };
   result?: ToolMessage;
 }
@@ -47,6 +50,7 @@ export interface LoopSetup {
   allowPartial?: boolean;
   output?: StandardSchemaV1;
   listener?: LoopListener;
+  pacing?: Pacing;
 }
 
 export function loopOf(ctx: Context<unknown>): { state: LoopState; setup: LoopSetup } {

@@ -36,6 +36,7 @@ class Reply extends AsyncNode<LoopState> {
     const { clients, caller, system, listener, maxSteps, output } = setup;
     if (listener) await listener.catchUp(state, false);
     if (steps >= maxSteps) throw new MaxStepsError(maxSteps, [...messages], state.usage);
+    if (setup.pacing) await setup.pacing(executionOf(ctx), true);
     const conversation = new Conversation(clients, caller, [...messages], system, state.usage);
     const reply = await conversation.ask(setup.request, listener);
     const added = conversation.messages.slice(messages.length);
@@ -109,8 +110,10 @@ function announce({ pending }: LoopState, setup: LoopSetup): void {
 }
 
 class Call extends AsyncNode<LoopState> {
-  override exec(_prepared: unknown, ctx: CallContext): Promise<CallOutcome | undefined> {
+  override async exec(_prepared: unknown, ctx: CallContext): Promise<CallOutcome | undefined> {
     const { state, setup } = loopOf(ctx);
+    const wait = setup.pacing?.(executionOf(ctx), false);
+    if (wait) await wait;
     const pending = pendingIn(state, ctx);
     if (setup.listener?.emit && pending.answer === undefined && announced.get(pending) !== setup)
       announce(state, setup);
@@ -118,7 +121,10 @@ class Call extends AsyncNode<LoopState> {
   }
 
   override post(state: LoopState, _prepared: unknown, outcome: CallOutcome | undefined, ctx: CallContext) {
-    if (outcome === undefined) return "approve";
+    if (outcome === undefined) {
+      pendingIn(state, ctx).isAsked = true;
+      return "approve";
+    }
     const { result, isJson, usage } = outcome;
     const { toolCallId: id, name: tool, content, isError } = result;
     pendingIn(state, ctx).result = result;
@@ -141,7 +147,10 @@ class Approve extends AskNode<LoopState> {
       return await super.exec(question, ctx);
     } catch (cause) {
       if (!(cause instanceof UsageError)) throw cause;
-      throw new UsageError(`The tool "${question.tool}" needs approval: ${cause.message}`, { cause });
+      const why = executionOf(ctx).run.parent
+        ? cause.message
+        : "nobody can answer its question. Give the loop onAsk or, in a node, parent: ctx.";
+      throw new UsageError(`The tool "${question.tool}" needs approval: ${why}`, { cause });
     }
   }
 

@@ -2,9 +2,10 @@ import { FlowError, isMistake, messageOf, quoted } from "../../internal.js";
 import type { Execution, Usage } from "../../internal.js";
 import { handledIfCancelled } from "../../support/cancelled-calls.js";
 import { StepToolContext, type Caller } from "../caller.js";
-import { asJson, jsonForModel, type ToolMessage } from "../messages.js";
-import { ToolResult, type Tool } from "../tool.js";
+import { asJson, faultInJson, jsonForModel, type ToolMessage } from "../messages.js";
+import { asToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
+import { UNAPPROVED } from "./failure.js";
 import type { LoopSetup, PendingCall } from "./state.js";
 import { tally } from "./usage.js";
 
@@ -74,8 +75,7 @@ export async function runCall(
     isJson: false,
     usage: tally(step),
   });
-  if (answer?.approved === false)
-    return failed(`The call was not approved, and has not run. ${answer.reason ?? ""}`.trim());
+  if (answer?.approved === false) return failed(`${UNAPPROVED} ${answer.reason ?? ""}`.trim());
 
   // Loads the tokens that an earlier attempt or process spent on this call.
   tally(step);
@@ -89,8 +89,7 @@ export async function runCall(
       }
       const ctx = new StepToolContext(step, toolCallId, idempotencyKey);
       const output = await tool.execute(inputOf(pending), ctx);
-      const { content, files } =
-        output instanceof ToolResult ? (output as ToolResult) : { content: output, files: [] };
+      const { content, files } = asToolResult(output);
       isJson = typeof content !== "string";
       result.content = typeof content === "string" ? content : outputAsJson(name, content);
       if (files.length > 0) result.files = files;
@@ -135,6 +134,6 @@ function inputOf({ call, isCut }: PendingCall): unknown {
   try {
     return JSON.parse(call.arguments.trim() || "null") ?? {};
   } catch (error) {
-    throw new FlowError(`The arguments for "${call.name}" are not valid JSON: ${messageOf(error)}`);
+    throw new FlowError(`The arguments for "${call.name}" are not valid JSON: ${faultInJson(error)}`);
   }
 }

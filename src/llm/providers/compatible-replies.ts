@@ -4,6 +4,7 @@ import { isRecord } from "../../internal.js";
 import { causesOf } from "../errors.js";
 import { parsedIfJson, type Metadata, type Part } from "../messages.js";
 import type { RawReply } from "./provider.js";
+import { NoStream } from "./streams.js";
 
 interface RawCall {
   index?: number | null;
@@ -49,6 +50,7 @@ class RawFields {
   finishReason: string | undefined = undefined;
   totalTokens: number | undefined = undefined;
   refusal = "";
+  private hasMessage = false;
 
   add(body: unknown, isWhole: boolean): void {
     const { choices, usage, base_resp } = body as RawBody;
@@ -59,7 +61,10 @@ class RawFields {
     // Some servers write "" for no reason, which the package lets replace a real one.
     if (choice?.finish_reason) this.finishReason = choice.finish_reason;
     const message = isWhole ? choice?.message : choice?.delta;
+    // A whole reply in one event, of which the package would read nothing.
+    if (!message && choice?.message && !this.hasMessage) throw new NoStream(Response.json(body));
     if (!message) return;
+    this.hasMessage = true;
     this.refusal += message.refusal ?? "";
     for (const field of ["reasoning", "reasoning_content"] as const) {
       const text = message[field];

@@ -23,7 +23,7 @@ export const isRedisRefusal = (error: unknown): boolean =>
   (error as Error).name === "ReplyError" && !/^(LOADING|BUSY|READONLY) /.test((error as Error).message);
 
 /** Names the server for messages, without its password. Throws if `connection` is none. */
-export function serverOf(owner: string, connection: unknown): string {
+export function serverOf(owner: string, connection: unknown, orElse = ""): string {
   if (typeof connection === "string") {
     const host = /^\s*rediss?:\/\//i.test(connection) && hostIn(owner, connection);
     if (host) return `Redis at ${host}`;
@@ -35,7 +35,7 @@ export function serverOf(owner: string, connection: unknown): string {
   // A string is not shown, since it may hold a password.
   const given = typeof connection === "string" ? "this text" : describe(connection);
   throw new UsageError(
-    `${owner} needs a connection such as "redis://localhost:6379" or { host, port }, not ${given}.`,
+    `${owner} needs a connection such as "redis://localhost:6379" or { host, port }${orElse}, not ${given}.`,
   );
 }
 

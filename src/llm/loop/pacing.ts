@@ -1,0 +1,19 @@
+import { limiterOf, type Execution } from "../../internal.js";
+
+/** Gives a promise if a step of the loop has to wait before its request or tool call. */
+export type Pacing = (step: Execution, isRequest: boolean) => PromiseLike<unknown> | undefined;
+
+/**
+ * Applies an agent node's `limiter` to each request of one attempt, and a durable run's drain to each step. A plain
+ * run would lose the conversation, so its drain lets the loop end.
+ */
+export function pacingOf(node: Execution): Pacing {
+  const { run } = node;
+  // The attempt has taken the first request's slot.
+  let requests = 0;
+  return (step, isRequest) => {
+    if (run.journal && run.isDraining) return run.drain(step.owner);
+    const slot = isRequest && requests++ > 0 ? limiterOf(node)?.acquire(node.signal) : undefined;
+    return slot && run.journal ? run.unlessDrained(step, slot) : slot;
+  };
+}
