@@ -264,6 +264,24 @@ describe("a DAG that has ended with a failed step", () => {
   );
 });
 
+it.each(["alone", "in a flow"])(
+  "keeps the failed step of an interrupted DAG %s until it has ended",
+  async (where) => {
+    const calls: string[] = [];
+    const stop = new AbortController();
+    const job = dag([
+      { id: "charge", run: () => (calls.push("charge"), raise(new Error("Declined."))) },
+      { id: "slow", run: () => (calls.push("slow"), settle(5).then(() => stop.abort("stopped"))) },
+    ]);
+    const runs = durable(where === "alone" ? job : new AsyncFlow(job), { store: memoryStore() });
+    await expect(runs.start("job", {}, { signal: stop.signal })).rejects.toBe("stopped");
+    await runs.start("job").catch(() => undefined);
+    expect(calls.splice(0)).toEqual(["charge", "slow", "slow"]);
+    await runs.start("job").catch(() => undefined);
+    expect(calls).toEqual(["charge"]);
+  },
+);
+
 describe("a DAG before a question", () => {
   it.each(["failed", "error"])(
     "that took its %s edge does not try its step again at the answer",

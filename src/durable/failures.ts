@@ -2,6 +2,7 @@ import { isMistake, Item, NodeError } from "../internal.js";
 import type { Batches } from "./batches.js";
 import { callsIn, forgetFailures } from "./call-names.js";
 import type { Hooks, Parts } from "./hooks.js";
+import type { Frame } from "./image.js";
 import { stopsNoOther, type Place } from "./place.js";
 import { statesOf, valuesIn } from "./reach.js";
 
@@ -46,6 +47,16 @@ export class Failures {
     if (execution.vertex.onError === undefined || execution instanceof Item)
       transaction.record(place, () => transaction.holds.fail(place, place.keepsFailure, error));
     return false;
+  }
+
+  /** A DAG's failed steps stay failed until it has come to its end. The next start then runs them again. */
+  repeatSteps(dag: Frame | undefined): void {
+    const { log, transaction } = this.parts;
+    if (!dag?.has("ended")) return;
+    transaction.attempt(undefined, () => {
+      for (const step of dag.list) if (step.has("failure")) log.remove(step, "failure", "result");
+      log.remove(dag, "ended");
+    });
   }
 
   /** Keeps or undoes the writes of the hook that has thrown. Returns whether any will be stored. */
@@ -98,10 +109,13 @@ export class Failures {
   /** The next start gets a full set of attempts, and calls a `prep` that only read again, so that a fix to it helps. */
   private prepareRepeat(place: Place, resumesAt: "fallback" | undefined): void {
     const { log, transaction } = this.parts;
+    const { definition, phase } = place.execution;
+    const isDagsEnd = phase === "post" && definition.start && definition.adapter?.failureIn;
     const mayPrepAgain = place.mayPrepAgain && place.calls === undefined;
     transaction.record(place, () => {
       const { frame } = place;
       forgetFailures(log, frame, resumesAt);
+      if (isDagsEnd) log.put(frame, "ended", true);
       if (mayPrepAgain && !frame?.has("result") && !frame?.child("wait")) log.remove(frame, "prepared");
     });
   }

@@ -75,8 +75,6 @@ export class Recorder implements Journal {
       this.position.begin(place, execution);
       this.hooks.handingOn.begin(place);
       this.instances.begin(place);
-      if (this.opening.repeatsFailed && place.frame?.has("failure"))
-        this.parts.log.remove(place.frame, "failure", "result");
     }
     return false;
   }
@@ -101,6 +99,7 @@ export class Recorder implements Journal {
       return false;
     }
     place.mayPrepAgain = false;
+    if (this.opening.repeatsFailed) this.failures.repeatSteps(place.frame);
     if (outlastsFailure(parent)) group.outlastsFailure = true;
     if (parent instanceof Item) {
       if (!place.frame)
@@ -264,6 +263,7 @@ export class Recorder implements Journal {
     const frame = place.frame as Frame;
     const output = transaction.store(place, place.execution.run.value, "the output");
     if (place.outer === undefined) log.put(run.image.root, "output", output);
+    if (isFailure) log.put(frame, "ended", true);
     if (place.outer === undefined && isFailure) return;
     log.put(frame, "output", output);
     noteEnd(log, frame);
