@@ -113,13 +113,13 @@ describe("a call over HTTP", () => {
     3000,
   );
 
-  it("ends its agent when the connection is closed under it", async () => {
+  it("ends its agent at the next call when the connection is closed under it", async () => {
     const server = await scriptedServer();
     const { mcp, tool } = await server.connect();
     server.intercept = ({ method }) => method === "tools/call" && (void mcp.close(), true);
-    const { model, requests } = scripted(calling(["t"]));
+    const { model, requests } = scripted(calling(["t"]), calling(["t"]));
     await expect(model.run({ prompt: "Go", tools: [tool] })).rejects.toThrow(/is closed/);
-    expect(requests).toHaveLength(1);
+    expect(requests).toHaveLength(2);
   });
 
   it.each(["end", "drop"] as const)("fails at once, and is not repeated, at its stream's %s", async (how) => {

@@ -104,7 +104,7 @@ describe("a server over stdio", () => {
     const inFlight = failureOf(() => run(closing, "hang"));
     await run(closing, "_3d");
     await Promise.all([closing.close(), closing.close()]);
-    expect(String(await inFlight)).toMatch(/^UsageError.*is closed/);
+    expect(await inFlight).toBeInstanceOf(McpError);
     await expect(run(closing, "_3d")).rejects.toThrow(/is closed/);
   });
 

@@ -96,14 +96,11 @@ async function connect(options: McpOptions, connector: Caller): Promise<McpConne
   const unfollow = parent && follow(parent.signal, () => void sessions.close());
   const close = (): Promise<void> => (unfollow?.(), sessions.close());
   const owner = new Caller().with({ parent });
-  // An agent would pass any other error to its model, and go on without its tools.
-  const closed = () => new UsageError(`The connection to the MCP server ${link.label} is closed.`);
 
   /** Turns a request's failure into an `McpError`. A cancellation keeps its reason, which the client would wrap. */
   const request = <Result>(what: string, caller: Caller, send: Send<Result>) =>
     caller.guard(({ signal: own }) =>
       send(own).catch((error: unknown) => {
-        if (sessions.isClosed) throw closed();
         const chain = causesOf(error);
         const said = redact(chain.map(messageOf).join(": ") || messageOf(error), link.secrets());
         const status = chain[0]?.status;
@@ -111,7 +108,7 @@ async function connect(options: McpOptions, connector: Caller): Promise<McpConne
           said.slice(0, LONGEST_DETAIL) + (typeof status === "number" ? ` (status ${status})` : "");
         // Only this cause is kept, so that the program can have its user sign in. Other errors may echo a secret.
         const kept = error instanceof sdk.UnauthorizedError ? { cause: error } : undefined;
-        const fix = fixFor(detail, isHttp);
+        const fix = sessions.isClosed ? undefined : fixFor(detail, isHttp);
         throw new McpError(
           `The MCP server ${link.label} failed to ${what}: ${detail}${fix ? ` (${fix})` : ""}`,
           kept,
@@ -120,7 +117,7 @@ async function connect(options: McpOptions, connector: Caller): Promise<McpConne
     );
 
   const call = async (name: string, input: Record<string, unknown>, signal: AbortSignal) => {
-    if (sessions.isClosed) throw closed();
+    if (sessions.isClosed) throw new UsageError(`The connection to the MCP server ${link.label} is closed.`);
     // A server reports progress only to a caller that listens for it.
     const timing = { timeout, resetTimeoutOnProgress: true, onprogress: () => undefined };
     const result = await request(`run "${name}"`, owner.with({ signal }), (own) =>
