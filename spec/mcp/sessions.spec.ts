@@ -1,5 +1,4 @@
 import { describe, expect, it, jest } from "@jest/globals";
-import { UsageError } from "flow-nodes";
 import { McpError } from "flow-nodes/mcp";
 import { Agent, getGlobalDispatcher, setGlobalDispatcher } from "undici";
 import { calling, scripted } from "../llm/scripted.js";
@@ -79,7 +78,7 @@ describe("a session that the server has forgotten", () => {
       const failure = failureOf(tool.execute());
       await asked.opened;
       await mcp.close();
-      expect(await failure).toBeInstanceOf(UsageError);
+      expect(await failure).toBeInstanceOf(McpError);
       expect([server.sessions.size, server.ran]).toEqual([0, []]);
     },
   );

@@ -11,7 +11,7 @@ import { durable, memoryStore } from "flow-nodes/durable";
 import { createTrace, loadTrace, log, progress } from "flow-nodes/observe";
 import { failureOf, raise, range } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
-import { labelsOf } from "./support.js";
+import { labelsOf, rowsIn } from "./support.js";
 
 /** Three passes that each classify and then ask. Pass 1 fails until `mend` is called. */
 function tickets() {
@@ -84,6 +84,9 @@ describe("a durable run, read from its store", () => {
     const read = async () => loadTrace(runs.follow("job"), { run: await runs.get("job") });
     await runs.start("job", {});
     expect((await read()).report()).toContain("wakes 2999-01-01 00:00:00 UTC");
+    expect(rowsIn((await read()).report()).at(-1)).toMatchObject({
+      facts: { "Run wakes": "2999-01-01 00:00:00 UTC" },
+    });
     await runs.cancel("job");
     expect(labelsOf((await read()).diagram({ flow }))).toEqual(["Rest cancelled"]);
   });

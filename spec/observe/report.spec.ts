@@ -427,7 +427,7 @@ describeInChromium("a report in a browser", (browser) => {
     const agent = Object.assign(new AgentNode({ model, maxAttempts: 2 }), { prep: () => "Is it dry?" });
     await open(await reportOf(makeFlow(AsyncFlow, agent), {}, { payloads: true }));
     await page.fill("#search", "tool-");
-    expect(await texts(".row:has(.emit) .label")).toEqual(["tool-call", "tool-result"]);
+    expect(await texts(".row:has(.emit) .label")).toEqual(["tool-call look", "tool-result look"]);
     await page.fill("#search", "text");
     await row("text").click();
     expect(await texts(".payload")).toEqual(["It is dry."]);

@@ -40,7 +40,7 @@ export class SpanEvents {
   }
 
   private addEmit({ time, data }: EventOf<"emit">): void {
-    const { type, text: part } = Object(data) as { type?: unknown; text?: unknown };
+    const { type, text: part, tool } = Object(data) as Record<string, unknown>;
     const piece = type === "text" ? part : data;
     const last = this.emits.at(-1);
     const isText = typeof piece === "string";
@@ -52,7 +52,8 @@ export class SpanEvents {
       last.pieces++;
     } else if (this.hasRoom("emits")) {
       const text = formatPayload(isText ? piece : data);
-      const label = isText ? "text" : typeof type === "string" ? clip(type, 100) : "emit";
+      const name = [type, tool].filter((word) => typeof word === "string").join(" ");
+      const label = isText ? "text" : clip(name, 100) || "emit";
       this.emits.push({ label, start: time, time, text, pieces: Number(isText) });
     }
   }

@@ -101,7 +101,8 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, hasChildren: boolean): 
     isRootCause: (span.isRootCause && status === "failed") || undefined,
     isSlowest: span === run.slowestNode || span === run.slowestItem || undefined,
     facts: {
-      Date: run.stored && formatTime(start + data.idleAtStart),
+      Began: run.stored && formatTime(start + data.idleAtStart),
+      "Run wakes": status === "paused" && run.stored?.wakeAt ? formatTime(run.stored.wakeAt) : undefined,
       "Between calls": idle,
       "Failed in": data.failedIn,
       Attempts: isWork ? formatCount(attempts) : undefined,
