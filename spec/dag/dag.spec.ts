@@ -343,6 +343,9 @@ describe("dag()", () => {
     const job = dag([named("a")]);
     job.on("failed").to(new AsyncNode());
     expect(await new AsyncFlow(job).run()).toMatchObject({ status: "succeeded", outputs: { a: "a" } });
+    const outer = new AsyncFlow(job);
+    outer.on("succeeded").to(new AsyncNode());
+    await expect(new AsyncFlow(outer).run()).rejects.toThrow('no edge for the action "succeeded"');
     job.on("success").end();
     await expect(new AsyncFlow(job).run()).rejects.toThrow('no edge for the action "succeeded"');
   });

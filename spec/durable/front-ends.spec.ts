@@ -13,7 +13,7 @@ import { durable, memoryStore } from "flow-nodes/durable";
 import { fork, merge, pipe, repeat, step } from "flow-nodes/pipeline";
 import { DYNAMIC, goto, node, Workflow } from "flow-nodes/workflow";
 import { raise, settle } from "../support/async.js";
-import { asyncNode, make } from "../support/nodes.js";
+import { asyncNode, make, makeFlow } from "../support/nodes.js";
 import { afterEveryCut, expectAsPlain } from "./interrupt.js";
 
 type Notes = { laps: number; notes: string[] };
@@ -281,6 +281,19 @@ it.each(["alone", "in a flow"])(
     expect(calls).toEqual(["charge"]);
   },
 );
+
+it("repeats in one start the failed steps of all the DAGs that one's failure has cut off", async () => {
+  let isUp = false;
+  const job = dag([
+    { id: "charge", run: () => isUp || raise(new Error("Down.")) },
+    { id: "slow", run: (_, { index = 0 }) => settle(5 + 5 * index) },
+  ]);
+  const prep = () => [{}, {}, {}];
+  const runs = durable(makeFlow(AsyncParallelBatchFlow, job, { prep }), { store: memoryStore() });
+  await expect(runs.start("job", {})).rejects.toThrow("Down.");
+  isUp = true;
+  expect((await runs.start("job")).status).toBe("completed");
+});
 
 describe("a DAG before a question", () => {
   it.each(["failed", "error"])(

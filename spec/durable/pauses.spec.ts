@@ -36,35 +36,37 @@ describe("attempts", () => {
     expect([output, attempts]).toEqual(["gave up", [1, 1, 2, 2]]);
   });
 
-  it.each(["before its first call", "between its calls"])(
-    "go on from the recorded calls if a resumed hook throws %s",
-    async (where) => {
-      const done: string[] = [];
-      let outages = 0;
-      const lookUp = (here: string) => {
-        if (here === where && outages-- > 0) throw new Error("The lookup is down.");
-      };
-      const approve = asyncNode("Reserve", { exec: () => done.push("reserve") });
+  describe("of a resumed hook that throws before its first call", () => {
+    async function pausedOrder(keyOf: (ctx: Context) => number) {
+      const world = { done: [] as string[], outages: 0 };
+      const approve = asyncNode("Reserve", { exec: () => world.done.push("reserve") });
       approve.next(ask("Approve"));
       class Order extends AsyncNode {
         override async exec(_: unknown, parent: Context) {
-          lookUp("before its first call");
-          await parent.lock(() => done.push("count"));
-          await asyncNode("Pay", { exec: () => done.push("pay") }).run({}, { parent });
-          lookUp("between its calls");
-          return [await new AsyncFlow(approve).run({}, { parent }), parent.attempt];
+          if (world.outages-- > 0) throw new Error("The lookup is down.");
+          await parent.lock(() => world.done.push("count"));
+          return [await new AsyncFlow(approve).run({}, { parent, key: keyOf(parent) }), parent.attempt];
         }
       }
       const runs = durable(new Order({ maxAttempts: 3 }), { store: memoryStore() });
       const { questions } = await runs.start("job", {});
-      outages = 2;
-      const { output } = await runs.answer("job", questions[0].id, "yes");
-      expect([output, done]).toEqual([
-        ["yes", 3],
-        ["count", "pay", "reserve"],
-      ]);
-    },
-  );
+      world.outages = 2;
+      return { runs, id: questions[0].id, done: world.done };
+    }
+
+    it("go on from the recorded calls", async () => {
+      const { runs, id, done } = await pausedOrder(() => 0);
+      expect((await runs.answer("job", id, "yes")).output).toEqual(["yes", 3]);
+      expect(done).toEqual(["count", "reserve"]);
+    });
+
+    it("drop those for good that they do without", async () => {
+      const { runs, id } = await pausedOrder(({ attempt }) => attempt);
+      const { questions } = await runs.start("job");
+      expect(questions.map((each) => each.id === id)).toEqual([false]);
+      expect((await runs.answer("job", questions[0].id, "yes")).output).toEqual(["yes", 3]);
+    });
+  });
 
   it("of a wait that times out run out too", async () => {
     class Listen extends ReceiveNode {

@@ -379,6 +379,29 @@ describe("a durable agent", () => {
     }
   });
 
+  it("starts an ended loop anew if its key is the same and its messages are not", async () => {
+    const { model } = scripted(refunds(5), (_n, messages) => `Read ${messages[0]?.content}`);
+    const work = async (parent: Context) => {
+      const draft = `draft ${parent.attempt}`;
+      const { text } = await model.run({ prompt: draft, tools: [till().refund], parent, key: "review" });
+      return parent.attempt === 1 ? Promise.reject(new Error("No.")) : text;
+    };
+    expect(await finish(flowThat(work, { maxAttempts: 2 }), memoryStore())).toBe("Read draft 2");
+  });
+
+  it("asks again for a hand-off that the node has rejected, and keeps the tools before it", async () => {
+    const { refund, amounts } = till();
+    const { model } = scripted(refunds(5), (n) => calling([n === 2 ? "billing" : "sales"]));
+    class Picky extends Support {
+      override async exec(sent: string, ctx: Context) {
+        const result = await super.exec(sent, ctx);
+        return result.handoff === "billing" ? Promise.reject(new Error("No.")) : result;
+      }
+    }
+    const agent = new Picky({ model, tools: [refund], handoffs: { billing: "", sales: "" }, maxAttempts: 2 });
+    expect([(await finish(agent, memoryStore())).handoff, amounts()]).toEqual(["sales", [5]]);
+  });
+
   it.each(["request", "tool call"])("stops an agent for a drain after the %s in flight", async (when) => {
     const stop = new AbortController();
     const log: string[] = [];

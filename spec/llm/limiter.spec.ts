@@ -1,4 +1,4 @@
-import { expect, it } from "@jest/globals";
+import { expect, it, jest } from "@jest/globals";
 import { defineNode } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { AgentNode, fromUrl } from "flow-nodes/llm";
@@ -49,4 +49,18 @@ it("a drain ends a durable agent's wait for a slot, and lets a plain agent finis
     "drained",
   );
   expect(await plain.node.run({}, plain.options)).toMatchObject({ text: "Done." });
+});
+
+it("an agent's timeoutMs leaves out its waits for a slot, and holds again after them", async () => {
+  jest.useFakeTimers();
+  const limiter = { acquire: () => new Promise<void>((resolve) => setTimeout(resolve, 5000)) };
+  const { model, requests } = scripted(pays, forever);
+  const agent = new AgentNode({ model, tools: [till().refund], limiter, timeoutMs: 1000 });
+  let outcome: unknown;
+  agent.run({}, { input: "Go" }).catch((error: unknown) => (outcome = error));
+  await jest.advanceTimersByTimeAsync(10_900);
+  expect([requests.length, outcome]).toEqual([2, undefined]);
+  await jest.advanceTimersByTimeAsync(200);
+  expect(String(outcome)).toContain("timed out: timeoutMs is 1000");
+  jest.useRealTimers();
 });

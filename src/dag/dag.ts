@@ -25,12 +25,11 @@ import {
   handOn,
   INPUT_RUN_RULES,
   isTopOfRun,
-  routerOf,
   without,
   type InputRunOptions,
 } from "../support/front-end.js";
 import { aroundRun } from "../support/cancelled-calls.js";
-import { takesFailedEdge } from "./failed-edge.js";
+import { ignoresSuccess, takesFailedEdge } from "./failed-edge.js";
 import { buildGraph, type Graph } from "./graph.js";
 import { collect, StepRecord } from "./record.js";
 import type { DagResult, DagStep, OutputsOf } from "./types.js";
@@ -60,10 +59,8 @@ class DagFlow extends DefaultHooks {
     const last =
       ends instanceof StepRecord ? [ends] : positions.size > 0 ? Object.values(ends as object) : [];
     const result = collect(last as StepRecord[], positions);
-    const { labelled } = routerOf(ctx).vertex;
-    // Like an error edge, a lone `on("failed")` says nothing of success.
-    const success = labelled?.size === 1 && labelled.has("failed") ? DEFAULT_ACTION : "succeeded";
-    if (result.status !== "failed") return handOn(ctx, result, success);
+    if (result.status !== "failed")
+      return handOn(ctx, result, ignoresSuccess(ctx) ? DEFAULT_ACTION : "succeeded");
     if (isTopOfRun(ctx) || takesFailedEdge(ctx)) return handOn(ctx, result, "failed");
     // As for any node, the cause is what was thrown, so that a retry round the flow can read it.
     const { message: summary, cause } = failureIn(result) as FlowError;

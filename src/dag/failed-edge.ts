@@ -13,3 +13,11 @@ export function takesFailedEdge(ctx: Context<unknown>): boolean {
   const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined || mayLoseIt(step));
   return vertex.labelled?.has("failed") === true;
 }
+
+/** Like an error edge, a lone `on("failed")` says nothing of success, unless a flow further out waits for that action. */
+export function ignoresSuccess(ctx: Context<unknown>): boolean {
+  const router = routerOf(ctx);
+  for (let outer = router.enclosing; outer?.run === router.run; outer = outer.enclosing)
+    if (outer.vertex.labelled?.has("succeeded")) return false;
+  return router.vertex.labelled?.size === 1 && router.vertex.labelled.has("failed");
+}

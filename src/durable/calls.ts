@@ -39,10 +39,8 @@ export class Calls {
   private readonly claimed = new Set<string>();
   /** The records of earlier attempts, which no longer count. */
   private readonly spent = new Set<Frame>();
-  /** The records that a failed attempt has not come back to. Its retry may use them, or do without. */
-  private optional = new Set<Frame>();
-  /** All calls of this attempt so far have been given recorded values. */
-  private isReplaying = true;
+  /** The records that a failed attempt has left to its retry, which may also do without them. */
+  private optional: Frame[] = [];
   private readonly firsts = new Map<string | undefined, Frame | undefined>();
   private readonly open = new Set<Run>();
   /** The runs that were still going when an attempt failed, as the others in a `Promise.all` are. */
@@ -79,7 +77,7 @@ export class Calls {
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
 
-    this.isReplaying = false;
+    this.dropOptional();
     const hook = place.hook as Hook;
     transaction.enter(place, false, hook);
     // Storing this call early would also store the hook's own earlier writes. If it is alone, all can wait for its end.
@@ -159,7 +157,7 @@ export class Calls {
     );
     const own = [inner.shared, input];
     const recorded = (place.frame = this.recorded(name));
-    this.isReplaying &&= recorded?.has("output") === true && !recorded.has("failure");
+    if (recorded === undefined) this.dropOptional();
     if (!this.firsts.has(vertex.name)) this.firsts.set(vertex.name, recorded);
     const lap = (root.lap = recorded?.number("lap") ?? ++this.lastLap);
     run.names.liveValues = place.liveValues;
@@ -260,9 +258,8 @@ export class Calls {
       inner.stop(error);
     }
     const [running] = this.open;
-    const owed = owedCalls(place, run.heap, this.claimed).filter(
-      (frame) => !this.spent.has(frame) && !this.optional.has(frame),
-    );
+    this.dropOptional();
+    const owed = owedCalls(place, run.heap, this.claimed).filter((frame) => !this.spent.has(frame));
     const unclaimed = findUnclaimed(owed, this.claimed, this.firsts);
     const name = running?.root.vertex.name ?? unclaimed?.runs[0]?.text("node");
     if (name === undefined) return;
@@ -289,11 +286,10 @@ export class Calls {
   endAttempt(execution: Execution, hasWritten: boolean): void {
     if (execution.phase === "exec") {
       const calls = callsIn(this.place.frame, "exec");
-      // A resumed attempt that fails before it is back where it stood has done nothing, so its retry resumes too.
-      const isResumed = this.isReplaying && calls.some(({ key }) => !this.claimed.has(key as string));
-      if (isResumed) this.optional = new Set(calls);
-      else for (const frame of calls) this.spent.add(frame);
-      this.isReplaying = true;
+      const hasCalled = [...this.claimed].some((name) => isCallOf(name, "exec"));
+      // A resumed attempt that fails before its first call has done nothing, so its retry resumes too.
+      this.optional = hasCalled ? [] : calls;
+      if (hasCalled) for (const frame of calls) this.spent.add(frame);
       for (const name of this.claimed) if (isCallOf(name, "exec")) this.claimed.delete(name);
     }
     if (hasWritten) this.frameFor(execution);
@@ -318,6 +314,12 @@ export class Calls {
     if (key === undefined)
       transaction.record(this.place, () => log.put(this.recorded(name), "ambiguous", true));
     return false;
+  }
+
+  /** Call when the retry has gone its own way. */
+  private dropOptional(): void {
+    for (const frame of this.optional.splice(0))
+      if (!this.claimed.has(frame.key as string)) this.spent.add(frame);
   }
 
   private recorded(name: string): Frame | undefined {

@@ -2,7 +2,6 @@ import { isMistake, Item, NodeError } from "../internal.js";
 import type { Batches } from "./batches.js";
 import { callsIn, forgetFailures } from "./call-names.js";
 import type { Hooks, Parts } from "./hooks.js";
-import type { Frame } from "./image.js";
 import { stopsNoOther, type Place } from "./place.js";
 import { statesOf, valuesIn } from "./reach.js";
 
@@ -49,10 +48,10 @@ export class Failures {
     return false;
   }
 
-  /** A DAG's failed steps stay failed until it has come to its end. The next start then runs them again. */
-  repeatSteps(dag: Frame | undefined): void {
+  /** A DAG's failed steps stay failed until it has come to its end, or a node has failed the run. A start then repeats them. */
+  repeatSteps({ execution, frame: dag }: Place, hasNodeFailed: boolean): void {
     const { log, transaction } = this.parts;
-    if (!dag?.has("ended")) return;
+    if (!dag || !execution.definition.adapter?.failureIn || !(hasNodeFailed || dag.has("ended"))) return;
     transaction.attempt(undefined, () => {
       for (const step of dag.list) if (step.has("failure")) log.remove(step, "failure", "result");
       log.remove(dag, "ended");

@@ -32,6 +32,8 @@ export interface Opening {
   params: object | undefined;
   /** Whether items and DAG steps that have failed are taken up again. */
   repeatsFailed: boolean;
+  /** The last session ended with a node's failure, and was not merely interrupted. */
+  hasNodeFailed: boolean;
   /** Called before the run's first step. */
   onStart(top: Place): void;
 }
@@ -99,7 +101,7 @@ export class Recorder implements Journal {
       return false;
     }
     place.mayPrepAgain = false;
-    if (this.opening.repeatsFailed) this.failures.repeatSteps(place.frame);
+    if (this.opening.repeatsFailed) this.failures.repeatSteps(place, this.opening.hasNodeFailed);
     if (outlastsFailure(parent)) group.outlastsFailure = true;
     if (parent instanceof Item) {
       if (!place.frame)

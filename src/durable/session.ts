@@ -2,6 +2,7 @@ import {
   ListenerError,
   timestamp,
   nextTurn,
+  NodeError,
   runAsync,
   UsageError,
   type Definition,
@@ -115,7 +116,8 @@ export class Session {
       ? recordStart(run, log, flow, queued, options)
       : { shared: run.heap.reviveState(root.stored("shared")), input: run.heap.revive(root.stored("input")) };
     this.restoreParams = settled.record(log, how.isForAnswers || request !== undefined);
-    log.remove(root, "error", "output", "request");
+    const hasNodeFailed = root.has("nodeFailed");
+    log.remove(root, "error", "nodeFailed", "output", "request");
     if (takeovers === undefined) log.remove(root, "takeovers");
     else log.put(root, "takeovers", takeovers);
     // Kept for a worker that takes the run over.
@@ -127,7 +129,13 @@ export class Session {
     this.waits.begin(unseen);
 
     const unwatch = watcherOf(store).watch(run.id, { onRow: (row) => this.notice(row) });
-    const opening = { liveValues, params, repeatsFailed, onStart: (top: Place) => this.adopt(top) };
+    const opening = {
+      liveValues,
+      params,
+      repeatsFailed,
+      hasNodeFailed,
+      onStart: (top: Place) => this.adopt(top),
+    };
     const recorder = new Recorder(this.parts, this.waits, opening);
     try {
       // Stores the start and the count of takeovers first, since a hook may crash the process.
@@ -326,6 +334,7 @@ export class Session {
   ): Promise<void> {
     const { setup, ending } = this;
     if (status === "failed") last.push(["put", 0, "error", encodeError(error, setup)]);
+    if (status === "failed" && error instanceof NodeError) last.push(["put", 0, "nodeFailed", true]);
     const isHandedOver = status === "paused" && error !== undefined;
     if (this.run.image.root.has("timeoutMs") && !isHandedOver) last.push(["put", 0, "timeoutMs"]);
     if (ending?.type === "run:end") {

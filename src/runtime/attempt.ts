@@ -170,9 +170,7 @@ function timed(execution: Execution): unknown {
 
   const ctx = new TimedAttempt(execution);
   const { scope } = ctx;
-  const timeOut = (): void =>
-    scope.stop(new TimeoutError(`The attempt timed out: timeoutMs is ${timeoutMs}.`));
-  const deadline = performance.now() + timeoutMs;
+  ctx.deadline = performance.now() + timeoutMs;
   let outcome: unknown;
   try {
     outcome = callExec(ctx);
@@ -180,16 +178,16 @@ function timed(execution: Execution): unknown {
     if (!isThenable(outcome)) scope.leaveParent();
   }
   if (!isThenable(outcome)) {
-    if (performance.now() > deadline) timeOut();
+    if (performance.now() > ctx.deadline) ctx.timeOut();
     ctx.throwIfStopped();
     return outcome;
   }
-  const timer = setTimeout(timeOut, deadline - performance.now());
+  ctx.setDeadline(ctx.deadline);
   return new Promise((resolve, reject) => {
     scope.watch(reject);
     Promise.resolve(outcome).then(resolve, reject);
   }).finally(() => {
-    clearTimeout(timer);
+    ctx.setDeadline(Infinity);
     scope.leaveParent();
   });
 }
@@ -197,11 +195,24 @@ function timed(execution: Execution): unknown {
 /** An attempt with a `ctx` of its own, so that its timeout cancels nothing else. */
 export class TimedAttempt extends Execution {
   override readonly scope: Scope;
+  /** On the clock of `performance.now()`. */
+  deadline = Infinity;
+  private timer: ReturnType<typeof setTimeout> | undefined = undefined;
 
   constructor(private readonly of: Execution) {
     super();
     Object.assign(this, of, { madeExtras: undefined });
     this.scope = new Scope().within(of.scope);
+  }
+
+  setDeadline(deadline: number): void {
+    clearTimeout(this.timer);
+    this.deadline = deadline;
+    if (deadline < Infinity) this.timer = setTimeout(() => this.timeOut(), deadline - performance.now());
+  }
+
+  timeOut(): void {
+    this.scope.stop(new TimeoutError(`The attempt timed out: timeoutMs is ${this.options.timeoutMs ?? ""}.`));
   }
 
   override get origin(): Execution {

@@ -1,4 +1,4 @@
-import { limiterOf, type Execution } from "../../internal.js";
+import { limiterOf, TimedAttempt, type Execution } from "../../internal.js";
 
 /** Gives a promise if a step of the loop has to wait before its request or tool call. */
 export type Pacing = (step: Execution, isRequest: boolean) => PromiseLike<unknown> | undefined;
@@ -13,7 +13,16 @@ export function pacingOf(node: Execution): Pacing {
   let requests = 0;
   return (step, isRequest) => {
     if (run.journal && run.isDraining) return run.drain(step.owner);
-    const slot = isRequest && requests++ > 0 ? limiterOf(node)?.acquire(node.signal) : undefined;
+    const slot = isRequest && requests++ > 0 ? slotOf(node) : undefined;
     return slot && run.journal ? run.unlessDrained(step, slot) : slot;
   };
+}
+
+/** As for the attempt's own slot, the wait does not count toward `timeoutMs`. */
+function slotOf(node: Execution): PromiseLike<unknown> | undefined {
+  const slot = limiterOf(node)?.acquire(node.signal);
+  if (slot === undefined || !(node instanceof TimedAttempt)) return slot;
+  const leftMs = node.deadline - performance.now();
+  node.setDeadline(Infinity);
+  return slot.then(() => node.scope.isStopped || node.setDeadline(performance.now() + leftMs));
 }

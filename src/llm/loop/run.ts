@@ -4,7 +4,7 @@ import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
 import type { Client } from "../client.js";
 import { CutReplyError, InvalidOutputError } from "../errors.js";
-import type { AgentResult, Message, ToolMessage } from "../messages.js";
+import { asJson, type AgentResult, type Message, type ToolMessage } from "../messages.js";
 import type { ToolLoopOptions } from "../options.js";
 import { jsonSchemaOf } from "../schema.js";
 import { base64Of } from "../sdk-prompt.js";
@@ -23,6 +23,8 @@ export type LoopSettings = ToolLoopOptions &
 
 interface KeptLoop {
   state: LoopState;
+  /** If it had ended: the messages that it began with. With others it is new work, even under the same key. */
+  endedFrom?: unknown;
   /** Cancels the latest run on this state. */
   controller?: AbortController;
 }
@@ -50,6 +52,8 @@ export async function runLoop(
     messages = messages.map((each) => (isPlainObject(each) ? each : { ...(each as Message) }));
   const isKey = key !== undefined && !settings.isOwnKey;
   const slot = slotFor<KeptLoop>(parent, () => (isKey ? key : messages.map(nameOf)), isKey);
+  const sent = isKey ? messages.map(nameOf) : undefined;
+  if (slot.value?.endedFrom && asJson(slot.value.endedFrom) !== asJson(sent)) slot.value = undefined;
   const kept = (slot.value ??= { state: firstState(messages) });
   const { state } = kept;
   // An attempt that fails in `Promise.all` leaves its other loops running, and two runs must not share a state.
@@ -82,8 +86,8 @@ export async function runLoop(
     parent?.scope.unwatch(onStop);
   }
   // The hook may yet fail, or reject this reply. Its retry then asks again, but runs no finished tool again.
-  const hasCalled = state.messages.slice(messages.length).some(({ role }) => role === "tool");
-  slot.value = hasCalled ? { state: beforeLastReply(state) } : undefined;
+  const again = forRetry(state, messages.length, settings.handoffs);
+  slot.value = again && { state: again, endedFrom: sent };
   if (listener) await listener.catchUp(state, true);
   const { text, usage, finishReason, steps, handoff } = state;
   return { text, messages: [...state.messages], usage, finishReason, steps, output: state.output, handoff };
@@ -97,11 +101,18 @@ function nameOf(message: Message): unknown {
   return { ...message, files };
 }
 
-function beforeLastReply(state: LoopState): LoopState {
+/** An ended loop without its last reply, or nothing if no tool has done any work since the message at `first`. */
+function forRetry(state: LoopState, first: number, handoffs: readonly string[] = []): LoopState | undefined {
   const { messages, steps } = state;
-  // A hand-off ends the loop with a tool's result.
-  if (messages.at(-1)?.role !== "assistant") return state;
-  return { ...state, messages: messages.slice(0, -1), steps: steps - 1, invalidReplies: 0 };
+  const lastWork = messages.findLastIndex(
+    (each) => each.role === "tool" && !each.isError && !handoffs.includes(each.name),
+  );
+  const lastReply = messages.findLastIndex(({ role }) => role === "assistant");
+  if (lastWork < first) return undefined;
+  // A reply that has handed off may have called a tool as well.
+  if (lastWork > lastReply) return state;
+  const cleared = { invalidReplies: 0, output: undefined, handoff: undefined };
+  return { ...state, ...cleared, messages: messages.slice(0, lastReply), steps: steps - 1 };
 }
 
 function firstState([...messages]: Message[]): LoopState {
