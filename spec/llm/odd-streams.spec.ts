@@ -44,6 +44,15 @@ describe("a chunk with no choices", () => {
     expect((await model.chat({ prompt, onChunk: () => undefined })).usage.totalTokens).toBe(7);
   });
 
+  it("fails the call for OpenAI's own package if it holds an error, whatever follows", async () => {
+    const choices = [{ index: 0, delta: { content: "Hi" }, finish_reason: "stop" }];
+    const chunks = [{ choices: null, error: { message: "Overloaded." } }, { choices }];
+    const fetch = async () =>
+      new Response(chunks.map((each) => `data: ${JSON.stringify(each)}\n\n`).join(""));
+    const model = fromUrl(`llm+openai:///m?api=chat&api_key=${KEY}`, { fetch, maxAttempts: 1 });
+    await expect(collect(model.stream({ prompt }))).rejects.toThrow("Overloaded.");
+  });
+
   it("still fails the call if it holds an error", async () => {
     const { model } = await serve(streams([{ choices: null, error: { message: "Overloaded." } }]));
     await expect(collect(model.stream({ prompt }))).rejects.toThrow("Overloaded.");

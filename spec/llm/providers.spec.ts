@@ -197,17 +197,14 @@ describe("an OpenAI-compatible host", () => {
     expect((await model.chat({ prompt: "Go" })).usage).toMatchObject({ outputTokens: 105, totalTokens: 115 });
   });
 
-  it.each(["api.mistral.ai", "api.groq.com", "api.x.ai"])(
-    "at %s gets no other host's reasoning",
-    async (host) => {
-      const { model } = await serve(sends(200, completion({ content: "Hi", reasoning_content: "hm" })));
-      const { messages } = await model.chat({ prompt: "Go" });
-      const { body } = await sentBy(`llm+openai://${host}/m`, (other) =>
-        other.chat({ messages, prompt: "On" }),
-      );
-      expect(body.messages[1]).toEqual({ role: "assistant", content: "Hi" });
-    },
-  );
+  it.each(["api.mistral.ai", "api.groq.com"])("at %s gets no other host's reasoning", async (host) => {
+    const { model } = await serve(sends(200, completion({ content: "Hi", reasoning_content: "hm" })));
+    const { messages } = await model.chat({ prompt: "Go" });
+    const { body } = await sentBy(`llm+openai://${host}/m`, (other) =>
+      other.chat({ messages, prompt: "On" }),
+    );
+    expect(body.messages[1]).toEqual({ role: "assistant", content: "Hi" });
+  });
 
   it.each([
     ["utf-16le", "utf16le"],

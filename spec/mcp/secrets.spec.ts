@@ -26,6 +26,14 @@ describe("an MCP server's credentials", () => {
     expect(message).toContain("Unknown: [key], [key], [key]");
   });
 
+  it.each(["X-Api-Key-Prod", "X-Auth-Signature"])("are blanked under the header %s", async (name) => {
+    const { host } = await serve(sends(400, "Unknown: SECRET"));
+    const { message } = await failureOf(
+      connectMcp({ url: `http://${host}/`, headers: { [name]: "SECRET" } }),
+    );
+    expect(message).toContain("Unknown: [key]");
+  });
+
   it("are blanked in a tool's error, also from Headers, a cookie and the path", async () => {
     const server = await scriptedServer();
     const [key, sid, path] = ["SECRET1", "SECRET2".repeat(3), "SECRET3".repeat(3)];

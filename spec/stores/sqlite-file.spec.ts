@@ -236,6 +236,15 @@ describe("processes that share a SQLite file", () => {
     expect((await store.read("job"))?.entries).toEqual(["one", "two"]);
   });
 
+  it("leave all their runs in the one file when they end without closing, and lock nothing to read", async () => {
+    await store.list();
+    expect(readdirSync(folder).filter((name) => name.includes("owner"))).toEqual([]);
+    expect(await runProgram(PROGRAM, { args: [file, "write", "job"] })).toMatchObject({ code: 0 });
+    copyFileSync(file, join(folder, "copy.db"));
+    const copy = sqliteStore(join(folder, "copy.db"));
+    expect(await copy.list().finally(() => copy.close())).toMatchObject([{ id: "job", entries: 600 }]);
+  });
+
   it("leave the WAL of a killed one alone when they end idle, though their own is lost", async () => {
     const idle = startProgram(PROGRAM, [file, "idle"]);
     await idle.printed("idle");

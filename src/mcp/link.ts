@@ -11,8 +11,10 @@ const CLOSE_TIMEOUT_MS = 2000;
 const MOST_MEGABYTES = 256;
 /** How many of an `authProvider`'s tokens are remembered, to redact them in errors. */
 const RECENT_TOKENS = 16;
-/** The name of a header, parameter or variable that holds a credential. MAX_TOKENS and AUTH_ENABLED are only settings. */
-const CREDENTIAL = /(auth(orization|entication)?|cookie|key|password|secret|token)[\W_\d]*$/i;
+/** The name of a header or a parameter that holds a credential. */
+const CREDENTIAL = /auth|key|token|secret|cookie|password/i;
+/** Stricter, since a server has many settings, such as MAX_TOKENS and USE_OAUTH. */
+const SECRET_VARIABLE = /(key|token|secret|password|authorization|cookie)[\W_\d]*$/i;
 /** A part of a header or an address that looks like a token: it is long, and has a digit. */
 const TOKEN = /(?=[^\s;=/]*\d)[^\s;=/]{16,}/g;
 
@@ -63,7 +65,7 @@ export async function stdioLink(options: StdioServerOptions): Promise<Link> {
     return transport;
   };
   const passwords = set.map(([, value]) => (URL.canParse(value) ? new URL(value).password : undefined));
-  const secrets = [...credentialsIn(set), ...passwords];
+  const secrets = [...valuesNamed(SECRET_VARIABLE, set), ...passwords];
   return { label: `"${command}"`, secrets: () => secrets, open };
 }
 
@@ -130,13 +132,13 @@ export async function httpLink(sdk: typeof Sdk, options: HttpServerOptions, time
   const pieces = [address.pathname, ...given.map(([, value]) => value)].join(" ").match(TOKEN) ?? [];
   const secrets = () => [
     address.search,
-    ...[...credentialsIn(given), ...tokens].map((each) => each.trim().split(" ").at(-1)),
+    ...[...valuesNamed(CREDENTIAL, given), ...tokens].map((each) => each.trim().split(" ").at(-1)),
     ...pieces,
   ];
   const open = () => new SessionTransport(address, { fetch: send, authProvider });
   return { label: `at ${address.host}`, secrets, open };
 }
 
-function credentialsIn(entries: [name: string, value: string][]): string[] {
-  return entries.filter(([name]) => CREDENTIAL.test(name)).map(([, value]) => value);
+function valuesNamed(pattern: RegExp, entries: [name: string, value: string][]): string[] {
+  return entries.filter(([name]) => pattern.test(name)).map(([, value]) => value);
 }

@@ -62,7 +62,8 @@ class RawFields {
     if (choice?.finish_reason) this.finishReason = choice.finish_reason;
     const message = isWhole ? choice?.message : choice?.delta;
     // A whole reply in one event, of which the package would read nothing.
-    if (!message && choice?.message && !this.hasMessage) throw new NoStream(Response.json(body));
+    if (!message && choice?.message && choice.finish_reason && !this.hasMessage)
+      throw new NoStream(Response.json(body));
     if (!message) return;
     this.hasMessage = true;
     this.refusal += message.refusal ?? "";

@@ -29,7 +29,13 @@ export const compatible: Protocol = {
 export const takesImagesAndText = (mediaType: string, isUrl: boolean): boolean =>
   mediaType.startsWith("image/") || (!isUrl && mediaType.startsWith("text/"));
 
-export const mistral: Protocol = { ...compatible, name: "mistral_ai", callId: /^[a-z\d]{9}$/i };
+/** Its own `author` keeps other hosts' reasoning fields from it, which it refuses. */
+export const mistral: Protocol = {
+  ...compatible,
+  name: "mistral_ai",
+  author: "mistral",
+  callId: /^[a-z\d]{9}$/i,
+};
 
 /** How OpenAI, vLLM, llama-server, Mistral and xAI word a prompt that is too long. */
 export const OVERFLOW =

@@ -54,7 +54,7 @@ export function hostedBackend(
   };
   const { maxWaitMs } = options;
   const startsWithReasoning = flagOf(url, "start_with_reasoning");
-  const dialect = { ...protocol, startsWithReasoning, ...(startsWithReasoning && { hasThinkTags: true }) };
+  const dialect = startsWithReasoning ? { ...protocol, hasThinkTags: true, startsWithReasoning } : protocol;
   return sdkBackend({ provider: url.provider, model, dialect, params, load, maxWaitMs, key });
 }
 

@@ -84,7 +84,7 @@ const HOSTS: [hostname: RegExp, protocol: Protocol][] = [
   [/\.(volces|volcengineapi|bytepluses)\.com$/, { ...compatible, path: "/api/v3" }],
   [/^openrouter\.ai$/, { ...compatible, path: "/api/v1" }],
   [/^generativelanguage\.googleapis\.com$/, { ...compatible, name: "gcp.gemini", path: "/v1beta/openai" }],
-  [/^api\.groq\.com$/, { ...groq.protocol, name: "groq", path: "/openai/v1" }],
+  [/^api\.groq\.com$/, { ...groq.protocol, name: "groq", author: "groq", path: "/openai/v1" }],
   [/^api\.minimaxi?\.(io|com)$/, { ...minimax.protocol, name: "minimax" }],
   [/^(api|codestral)\.mistral\.ai$/, mistral],
   [/^api\.deepseek\.com$/, { ...compatible, name: "deepseek" }],
@@ -103,9 +103,7 @@ function protocolAt(hostname: string, { searchParams }: ModelUrl): Protocol {
     return api === "chat" || needsChat ? chat : responses;
   }
   const known = HOSTS.find(([pattern]) => pattern.test(hostname))?.[1] ?? compatible;
-  // Each known host gets only its own reasoning back, since some refuse the fields of others.
-  const { name, path } = known;
-  return api === "responses" ? { ...responses, name, path } : { ...known, author: name };
+  return api === "responses" ? { ...responses, name: known.name, path: known.path } : known;
 }
 
 export const openai: Provider = {

@@ -25,7 +25,10 @@ export function expectingStreams(send: Send): Send {
     let isStream = false;
     const lines = new TransformStream<Uint8Array, Uint8Array>({
       transform(bytes, controller) {
-        held += decoder.decode(bytes, { stream: true });
+        const piece = decoder.decode(bytes, { stream: true });
+        held += piece;
+        // A long line is searched only once it has ended.
+        if (isStream && !/[\r\n]/.test(piece)) return;
         isStream ||= EVENTS.test(held);
         const end = isStream ? Math.max(held.lastIndexOf("\n"), held.lastIndexOf("\r")) + 1 : 0;
         const text = held.slice(0, end);
@@ -43,6 +46,8 @@ export function expectingStreams(send: Send): Send {
 /** Some servers write `choices: null` for an empty list, or leave it out of the chunk that has the usage. */
 function withChoices(line: string, data: string): string {
   const chunk = parsedIfJson(data);
-  const isEmpty = isRecord(chunk) && (chunk.choices === null || (!("choices" in chunk) && "usage" in chunk));
+  // With choices, the packages would no longer take it for an error.
+  if (!isRecord(chunk) || chunk.error) return line;
+  const isEmpty = chunk.choices === null || (!("choices" in chunk) && "usage" in chunk);
   return isEmpty ? `data: ${JSON.stringify({ ...chunk, choices: [] })}` : line;
 }

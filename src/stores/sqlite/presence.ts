@@ -16,7 +16,7 @@ import { isBusy, isDamage, type Driver } from "./database.js";
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 
 /**
- * Shows other processes that a store is open, by holding the lock of a file of its own beside the database. The
+ * Shows other processes that the owner of a claim is alive, by holding the lock of a file of its own beside the database. The
  * system drops that lock when a process dies, so no lease has to run out and no process id can be mistaken for another.
  */
 export class Presence {
@@ -34,6 +34,7 @@ export class Presence {
 
   /** Call it inside a write transaction, so that no sweep finds the file before it is locked. */
   enter(): void {
+    if (this.descriptor !== undefined) return;
     this.descriptor = openSync(this.prefix + this.owner, "wx", 0o600);
     this.lock = new this.driver(this.prefix + this.owner);
     this.lock.exec("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");

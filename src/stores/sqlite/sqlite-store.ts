@@ -20,6 +20,8 @@ interface Opened {
 /** Closes the stores that are open when the process ends. libsql would close them too, with no care for others' WAL. */
 const unclosed = new Set<() => void>();
 const closeAll = (): void => unclosed.forEach((close) => close());
+/** Closes a store that the program has dropped. */
+const dropped = new FinalizationRegistry<() => void>((close) => close());
 
 /** Options of {@link sqliteStore}. */
 export interface SqliteOptions {
@@ -94,11 +96,19 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
   const database = new Database(driver, path);
   const presence = new Presence(driver, path);
   const close = (): void => {
-    if (!unclosed.delete(close)) return;
+    if (!unclosed.delete(closeForUser)) return;
     if (unclosed.size === 0) process.off("exit", closeAll);
     database.close(presence.leave());
   };
-  if (unclosed.add(close).size === 1) process.on("exit", closeAll);
+  const closeForUser = (): void => {
+    try {
+      if (unclosed.has(closeForUser)) database.checkpoint();
+    } catch {
+      // There is nobody to tell, and the WAL still has every commit.
+    }
+    close();
+  };
+  if (unclosed.add(closeForUser).size === 1) process.on("exit", closeAll);
   try {
     // An empty file that someone else has made, as `mktemp` or `touch` does.
     if (database.read(() => versionOf(database)) === 0 && statSync(path).mode & 0o077) chmodSync(path, 0o600);
@@ -106,12 +116,13 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
     database.write(fsync, () => {
       migrate(database, presence);
       presence.sweep();
-      presence.enter();
     });
   } catch (error) {
     close();
     throw error;
   }
   const queries = new Queries(database, presence);
-  return { database, queries, writer: new Writer(database, presence, queries, fsync), close };
+  const writer = new Writer(database, presence, queries, fsync);
+  dropped.register(writer, closeForUser);
+  return { database, queries, writer, close };
 }
