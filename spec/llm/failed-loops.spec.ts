@@ -39,6 +39,18 @@ describe("the error of a failed loop", () => {
     expect(error.message).toMatch(/is not JSON(: [^"]+|: )$/);
   });
 
+  it("is stored with the conversation once, however many events it has", async () => {
+    const store = memoryStore();
+    const agent = new AgentNode({ model: failing(Infinity), maxAttempts: 3 });
+    const runs = durable(new AsyncFlow(agent), { store });
+    const input = Array.from({ length: 100 }, (_, n) => ({ role: "user", content: `${n}.`.repeat(500) }));
+    await runs.start("r", {}, { input }).catch(() => undefined);
+    expect(conversationOf((await runs.get("r"))?.error)).toEqual(input);
+    expect((await runs.history("r")).flatMap(({ error }) => conversationOf(error) ?? [])).toEqual([]);
+    const stored = (await store.read("r", 0))?.entries.join("") ?? "";
+    expect(stored.length).toBeLessThan(2.5 * JSON.stringify(input).length);
+  });
+
   it("has it from stream and runAgent, and under an error of the user's", async () => {
     const { model } = scripted(pays, failing(Infinity));
     const tools = [till().refund];

@@ -11,7 +11,7 @@ import { ENTRIES, Project, TARBALL } from "./project.js";
 
 const GOAL_BYTES = 16_000;
 /** The core misses its goal. This keeps it from growing unnoticed. */
-const CEILING_BYTES = 28_900;
+const CEILING_BYTES = 29_250;
 
 const project = new Project("runtimes");
 beforeAll(async () => {

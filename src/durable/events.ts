@@ -1,4 +1,5 @@
 import type { FlowEvent } from "../internal.js";
+import { CONVERSATION } from "../support/storable.js";
 import { decodeValue, encodeValue, type HeapOptions } from "./codec/index.js";
 import type { EventRecord } from "./format.js";
 
@@ -31,7 +32,9 @@ export function encodeEvent(event: FlowEvent, options: HeapOptions): EventRecord
     return ["event", event.type, event.path, event.node, event.time, OF_ITEM.map((key) => event[key])];
   const { type, path, node, time, parent, runId, ...rest } = event;
   const details: Record<string, unknown> = rest;
-  if (details.error !== undefined) details.error = encodeError(details.error, options);
+  // Each attempt and each level has an event, and each would store an agent's whole conversation again.
+  if (details.error !== undefined)
+    details.error = encodeError(details.error, { ...options, omits: CONVERSATION });
   if (type === "emit") details.data = encodeValue(details.data, "the emitted data", options);
   return ["event", type, path, node, time, details];
 }

@@ -21,3 +21,6 @@ export function storable<Instance extends object>(
   storableByPrototype.set(prototype, entry);
   storableByName.set(name, entry);
 }
+
+/** The hidden field of an error that holds a failed agent's messages. A string, since no symbol key is stored. */
+export const CONVERSATION = "flowNodesConversation";

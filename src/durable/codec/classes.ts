@@ -40,6 +40,8 @@ export interface HeapOptions {
   names?: { nameOf(value: unknown): string | undefined; find(name: string): unknown };
   /** Objects that were frozen or sealed come back open. */
   thaws?: boolean;
+  /** A field that errors are stored without. */
+  omits?: string;
 }
 
 export interface Findings {
@@ -109,7 +111,9 @@ export class Classes {
       );
     shape =
       prototype === Error.prototype || isError(prototype)
-        ? errorShape(name, prototype, (value, key) => this.inspect(value, key).problem)
+        ? errorShape(name, prototype, (value, key) =>
+            key === this.options.omits ? key : this.inspect(value, key).problem,
+          )
         : instanceShape(name, prototype, ours?.isImmutable ?? false, listed);
     this.shapes.set(name, shape);
     return shape;

@@ -1,11 +1,10 @@
 // Puts a failed loop's conversation on its error, so that the program knows which tools have run.
 import { isMistake, TimeoutError, type Execution } from "../../internal.js";
+import { CONVERSATION } from "../../support/storable.js";
 import { causesOf, hide } from "../errors.js";
 import type { Message, ToolMessage } from "../messages.js";
 import { toolStepsAround, type LoopState, type PendingCall } from "./state.js";
 
-/** Part of the stored format. It is a string, since a durable run stores no symbol keys. */
-const FIELD = "flowNodesConversation";
 const CUT_OFF = "The call was cut off before it gave a result. It may have run.";
 export const UNAPPROVED = "The call was not approved, and has not run.";
 
@@ -20,8 +19,8 @@ const loopIds = new WeakMap<object, string>();
  * thread.messages = conversationOf(error) ?? thread.messages;
  */
 export function conversationOf(error: unknown): Message[] | undefined {
-  const holder = causesOf(error).find((each) => FIELD in each) as { [FIELD]?: Message[] } | undefined;
-  return holder?.[FIELD]?.slice();
+  const messages = causesOf(error).find((each) => CONVERSATION in each)?.[CONVERSATION];
+  return Array.isArray(messages) ? [...(messages as Message[])] : undefined;
 }
 
 export function withConversation(error: unknown, { id, messages, pending }: LoopState): unknown {
@@ -29,7 +28,7 @@ export function withConversation(error: unknown, { id, messages, pending }: Loop
   // One user's conversation must not reach another. Only a mistake passes from a tool's loop to the loop round it.
   const isOwn = (loopIds.get(error as object) ?? id) === id || isMistake(error);
   loopIds.set(error as object, isOwn ? id : "");
-  hide(error as object, FIELD, isOwn ? [...messages, ...pending.map(resultOf)] : undefined);
+  hide(error as object, CONVERSATION, isOwn ? [...messages, ...pending.map(resultOf)] : undefined);
   return error;
 }
 
