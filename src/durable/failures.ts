@@ -109,7 +109,7 @@ export class Failures {
   private prepareRepeat(place: Place, resumesAt: "fallback" | undefined): void {
     const { log, transaction } = this.parts;
     const { definition, phase } = place.execution;
-    const isDagsEnd = phase === "post" && definition.start && definition.adapter?.failureIn;
+    const isDagsEnd = phase === "post" && definition.start && definition.adapter?.failureIn !== undefined;
     const mayPrepAgain = place.mayPrepAgain && place.calls === undefined;
     transaction.record(place, () => {
       const { frame } = place;

@@ -154,7 +154,7 @@ export class GuestBatch {
     }
     const thrown = this.copies.pack(error, "What exec threw");
     const copy = waitMs === undefined && this.isCaught && !isMistake(error) && this.copies.unpack(thrown);
-    const lost = copy && lostClassOf(error, copy);
+    const lost = copy ? lostClassOf(error, copy) : undefined;
     if (lost)
       throw new UsageError(
         `An error edge or a batch flow's execFallback would get a copy of a thrown ${lost} without its class. List ` +
