@@ -282,18 +282,26 @@ it.each(["alone", "in a flow"])(
   },
 );
 
-it("repeats in one start the failed steps of all the DAGs that one's failure has cut off", async () => {
-  let isUp = false;
-  const job = dag([
-    { id: "charge", run: () => isUp || raise(new Error("Down.")) },
-    { id: "slow", run: (_, { index = 0 }) => settle(5 + 5 * index) },
-  ]);
-  const prep = () => [{}, {}, {}];
-  const runs = durable(makeFlow(AsyncParallelBatchFlow, job, { prep }), { store: memoryStore() });
-  await expect(runs.start("job", {})).rejects.toThrow("Down.");
-  isUp = true;
-  expect((await runs.start("job")).status).toBe("completed");
-});
+it.each(["in a batch flow", "in a DAG's step", "in a fork"])(
+  "repeats in one start the failed steps of all the DAGs that one's failure has cut off, %s",
+  async (where) => {
+    let isUp = false;
+    const job = dag([
+      { id: "charge", run: () => isUp || raise(new Error("Down.")) },
+      { id: "slow", run: (_, { index = 0 }) => settle(5 + 5 * index) },
+    ]);
+    const prep = () => [{}, {}, {}];
+    const batch = makeFlow<AsyncFlow>(AsyncParallelBatchFlow, job, { prep });
+    const outer = dag([{ id: "all", run: (_, parent) => batch.run({}, { parent }) }]);
+    const runs = durable(where === "in a DAG's step" ? outer : batch, { store: memoryStore() });
+    await runs.start("job", {}).catch(() => undefined);
+    expect((await runs.get("job"))?.status).toBe("failed");
+    isUp = true;
+    const { id } = where === "in a fork" ? await runs.fork("job", "fork") : { id: "job" };
+    await runs.start(id);
+    expect((await runs.get(id))?.status).toBe("completed");
+  },
+);
 
 describe("a DAG before a question", () => {
   it.each(["failed", "error"])(

@@ -21,7 +21,7 @@ export interface ForkOptions<Shared = unknown> {
 }
 
 /** Root-frame keys that describe the source's calls and inbox rather than its progress. */
-const NOT_COPIED = ["messagesSeen", "takeovers", "request", "timeoutMs", "error", "nodeFailed"];
+const NOT_COPIED = ["messagesSeen", "takeovers", "request", "timeoutMs", "error"];
 
 export async function forkRun(
   { store, classes, name, flow }: Access,

@@ -334,7 +334,9 @@ export class Session {
   ): Promise<void> {
     const { setup, ending } = this;
     if (status === "failed") last.push(["put", 0, "error", encodeError(error, setup)]);
-    if (status === "failed" && error instanceof NodeError) last.push(["put", 0, "nodeFailed", true]);
+    // Only a DAG fails with an output.
+    if (status === "failed" && (error instanceof NodeError || this.run.image.root.has("output")))
+      last.push(["put", 0, "nodeFailed", true]);
     const isHandedOver = status === "paused" && error !== undefined;
     if (this.run.image.root.has("timeoutMs") && !isHandedOver) last.push(["put", 0, "timeoutMs"]);
     if (ending?.type === "run:end") {

@@ -18,11 +18,13 @@ export function pacingOf(node: Execution): Pacing {
   };
 }
 
-/** As for the attempt's own slot, the wait does not count toward `timeoutMs`. */
+/** As for the attempt's own slot, the wait does not count toward `timeoutMs`. Of waits that overlap, only the first does that. */
 function slotOf(node: Execution): PromiseLike<unknown> | undefined {
   const slot = limiterOf(node)?.acquire(node.signal);
-  if (slot === undefined || !(node instanceof TimedAttempt)) return slot;
+  if (slot === undefined || !(node instanceof TimedAttempt) || node.deadline === Infinity) return slot;
   const leftMs = node.deadline - performance.now();
   node.setDeadline(Infinity);
-  return slot.then(() => node.scope.isStopped || node.setDeadline(performance.now() + leftMs));
+  return Promise.resolve(slot).then(
+    () => node.scope.isStopped || node.setDeadline(performance.now() + leftMs),
+  );
 }

@@ -98,12 +98,12 @@ export class Database {
    * So its own checkpoints are off, and a second connection holds the write lock during ours. The FULL mode
    * would not do: it goes on without that lock when it cannot get it.
    */
-  checkpoint(): void {
+  checkpoint(waitMs = BUSY_TIMEOUT_MS): void {
     // The guard would make a removed file anew.
     if (!this.hasWal() || !existsSync(this.path)) return;
     const guard = new this.driver(this.path);
     try {
-      guard.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}; BEGIN IMMEDIATE`);
+      guard.exec(`PRAGMA busy_timeout = ${waitMs}; BEGIN IMMEDIATE`);
       this.exec("PRAGMA store.wal_checkpoint(PASSIVE)");
     } finally {
       guard.close();

@@ -17,6 +17,9 @@ interface Opened {
   close: () => void;
 }
 
+/** How long a store that nobody has closed waits for another process's write, to make its last checkpoint. */
+const EXIT_WAIT_MS = 200;
+
 /** Closes the stores that are open when the process ends. libsql would close them too, with no care for others' WAL. */
 const unclosed = new Set<() => void>();
 const closeAll = (): void => unclosed.forEach((close) => close());
@@ -102,7 +105,7 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
   };
   const closeForUser = (): void => {
     try {
-      if (unclosed.has(closeForUser)) database.checkpoint();
+      if (unclosed.has(closeForUser)) database.checkpoint(EXIT_WAIT_MS);
     } catch {
       // There is nobody to tell, and the WAL still has every commit.
     }
