@@ -2,12 +2,12 @@ import { describe, expect, it } from "@jest/globals";
 import { AsyncFlow, TimeoutError, type AsyncNode, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { AgentNode, defineAgent, defineTool, fromModel, runAgent } from "flow-nodes/llm";
+import { forever } from "../support/async.js";
 import { startProgram } from "../support/process.js";
 import { calling, nodeThat, scripted } from "./scripted.js";
 
 const prompt = "Go";
-const never = () => new Promise<never>(() => undefined);
-const model = fromModel(never);
+const model = fromModel(forever);
 
 it("a cancelled call that nobody awaits is no unhandled rejection, but a failed one is", async () => {
   const { stdout } = await startProgram("spec/llm/unawaited.ts").exit;

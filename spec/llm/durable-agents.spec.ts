@@ -15,6 +15,7 @@ import {
 } from "flow-nodes/llm";
 import type { AgentResult, Message, Model, Tool } from "flow-nodes/llm";
 import { z } from "zod";
+import { forever } from "../support/async.js";
 import { make } from "../support/nodes.js";
 import { calling, failing, resultsIn, scripted, till } from "./scripted.js";
 import { collect, delta, FINISH, says, serve, streams, type Wire } from "./support.js";
@@ -211,7 +212,7 @@ describe("killed at each write of a retried node", () => {
 
 it.each([
   ["a failed request", failing(Infinity), {}],
-  ["a timeout", () => new Promise<never>(() => undefined), { timeoutMs: 40 }],
+  ["a timeout", forever, { timeoutMs: 40 }],
 ])(
   "killed at each write before and after %s, an error edge gets the calls that ran",
   async (_name, end, options) => {

@@ -5,11 +5,11 @@ import { durable, memoryStore } from "flow-nodes/durable";
 import { AgentNode, conversationOf, defineAgent, defineTool, runAgent } from "flow-nodes/llm";
 import type { AgentNodeOptions, Message } from "flow-nodes/llm";
 import { z } from "zod";
+import { forever } from "../support/async.js";
 import { calling, failing, nodeThat, scripted, till } from "./scripted.js";
 import { call, calls, collect, fails, failureOf, says, serve } from "./support.js";
 
 const prompt = "My secret";
-const never = () => new Promise<never>(() => undefined);
 const pays = calling(["refund", { amount: 5 }]);
 const PAID = [prompt, "", '{"paid":5}'];
 const textsOf = (error: unknown) => conversationOf(error)?.map(({ content }) => content);
@@ -74,14 +74,14 @@ describe("the error of a failed loop", () => {
     const { model } = scripted(() => Promise.reject(down));
     const errors = await Promise.all(["Ann", "Bob"].map((prompt) => failureOf(model.run({ prompt }))));
     const stop = new AbortController();
-    const { model: stopping } = scripted(() => (stop.abort(new Error("Shutting down.")), never()));
+    const { model: stopping } = scripted(() => (stop.abort(new Error("Shutting down.")), forever()));
     errors.push(await failureOf(stopping.run({ prompt, signal: stop.signal })));
     expect(errors).toEqual([down, down, stop.signal.reason]);
     expect([...errors, "text", undefined].map(textsOf)).toEqual(Array(5).fill(undefined));
   });
 
   it("has it after the timeoutMs of the whole run", async () => {
-    const agent = new AgentNode({ model: scripted(pays, never).model, tools: [till().refund] });
+    const agent = new AgentNode({ model: scripted(pays, forever).model, tools: [till().refund] });
     expect(textsOf(await failureOf(agent.run({}, { input: prompt, timeoutMs: 80 })))).toEqual(PAID);
   });
 });
@@ -117,7 +117,7 @@ describe.each(["plain", "durable"])("an agent that fails for good in a %s run", 
   it("gives each call a result after a timeout, and nothing of a tool's own loop", async () => {
     const slow = defineTool({
       name: "slow",
-      execute: (_input, { signal }) => scripted(never).model.run({ prompt: "Inner", signal }),
+      execute: (_input, { signal }) => scripted(forever).model.run({ prompt: "Inner", signal }),
     });
     const { model } = scripted(calling(["refund", { amount: 5 }], ["slow"]));
     expect(await handled({ model, tools: [till().refund, slow], timeoutMs: 100 })).toMatchObject({

@@ -6,14 +6,14 @@ import { durable, memoryStore } from "flow-nodes/durable";
 import { defineAgent, defineTool, fromModel, runAgent } from "flow-nodes/llm";
 import { connectMcp } from "flow-nodes/mcp";
 import { z } from "zod";
+import { forever } from "../support/async.js";
 
 const prompt = "Go";
-const never = () => new Promise<never>(() => undefined);
-const model = fromModel(never);
-const doEmbed = never;
+const model = fromModel(forever);
+const doEmbed = forever;
 const embedder = fromModel({ specificationVersion: "v3", provider: "p", modelId: "m", doEmbed });
-const tools = [defineTool({ name: "slow", execute: never })];
-const direct = defineAgent({ name: "a", tools, execute: (ctx) => (void ctx.tools.slow?.(), never()) });
+const tools = [defineTool({ name: "slow", execute: forever })];
+const direct = defineAgent({ name: "a", tools, execute: (ctx) => (void ctx.tools.slow?.(), forever()) });
 
 const CALLS: Record<string, (parent: Context) => Promise<unknown>> = {
   run: (parent) => model.run({ prompt, parent }),
@@ -44,7 +44,7 @@ for (const kind of ["plain", "durable"]) {
 
   for (const [name, start] of Object.entries(CALLS)) {
     const stop = new AbortController();
-    const hangs = (ctx: Context) => (void start(ctx), never());
+    const hangs = (ctx: Context) => (void start(ctx), forever());
     const aborts = (ctx: Context) => (setTimeout(() => stop.abort(), 2), hangs(ctx));
     await check(`${kind} ${name} abort`, () =>
       run(defineNode({ exec: (_, ctx) => aborts(ctx) }), { signal: stop.signal }),
@@ -68,7 +68,7 @@ await check("connectMcp", async () => {
   let connecting: Promise<unknown> | undefined;
   const exec = (_: unknown, parent: Context) => (
     (connecting = connectMcp({ command, args, parent })),
-    never()
+    forever()
   );
   await defineNode({ exec, timeoutMs: 2 })
     .run()

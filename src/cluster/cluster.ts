@@ -1,5 +1,5 @@
 import * as durable from "../durable/internal.js";
-import type { ForkOptions, RunOutcome, StoredRun } from "../durable/internal.js";
+import type { ForkOptions, RunOutcome, SendOptions, StoredRun } from "../durable/internal.js";
 import { checkOptions, describe, is, keepName, UsageError, type Rules } from "../internal.js";
 import { carrierOf } from "../support/carrier.js";
 import { Calls, type Submission } from "./calls.js";
@@ -91,12 +91,7 @@ export class Cluster<Name extends string = string> extends durable.Operator {
   }
 
   /** Stores a message for the run's `ReceiveNode`s of this topic. One whose `key` the run has had is ignored. */
-  async send(
-    id: string,
-    topic: string,
-    message: unknown,
-    options?: { key?: string | number },
-  ): Promise<void> {
+  async send(id: string, topic: string, message: unknown, options?: SendOptions): Promise<void> {
     const { site } = this;
     const copy = this.copy(message, "the message");
     await this.calls.submit(id, async () => {

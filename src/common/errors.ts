@@ -89,6 +89,16 @@ export class NodeError extends FlowError {
   }
 }
 
+/** Sets a field that loggers and JSON leave out, such as a batch's results or what a user or a model has written. */
+export function hide<Thrown extends object>(error: Thrown, field: string, value: unknown): Thrown {
+  return Object.defineProperty(error, field, {
+    value,
+    enumerable: false,
+    writable: true,
+    configurable: true,
+  });
+}
+
 /** An error that says the same, and then `more`. */
 export function copyOf(error: NodeError, more = ""): NodeError {
   const copy = Object.defineProperties(

@@ -7,6 +7,7 @@ export type { Claim, LogTail, RunQuery, RunRow, RunStatus, Store, Update } from 
 export type { Question, RunOutcome, StoredRun } from "./view.js";
 export type { ForkOptions } from "./fork.js";
 export type { FollowOptions, HistoryEntry, StoredEvent } from "./history.js";
+export type { SendOptions } from "./messages.js";
 export type { EndedStatus, ListOptions, PruneOptions, RunSummary } from "./operator.js";
 export type { WaitOptions } from "./watcher.js";
 export type { Worker, WorkOptions } from "./worker.js";

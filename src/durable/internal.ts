@@ -5,7 +5,7 @@ export { decodeValue, encodeValue, type HeapOptions } from "./codec/index.js";
 export { Driver, fits, type Finding, type WorkerCall } from "./driver.js";
 export { encodeError } from "./events.js";
 export { forkRun, type ForkOptions } from "./fork.js";
-export { replyTo, sendAnswer, sendMessage, type Receipt } from "./messages.js";
+export { replyTo, sendAnswer, sendMessage, type Receipt, type SendOptions } from "./messages.js";
 export { LiveValues } from "./names.js";
 export { Operator, type RunSummary } from "./operator.js";
 export { enqueue, withdraw, type Request } from "./queue.js";

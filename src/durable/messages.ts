@@ -13,6 +13,12 @@ import { getRun } from "./view.js";
 import { notOpen, refusalsOf } from "./waits.js";
 import { watcherOf, type Look } from "./watcher.js";
 
+/** Options of `send`. */
+export interface SendOptions {
+  /** A message whose key the run has had is ignored. */
+  key?: string | number;
+}
+
 const isKey = (key: unknown): boolean => is.key[0](key) && String(key).length <= LONGEST_ID;
 
 /** By run: the last message that is on its way to the store. */
@@ -25,7 +31,7 @@ export async function sendMessage(
   id: string,
   topic: unknown,
   message: unknown,
-  options?: { key?: string | number },
+  options?: SendOptions,
 ): Promise<void> {
   checkOptions("send()", options, { key: [isKey, `a number, or a text of 1 to ${LONGEST_ID} characters`] });
   if (typeof topic !== "string" || topic === "")

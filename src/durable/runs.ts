@@ -18,7 +18,7 @@ import { checkId, type Setup } from "./access.js";
 import type { HeapOptions } from "./codec/index.js";
 import { Driver } from "./driver.js";
 import { forkRun, type ForkOptions } from "./fork.js";
-import { sendMessage } from "./messages.js";
+import { sendMessage, type SendOptions } from "./messages.js";
 import { Operator } from "./operator.js";
 import type { Store } from "./store.js";
 import { getRun, waitForRun, type RunOutcome, type StoredRun } from "./view.js";
@@ -110,12 +110,7 @@ export class DurableRuns<Shared = unknown, Output = unknown> extends Operator {
   }
 
   /** Stores a message for the run's `ReceiveNode`s of this topic. A repeated `key` is ignored. */
-  async send(
-    id: string,
-    topic: string,
-    message: unknown,
-    options?: { key?: string | number },
-  ): Promise<void> {
+  async send(id: string, topic: string, message: unknown, options?: SendOptions): Promise<void> {
     await sendMessage(this.setup, () => this.setup.flow, id, topic, message, options);
   }
 

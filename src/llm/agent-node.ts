@@ -82,7 +82,8 @@ export class AgentNode<Shared = unknown, Params = AnyParams, Output = unknown> e
   }
 
   override exec(sent: string | readonly Message[], ctx: Context<unknown>): Promise<AgentResult<Output>> {
-    const { definition, origin, run } = executionOf(ctx);
+    const step = executionOf(ctx);
+    const { definition, origin, run } = step;
     if (typeof sent !== "string" && !Array.isArray(sent))
       throw new UsageError(`an agent's prep must return messages or a prompt, not ${describe(sent)}.`);
     // Anthropic and llama.cpp would go on writing that reply, and usually add nothing.
@@ -102,13 +103,7 @@ export class AgentNode<Shared = unknown, Params = AnyParams, Output = unknown> e
     steps.set(origin, { messages, listener });
     const agent = agents.get(definition.node) as Settings;
     const clients = Model.clientsOf((agent.model ??= defaultModel(definition.name)));
-    const settings = {
-      ...agent,
-      key: "loop",
-      isOwnKey: true,
-      listener,
-      pacing: pacingOf(executionOf(ctx)),
-    } as const;
+    const settings = { ...agent, key: "loop", isOwnKey: true, listener, pacing: pacingOf(step) } as const;
     return runLoop(clients, new Caller().with({ parent: ctx }), messages, settings) as Promise<
       AgentResult<Output>
     >;

@@ -1,4 +1,4 @@
-import { brand, FlowError, isRecord, PermanentError, type Usage } from "../internal.js";
+import { brand, FlowError, hide, isRecord, PermanentError, type Usage } from "../internal.js";
 import { storable } from "../support/storable.js";
 import type { Message } from "./messages.js";
 
@@ -91,11 +91,6 @@ const CLASSES = { ModelError, PermanentModelError, CutReplyError, MaxStepsError,
 for (const [name, type] of Object.entries(CLASSES)) {
   brand(type, name);
   storable<object>(name, type);
-}
-
-/** Sets a field that loggers and JSON leave out, for what a user or a model has written. */
-export function hide(error: object, field: string, value: unknown): void {
-  Object.defineProperty(error, field, { value, enumerable: false, writable: true, configurable: true });
 }
 
 /** An error and its causes, outermost first. `room` ends a cycle. */

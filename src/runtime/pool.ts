@@ -3,6 +3,7 @@ import {
   copyOf,
   describe,
   failureAt,
+  hide,
   isMistake,
   messageOf,
   NodeError,
@@ -234,9 +235,4 @@ export function isCollection(value: unknown): value is Iterable<unknown> {
 /** Whether it is a generator, however that was compiled, or a built-in iterator. */
 function isGenerator(source: unknown): boolean {
   return "throw" in Object(source) || Object.prototype.toString.call(source).includes("Iterator");
-}
-
-/** Not enumerable, or logging the error would print every result. */
-function hide(error: NodeError, key: string, value: unknown): NodeError {
-  return Object.defineProperty(error, key, { value, writable: true, configurable: true });
 }

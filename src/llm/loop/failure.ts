@@ -1,7 +1,7 @@
 // Puts a failed loop's conversation on its error, so that the program knows which tools have run.
-import { isMistake, TimeoutError, type Execution } from "../../internal.js";
+import { hide, isMistake, TimeoutError, type Execution } from "../../internal.js";
 import { CONVERSATION } from "../../support/storable.js";
-import { causesOf, hide } from "../errors.js";
+import { causesOf } from "../errors.js";
 import type { Message, ToolMessage } from "../messages.js";
 import { toolStepsAround, type LoopState, type PendingCall } from "./state.js";
 

@@ -112,12 +112,13 @@ function announce({ pending }: LoopState, setup: LoopSetup): void {
 class Call extends AsyncNode<LoopState> {
   override async exec(_prepared: unknown, ctx: CallContext): Promise<CallOutcome | undefined> {
     const { state, setup } = loopOf(ctx);
-    const wait = setup.pacing?.(executionOf(ctx), false);
+    const step = executionOf(ctx);
+    const wait = setup.pacing?.(step, false);
     if (wait) await wait;
     const pending = pendingIn(state, ctx);
     if (setup.listener?.emit && pending.answer === undefined && announced.get(pending) !== setup)
       announce(state, setup);
-    return runCall(pending, setup, executionOf(ctx));
+    return runCall(pending, setup, step);
   }
 
   override post(state: LoopState, _prepared: unknown, outcome: CallOutcome | undefined, ctx: CallContext) {

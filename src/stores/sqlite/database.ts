@@ -112,7 +112,7 @@ export class Database {
 
   /**
    * The last connection to close copies its WAL into the file, and removes the WAL. SQLite tells the last by locks on
-   * the file, which a process loses by reading it with `fs`. So while other stores are open (`isShared`), or the WAL is
+   * the file, which a process loses by reading it with `fs`. So while other owners remain (`isShared`), or the WAL is
    * no longer ours, a read-only connection closes last, since that does neither.
    */
   close(isShared: boolean): void {

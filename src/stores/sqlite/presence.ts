@@ -16,8 +16,9 @@ import { isBusy, isDamage, type Driver } from "./database.js";
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 
 /**
- * Shows other processes that the owner of a claim is alive, by holding the lock of a file of its own beside the database. The
- * system drops that lock when a process dies, so no lease has to run out and no process id can be mistaken for another.
+ * Shows other processes that the owner of a claim is alive, by holding the lock of a file of its own beside the
+ * database. The system drops that lock when a process dies, so no lease has to run out and no process id can be
+ * mistaken for another.
  */
 export class Presence {
   readonly owner = randomUUID();
@@ -41,7 +42,7 @@ export class Presence {
     writeSync(this.descriptor, `/proc/${process.pid}/fd/${this.descriptor}`);
   }
 
-  /** Returns whether other stores remain. */
+  /** Returns whether other owners remain. A store that has never claimed a run is not one. */
   leave(): boolean {
     this.lock?.close();
     if (this.descriptor !== undefined) closeSync(this.descriptor);
@@ -76,9 +77,10 @@ export class Presence {
       probe.exec("PRAGMA schema_version");
       return false;
     } catch (error) {
+      if (isBusy(error)) return true;
       // The file is no database, which SQLite finds out only once it has the lock.
-      if (!isBusy(error) && !isDamage(error)) throw error;
-      return isBusy(error);
+      if (isDamage(error)) return false;
+      throw error;
     } finally {
       probe.close();
     }
