@@ -105,6 +105,13 @@ describe("the SQLite file", () => {
     expect(statSync(`${file}-wal`).size).toBeLessThan(20_000_000);
   });
 
+  it("keeps its WAL short through steps that leave the run's row alone", async () => {
+    const claim = await store.claim("job");
+    await claim.append("first", stateOf());
+    for (let entry = 0; entry < 1000; entry++) await claim.append("x".repeat(30_000), {});
+    expect(statSync(`${file}-wal`).size).toBeLessThan(20_000_000);
+  });
+
   it("keeps nothing of a deleted run, even a damaged one", async () => {
     await fill();
     await (await store.claim("job")).append("more", { checkpoint: "all", release: true });
@@ -174,7 +181,10 @@ describe("the SQLite file", () => {
     expect(readFileSync(file)).toEqual(before);
   });
 
-  it("takes no write once another program has removed its WAL, and leaves the new WAL alone", async () => {
+  it.each([
+    ["step", {}],
+    ["change of status", stateOf()],
+  ])("takes no %s once another program has removed its WAL, and spares the new one", async (_, update) => {
     const claim = await store.claim("job");
     await claim.append("kept", stateOf());
     // Reading the file drops this process's locks, so the other one takes itself for its last user.
@@ -187,7 +197,7 @@ describe("the SQLite file", () => {
       ]);
     elsewhere("SELECT * FROM sqlite_master");
     elsewhere("CREATE TABLE theirs (id)", 'process.kill(process.pid, "SIGKILL")');
-    await expect(claim.append("lost", stateOf())).rejects.toThrow(/has lost its WAL/);
+    await expect(claim.append("lost", update)).rejects.toThrow(/has lost its WAL/);
     await expectRefusal(/has lost its WAL/);
     await store.close();
     expect((await store.read("job"))?.entries).toEqual(["kept"]);

@@ -1,4 +1,4 @@
-import { closeSync, existsSync, fstatSync, openSync } from "node:fs";
+import { closeSync, existsSync, fstatSync, openSync, statSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import type Libsql from "libsql";
 import { StoreError } from "../../durable/store.js";
@@ -11,6 +11,8 @@ const BUSY_TIMEOUT_MS = 10_000;
 const RETRY_MS = 10;
 /** The WAL is emptied when it has outgrown this, and is then cut back to it. */
 const WAL_BYTES = 16_000_000;
+/** How many lone statements in a row may be written without a look at the WAL itself. See `checkWal`. */
+const MOST_UNCHECKED = 64;
 
 /** One connection to a file. Its tables are in the schema `store`. */
 export class Database {
@@ -20,6 +22,9 @@ export class Database {
   /** A descriptor of the WAL. SQLite takes no locks on that file, so closing this drops none. */
   private wal: number | undefined;
   private walBytes = 0;
+  /** The inode of the WAL's index, the `-shm` file. */
+  private index: number | undefined;
+  private unchecked = 0;
   /** The WAL's size at the last checkpoint, for as long as a reader keeps it from being cut back. */
   private checkpointedBytes = 0;
 
@@ -42,6 +47,7 @@ export class Database {
     // The first read makes the WAL.
     await retry(() => this.exec("PRAGMA store.journal_mode = WAL; PRAGMA store.schema_version"), policy);
     this.wal = openSync(`${this.path}-wal`, "r");
+    this.index = this.findIndex();
   }
 
   exec(sql: string): void {
@@ -89,7 +95,7 @@ export class Database {
       return isOneStatement ? work() : this.transaction("BEGIN IMMEDIATE", work);
     } finally {
       // Afterwards, so that a commit fails if the WAL was removed while it was being made.
-      this.checkWal();
+      this.checkWal(isOneStatement);
     }
   }
 
@@ -131,9 +137,13 @@ export class Database {
     last?.close();
   }
 
-  /** Closes and throws if the WAL has been removed, since commits to it are lost and reads are stale. */
-  checkWal(): void {
-    if (this.hasWal()) return;
+  /**
+   * Closes and throws if the WAL has been removed, since commits to it are lost and reads are stale. On Linux, a stat
+   * of a file makes its next fsync half as slow again. So a quick check looks at the index, which SQLite removes first.
+   */
+  checkWal(isQuick = false): void {
+    if (isQuick && this.unchecked++ < MOST_UNCHECKED ? this.findIndex() === this.index : this.hasWal())
+      return;
     this.close(true);
     throw new StoreError(
       `The store ${this.path} has lost its WAL: its files were removed, or another program has opened it for writing. ` +
@@ -146,7 +156,12 @@ export class Database {
     if (this.wal === undefined) return false;
     const { nlink, size } = fstatSync(this.wal);
     this.walBytes = size;
+    this.unchecked = 0;
     return nlink > 0;
+  }
+
+  private findIndex(): number | undefined {
+    return statSync(`${this.path}-shm`, { throwIfNoEntry: false })?.ino;
   }
 
   private shortenWal(): void {
