@@ -1,6 +1,9 @@
 import { describe, expect, it } from "@jest/globals";
 import { share } from "flow-nodes";
-import { createState, fork, merge, pipe, step, tool, type MergeOptions } from "flow-nodes/pipeline";
+import { durable, memoryStore } from "flow-nodes/durable";
+import { createState, fork, llm, merge, pipe, step, tool } from "flow-nodes/pipeline";
+import type { MergeOptions, State, Step } from "flow-nodes/pipeline";
+import { raise, settle } from "../support/async.js";
 
 const merged = (before: object, after: object[], options?: MergeOptions) =>
   pipe(fork(...after.map((changes) => step((s) => s.update(changes)))), merge(options)).run(
@@ -27,8 +30,37 @@ describe("merge()", () => {
     [[{}, { output: "new" }], "new"],
     [[{ output: "" }, {}], ""],
     [[{ output: "a" }, {}, { output: "" }, { output: "b" }], "a\nb"],
-  ])("takes only the outputs that changed: %j", async (after, output) => {
+    [[{ output: "draft" }, {}, { output: "new" }], "draft\nnew"],
+  ])("takes the outputs that its branches gave: %j", async (after, output) => {
     expect((await merged({ output: "draft" }, after)).output).toBe(output);
+  });
+
+  describe.each(["plain", "resumed"])("in a %s run", (kind) => {
+    const yes = step((s) => s.update({ output: "yes" }));
+    const idle = step((s) => s.addMemory("user", "Hi").update({ data: { seen: true } }));
+
+    it.each<[string, Step, number]>([
+      ["gives the fork's output again", yes, 3],
+      ["gets it from a model", llm("Well?", { model: () => "yes" }), 3],
+      ["gives it in a new state", step(() => createState({ output: "yes" })), 3],
+      ["gives it before a fork of its own", pipe(yes, fork(idle, idle), merge()), 3],
+      ["gives it inside a fork of its own", pipe(fork(yes, idle), merge()), 3],
+      ["gives it in an inner run", step((s, parent) => yes.run(s, { parent })), 3],
+      ["gives none", idle, 1],
+      ["gives none in a fork of its own", pipe(fork(idle, idle), merge()), 1],
+      ["gives none in an inner run", step((s, parent) => idle.run(s, { parent })), 1],
+      ["spreads its state", step((s) => s.update({ ...s, data: {} })), 1],
+      ["copies its state", step((s) => createState(s)), 1],
+    ])("counts the votes if a branch %s", async (_what, branch, count) => {
+      let failures = kind === "plain" ? 0 : 1;
+      const late = step(async (s) => (await settle(), failures-- > 0 ? raise(new Error("down")) : s));
+      const votes = pipe(yes, fork(branch, yes, pipe(late, branch)), merge());
+      const store = memoryStore();
+      const start = () => durable(votes, { store }).start("r");
+      if (kind === "resumed") await expect(start()).rejects.toThrow("down");
+      const state = kind === "plain" ? await votes.run() : ((await start()).output as State);
+      expect(state.output.split("\n")).toEqual(Array(count).fill("yes"));
+    });
   });
 
   it("takes a changed input, and a memory that one branch replaced", async () => {
@@ -134,8 +166,8 @@ describe("merge()", () => {
     expect(Object.keys(o as object)).toEqual(["b", "a"]);
   });
 
-  it("refuses two outputs that are not text", async () => {
-    await expect(merged({}, [{ output: { a: 1 } }, { output: "b" }])).rejects.toThrow("changed output");
+  it.each([{}, { output: "b" }])("refuses two outputs that are not text, after %j", async (before) => {
+    await expect(merged(before, [{ output: { a: 1 } }, { output: "b" }])).rejects.toThrow("changed output");
   });
 
   it.each([

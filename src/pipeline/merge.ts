@@ -96,17 +96,17 @@ export function combine(branches: State[], main: State, onConflict: OnConflict =
     return isAgreed ? first : new Memory(onConflict("memory", rewritten) as Memory, messages);
   }
 
-  function mergeOutput(before: string, after: string[]): unknown {
-    const changed = after.filter((output) => !isSameData(output, before));
-    return changed.length > 1 && changed.every((output) => Object(output) !== output)
-      ? changed.filter((text) => text !== "").join("\n")
-      : mergeValue("output", before, after, 0);
-  }
-
+  const outputs = branches
+    .filter(
+      ({ output, outputMark }) => outputMark !== main.outputMark || !isSameData(output, main.output, true),
+    )
+    .map(({ output }) => output);
+  const isText = outputs.length > 1 && outputs.every((output) => Object(output) !== output);
+  const given = isText ? [outputs.filter((text) => text !== "").join("\n")] : outputs;
   const all = <Key extends keyof State>(key: Key): State[Key][] => branches.map((branch) => branch[key]);
   return withMemory(main, mergeMemory(main.history, all("history"))).update({
     input: mergeValue("input", main.input, all("input"), 0) as string,
-    output: mergeOutput(main.output, all("output")) as string,
+    ...(given.length > 0 && { output: mergeValue("output", ABSENT, given, 0) as string }),
     data: mergeKeys("data", main.data, all("data"), MAX_DEPTH),
     tools: mergeKeys("tools", main.tools, all("tools"), 0),
     done: all("done").includes(true),

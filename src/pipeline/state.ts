@@ -32,6 +32,8 @@ export class State implements StateFields {
     readonly tools: Values,
     readonly data: Values,
     readonly done: boolean,
+    /** @hidden New each time that an output is given, so that `merge` can tell an equal one from none. */
+    readonly outputMark: object,
   ) {
     Object.freeze(this);
   }
@@ -47,14 +49,15 @@ export class State implements StateFields {
    * state.update({ output: "ok", data: { ...state.data, score: 9 } });
    */
   update(changes: StateChanges): State {
-    let { input, output, history, tools, data, done } = this;
-    if (!isRecord(changes)) {
+    let { input, output, history, tools, data, done, outputMark } = this;
+    if (!isRecord(changes))
       throw new UsageError(`update() takes an object, such as { output: "ok" }, not ${describe(changes)}.`);
-    }
     if (changes instanceof Promise) throw new UsageError("update() was given a promise. Await it first.");
     for (const key in changes) {
-      if (key === "output") output = seal(changes.output as string);
-      else if (key === "input") input = seal(changes.input as string);
+      if (key === "output") {
+        output = seal(changes.output as string);
+        outputMark = (changes as Partial<State>).outputMark ?? {};
+      } else if (key === "input") input = seal(changes.input as string);
       else if (key === "data") data = sealValues(key, changes.data);
       else if (key === "tools") tools = sealValues(key, changes.tools);
       else if (key === "done") done = Boolean(changes.done);
@@ -62,13 +65,12 @@ export class State implements StateFields {
       // A state that is spread, as in `{ ...state, output }`, has its memory under this key.
       else if (key === "history" && Reflect.get(changes, key) instanceof Memory)
         ({ history } = changes as State);
-      else {
+      else if (key !== "outputMark")
         throw new UsageError(
           `A state has no field "${key}", only input, output, memory, tools, data and done. Put it in data.`,
         );
-      }
     }
-    return new State(input, output, history, tools, data, done);
+    return new State(input, output, history, tools, data, done, outputMark);
   }
 
   /** A state with one more message at the end of its memory. */
@@ -94,7 +96,7 @@ storable("PipelineState", State, {
   onRevived: ({ input, output, tools, data }) => sealInPlace([input, output, tools, data]),
 });
 
-const EMPTY = new State("", "", new Memory(undefined, []), seal({}), seal({}), false);
+const EMPTY = new State("", "", new Memory(undefined, []), seal({}), seal({}), false, {});
 
 /**
  * A state to start a run from, where an input alone is not enough.
@@ -103,7 +105,7 @@ const EMPTY = new State("", "", new Memory(undefined, []), seal({}), seal({}), f
  * await chat.run(createState({ input: "And tomorrow?", memory: saved }));
  */
 export function createState(fields: StateChanges = {}): State {
-  return EMPTY.update(fields instanceof State ? fields.toJSON() : fields);
+  return EMPTY.update(fields);
 }
 
 /** The slower `instanceof` also recognises a state from another copy of this package. */
@@ -122,8 +124,8 @@ export function startState(arrived: unknown): State {
   return state.done ? state.update({ done: false }) : state;
 }
 
-export function withMemory({ input, output, tools, data, done }: State, memory: Memory): State {
-  return new State(input, output, memory, tools, data, done);
+export function withMemory({ input, output, tools, data, done, outputMark }: State, memory: Memory): State {
+  return new State(input, output, memory, tools, data, done, outputMark);
 }
 
 function sealValues(field: string, values: unknown): Values {

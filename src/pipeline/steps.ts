@@ -49,7 +49,7 @@ export function fork(...branches: (Step | StepFunction)[]): Step {
 }
 
 /**
- * Makes one state of the fork before it. By default it takes what each branch changed: outputs are joined by
+ * Makes one state of the fork before it. By default the outputs that the branches gave are joined by
  * newlines, additions to a list are all kept, and other changes that conflict are an error.
  */
 export function merge(options?: MergeOptions): Step {
