@@ -130,6 +130,32 @@ describe.each(["plain", "durable"])("an agent that fails for good in a %s run", 
   });
 });
 
+describe.each(["plain", "durable"])("a hook's retry in a %s run", (kind) => {
+  it.each(["result", "error"])("sees none of the hook's edits to the loop's %s", async (source) => {
+    const { refund, amounts } = till();
+    const { model, requests } = scripted(pays, failing(source === "error" ? 1 : 0));
+    const node = nodeThat(
+      async (parent) => {
+        const messages = await model.run({ prompt, tools: [refund], parent }).then(
+          (result) => result.messages,
+          (error: unknown) => conversationOf(error) ?? [],
+        );
+        if (parent.attempt > 1) return messages.map(({ content }) => content);
+        for (const message of messages) {
+          message.content = "Edited";
+          if (message.role === "assistant") message.toolCalls?.pop();
+        }
+        throw new Error("Not good enough.");
+      },
+      { maxAttempts: 2 },
+    );
+    const texts =
+      kind === "plain" ? await node.run() : (await durable(node, { store: memoryStore() }).start("r")).output;
+    expect([texts, amounts()]).toEqual([[...PAID, "Done."], [5]]);
+    expect(requests.at(-1)?.[1]).toMatchObject({ toolCalls: [{ name: "refund" }] });
+  });
+});
+
 describe("a durable run", () => {
   it("keeps the conversation in its stored error, and in that of its next start", async () => {
     const { refund, amounts } = till();

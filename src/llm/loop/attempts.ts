@@ -4,27 +4,29 @@ import { SETUP } from "../caller.js";
 import { asJson } from "../messages.js";
 import { pendingIn, type LoopState } from "./state.js";
 
+type Slot<Value = unknown> = { value?: Value } | undefined;
+
 interface Kept {
   name: unknown;
   /** The latest attempt that claimed it. */
   attempt: number;
-  slot?: { value?: unknown };
+  slot?: Slot;
 }
 
 /** A first attempt's slots wait in `unsorted`: most hooks are never retried, and serializing names is slow. */
 const keptByNode = new WeakMap<Execution, { unsorted: Kept[]; byName: Map<string, Kept[]> }>();
 
 /**
- * Returns a slot that the next attempt gets back by asking with an equal name. Slots with one name are handed out in
- * order. `nameOf` is called only if a retry is possible, and must return a snapshot. `isKey` means that the name is a
+ * Returns a slot that the next attempt gets back by asking with an equal name, or nothing if no retry is possible.
+ * Slots with one name are handed out in order. `nameOf` must return a snapshot. `isKey` means that the name is a
  * user's `key`, which is unique only within this hook.
  */
 export function slotFor<Value>(
   hook: Execution | undefined,
   nameOf: () => unknown,
   isKey = false,
-): { value?: Value } {
-  if (hook === undefined) return {};
+): Slot<Value> {
+  if (hook === undefined) return undefined;
   const { origin, attempt, options } = hook;
   if ((options.maxAttempts ?? 1) === 1) return outerSlot(origin, nameOf, isKey);
   const all = keptByNode.get(origin) ?? { unsorted: [], byName: new Map<string, Kept[]>() };
@@ -39,14 +41,14 @@ export function slotFor<Value>(
   const kept = (attempt > 1 && list.find((each) => each.attempt < attempt)) || fresh;
   if (kept === fresh) list.push(kept);
   kept.attempt = attempt;
-  return (kept.slot ??= outerSlot(origin, () => fresh.name, isKey)) as { value?: Value };
+  return (kept.slot ??= outerSlot(origin, () => fresh.name, isKey) ?? {}) as Slot<Value>;
 }
 
 /** A tool call or a one-node run (as in `runAgent`) is repeated when the outer hook retries, so that hook keeps it. */
-function outerSlot<Value>(step: Execution, nameOf: () => unknown, isKey: boolean): { value?: Value } {
+function outerSlot<Value>(step: Execution, nameOf: () => unknown, isKey: boolean): Slot<Value> {
   const { parent, root, shared, options } = step.run;
   if (SETUP in options)
     return slotFor(parent, () => [pendingIn(shared as LoopState, step).idempotencyKey, nameOf()]);
-  if (step !== root) return {};
+  if (step !== root) return undefined;
   return slotFor(parent, () => [step.vertex.name, options.key ?? (isKey && asJson(options.input)), nameOf()]);
 }

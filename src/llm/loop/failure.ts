@@ -1,5 +1,5 @@
 // Puts a failed loop's conversation on its error, so that the program knows which tools have run.
-import { hide, isMistake, TimeoutError, type Execution } from "../../internal.js";
+import { cloneData, hide, isMistake, TimeoutError, type Execution } from "../../internal.js";
 import { CONVERSATION } from "../../support/storable.js";
 import { causesOf } from "../errors.js";
 import type { Message, ToolMessage } from "../messages.js";
@@ -34,7 +34,7 @@ export function withConversation(error: unknown, { id, messages, pending }: Loop
 
 function resultOf({ call, result, isAsked, answer }: PendingCall): ToolMessage {
   const content = isAsked && !answer?.approved ? UNAPPROVED : CUT_OFF;
-  return result ?? { role: "tool", toolCallId: call.id, name: call.name, content, isError: true };
+  return cloneData(result) ?? { role: "tool", toolCallId: call.id, name: call.name, content, isError: true };
 }
 
 /** Whether `hook` was stopped by a timeout that has not come through a loop round it. Other reasons may be shared by many runs. */

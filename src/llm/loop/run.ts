@@ -1,4 +1,11 @@
-import { isMistake, isPlainObject, NodeError, PermanentError, type RunOptions } from "../../internal.js";
+import {
+  cloneData,
+  isMistake,
+  isPlainObject,
+  NodeError,
+  PermanentError,
+  type RunOptions,
+} from "../../internal.js";
 import { unrecorded } from "../../support/unrecorded.js";
 import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
@@ -53,8 +60,9 @@ export async function runLoop(
   const isKey = key !== undefined && !settings.isOwnKey;
   const slot = slotFor<KeptLoop>(parent, () => (isKey ? key : messages.map(nameOf)), isKey);
   const sent = isKey ? messages.map(nameOf) : undefined;
-  if (slot.value?.endedFrom && asJson(slot.value.endedFrom) !== asJson(sent)) slot.value = undefined;
-  const kept = (slot.value ??= { state: firstState(messages) });
+  if (slot?.value?.endedFrom && asJson(slot.value.endedFrom) !== asJson(sent)) slot.value = undefined;
+  const kept: KeptLoop = { ...(slot?.value ?? { state: firstState(messages) }) };
+  if (slot) slot.value = kept;
   const { state } = kept;
   // An attempt that fails in `Promise.all` leaves its other loops running, and two runs must not share a state.
   kept.controller?.abort(
@@ -80,14 +88,16 @@ export async function runLoop(
   } catch (error) {
     // A reply that fails the loop is not part of the state, but its tokens are spent.
     if (error instanceof CutReplyError || error instanceof InvalidOutputError) state.usage = error.usage;
+    // A retry gets a copy, here and below, since the hook may edit its messages. Tokens are counted by `pending`.
+    if (slot) kept.state = { ...cloneData(state), pending: state.pending };
     throw error;
   } finally {
     onEnd?.();
     parent?.scope.unwatch(onStop);
   }
   // The hook may yet fail, or reject this reply. Its retry then asks again, but runs no finished tool again.
-  const again = forRetry(state, messages.length, settings.handoffs);
-  slot.value = again && { state: again, endedFrom: sent };
+  const again = slot && forRetry(state, messages.length, settings.handoffs);
+  if (slot) slot.value = again && { state: cloneData(again), endedFrom: sent };
   if (listener) await listener.catchUp(state, true);
   const { text, usage, finishReason, steps, handoff } = state;
   return { text, messages: [...state.messages], usage, finishReason, steps, output: state.output, handoff };

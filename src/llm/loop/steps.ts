@@ -47,7 +47,7 @@ class Reply extends AsyncNode<LoopState> {
     const { content: text, toolCalls = [] } = reply.message;
     const { finishReason } = reply;
     const pending = toolCalls.map((call, index) => ({
-      call,
+      call: { ...call },
       idempotencyKey: crypto.randomUUID(),
       isCut: finishReason === "length" && index === toolCalls.length - 1,
     }));

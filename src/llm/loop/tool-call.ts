@@ -43,7 +43,7 @@ export function directCall({ name, execute }: Tool, caller: Caller): (input?: un
   const hook = caller.parent as Execution;
   const turns = new Map<string, number>();
   const run = async (input: unknown): Promise<unknown> => {
-    const slot = slotFor<string>(hook, () => asJson([name, input]));
+    const slot = slotFor<string>(hook, () => asJson([name, input])) ?? {};
     let key = slot.value ?? crypto.randomUUID();
     if (hook.run.journal !== undefined) {
       const call = `tool ${name} ${asJson(input)}`;
