@@ -1,11 +1,11 @@
 import { inspect } from "node:util";
-import { describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncFlow, defineNode, TimeoutError, type Context } from "flow-nodes";
+import { describe, expect, it, jest } from "@jest/globals";
+import { AskNode, AsyncFlow, defineNode, TimeoutError, type Context, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { AgentNode, conversationOf, defineAgent, defineTool, runAgent } from "flow-nodes/llm";
 import type { AgentNodeOptions, Message } from "flow-nodes/llm";
 import { z } from "zod";
-import { forever } from "../support/async.js";
+import { forever, settle } from "../support/async.js";
 import { calling, failing, nodeThat, scripted, till } from "./scripted.js";
 import { call, calls, collect, fails, failureOf, says, serve } from "./support.js";
 
@@ -127,6 +127,79 @@ describe.each(["plain", "durable"])("an agent that fails for good in a %s run", 
         { role: "tool", name: "slow", isError: true, content: expect.stringContaining("may have run") },
       ],
     });
+  });
+});
+
+describe("a cancelled loop", () => {
+  const asks = calling(["refund", { amount: 5 }], ["slow"]);
+  const slow = defineTool({ name: "slow", execute: forever });
+  const CUT = expect.stringContaining("may have run");
+
+  it("gives onAbort its own conversation before it rejects, however many share the signal", async () => {
+    const stop = new AbortController();
+    const saved: Record<string, string[]> = {};
+    const errors = ["Ann", "Bob"].map((prompt) => {
+      const onAbort = async (messages: Message[]) => {
+        await settle();
+        saved[prompt] = messages.map(({ content }) => content);
+      };
+      const tools = [till().refund, slow];
+      return failureOf(scripted(asks).model.run({ prompt, tools, signal: stop.signal, onAbort }));
+    });
+    await settle();
+    stop.abort(new Error("Shutting down."));
+    for (const error of await Promise.all(errors)) expect(error).toBe(stop.signal.reason);
+    expect(saved).toEqual({ Ann: ["Ann", "", PAID[2], CUT], Bob: ["Bob", "", PAID[2], CUT] });
+    expect(conversationOf(stop.signal.reason)).toBeUndefined();
+  });
+
+  it("has called onAbort once its stream has been left early", async () => {
+    let saved: Message[] = [];
+    const onAbort = (messages: Message[]) => settle().then(() => (saved = messages));
+    for await (const chunk of scripted(pays).model.stream({ prompt, tools: [till().refund], onAbort }))
+      if (chunk !== "") break;
+    expect(saved.map(({ content }) => content)).toEqual(PAID);
+  });
+
+  it("can be left while its stream replays a loop that has ended", async () => {
+    const { model } = scripted({ text: "One.", ...pays }, "Two.");
+    const node = nodeThat(async (parent) => {
+      const stream = model.stream({ prompt, tools: [till().refund], parent });
+      const chunks: string[] = [];
+      for await (const chunk of stream) if (chunks.push(chunk) === most) break;
+      await new AskNode().run({}, { parent });
+      return chunks;
+    });
+    const store = memoryStore();
+    let most = Infinity;
+    const { questions } = await durable(node, { store }).start("r");
+    most = 1;
+    const { output } = await durable(node, { store }).answer("r", questions[0]?.id ?? "", true);
+    expect(output).toEqual(["One."]);
+  });
+
+  it("is the only one that calls onAbort", async () => {
+    const onAbort = jest.fn();
+    const { signal } = new AbortController();
+    await collect(scripted("Hi").model.stream({ prompt, signal, onAbort }));
+    await failureOf(scripted(failing(Infinity)).model.run({ prompt, signal, onAbort }));
+    expect(onAbort).not.toHaveBeenCalled();
+  });
+
+  it("has emitted its calls and their results, if it is an AgentNode's", async () => {
+    const stop = new AbortController();
+    const agent = new AgentNode({ model: scripted(asks).model, tools: [till().refund, slow] });
+    const emitted: unknown[] = [];
+    const onEvent = (event: FlowEvent) => void (event.type === "emit" && emitted.push(event.data));
+    const error = failureOf(agent.run({}, { input: prompt, signal: stop.signal, onEvent }));
+    await settle();
+    stop.abort();
+    await error;
+    expect(emitted).toMatchObject([
+      { type: "tool-call", tool: "refund" },
+      { type: "tool-call", tool: "slow" },
+      { type: "tool-result", tool: "refund" },
+    ]);
   });
 });
 

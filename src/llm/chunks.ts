@@ -9,14 +9,15 @@ export async function* chunksOf(produce: Producer): AsyncGenerator<string, void,
   const onChunk = (text: string): Promise<void> =>
     new Promise((taken) => {
       state.offer = { text, taken };
-      state.wake?.();
+      if (controller.signal.aborted) taken();
+      else state.wake?.();
     });
   const end = (): void => {
     state.hasEnded = true;
     state.wake?.();
   };
   const produced = produce(onChunk, controller.signal);
-  produced.then(end, end);
+  const ended = produced.then(end, end);
   try {
     while (!state.hasEnded) {
       const { offer } = state;
@@ -32,5 +33,6 @@ export async function* chunksOf(produce: Producer): AsyncGenerator<string, void,
     if (!state.hasEnded)
       controller.abort(new FlowError("The request was cancelled: its stream was left early."));
     state.offer?.taken();
+    await ended;
   }
 }

@@ -67,6 +67,8 @@ export interface ToolLoopOptions<Output = unknown>
   extends Omit<ChatOptions, "tools">, LoopOptions<Output>, Pick<RunOptions, "onAsk"> {
   /** Identifies this loop among those that one hook starts, for retries and resuming. Default: its first messages. */
   key?: string | number;
+  /** Gets the conversation so far if the loop is cancelled, with a result for each call. The loop rejects after it. */
+  onAbort?: (messages: Message[]) => unknown;
 }
 
 /** Options of `object`. */
@@ -88,7 +90,8 @@ const PROMPT_RULES: Rules = { prompt: isText, messages: isMessages, system: isTe
 export const CHAT_RULES: Rules = { ...PROMPT_RULES, tools: isToolList, onChunk: is.function };
 const STEP_RULES: Rules = { tools: isToolList, maxSteps: is.count, allowPartial: is.boolean };
 export const LOOP_RULES: Rules = { ...STEP_RULES, output: is.schema, jsonSchema: is.object };
-export const STREAM_RULES: Rules = { ...PROMPT_RULES, ...STEP_RULES, onAsk: is.function, key: is.key };
+const CALL_RULES: Rules = { onAsk: is.function, onAbort: is.function, key: is.key };
+export const STREAM_RULES: Rules = { ...PROMPT_RULES, ...STEP_RULES, ...CALL_RULES };
 export const RUN_RULES: Rules = { ...STREAM_RULES, ...LOOP_RULES, ...CHAT_RULES };
 export const OBJECT_RULES: Rules = {
   ...PROMPT_RULES,

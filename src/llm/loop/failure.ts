@@ -13,7 +13,7 @@ const loopIds = new WeakMap<object, string>();
 
 /**
  * The messages of the tool loop that an error has ended, with a result for each call, ready for the next turn. It takes
- * the error itself, or one that it has caused, such as a `NodeError`. For any other value it gives `undefined`.
+ * the error itself, or one that it has caused, such as a `NodeError`. After an abort, use `onAbort` instead.
  *
  * @example
  * thread.messages = conversationOf(error) ?? thread.messages;
@@ -23,12 +23,14 @@ export function conversationOf(error: unknown): Message[] | undefined {
   return Array.isArray(messages) ? [...(messages as Message[])] : undefined;
 }
 
-export function withConversation(error: unknown, { id, messages, pending }: LoopState): unknown {
+export const conversationIn = (state: LoopState) => [...state.messages, ...state.pending.map(resultOf)];
+
+export function withConversation(error: unknown, state: LoopState): unknown {
   if (!Object.isExtensible(error)) return error;
   // One user's conversation must not reach another. Only a mistake passes from a tool's loop to the loop round it.
-  const isOwn = (loopIds.get(error as object) ?? id) === id || isMistake(error);
-  loopIds.set(error as object, isOwn ? id : "");
-  hide(error as object, CONVERSATION, isOwn ? [...messages, ...pending.map(resultOf)] : undefined);
+  const isOwn = (loopIds.get(error as object) ?? state.id) === state.id || isMistake(error);
+  loopIds.set(error as object, isOwn ? state.id : "");
+  hide(error as object, CONVERSATION, isOwn ? conversationIn(state) : undefined);
   return error;
 }
 

@@ -1,11 +1,5 @@
-import {
-  cloneData,
-  isMistake,
-  isPlainObject,
-  NodeError,
-  PermanentError,
-  type RunOptions,
-} from "../../internal.js";
+import { cloneData, isMistake, isPlainObject, NodeError, PermanentError } from "../../internal.js";
+import type { RunOptions } from "../../internal.js";
 import { unrecorded } from "../../support/unrecorded.js";
 import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
@@ -18,7 +12,7 @@ import { base64Of } from "../sdk-prompt.js";
 import { askingForJson } from "../structured.js";
 import { toolsByName } from "../tool.js";
 import { slotFor } from "./attempts.js";
-import { isOwnTimeout, withConversation } from "./failure.js";
+import { conversationIn, isOwnTimeout, withConversation } from "./failure.js";
 import type { LoopSetup, LoopState } from "./state.js";
 import { makeLoop } from "./steps.js";
 
@@ -90,6 +84,7 @@ export async function runLoop(
     if (error instanceof CutReplyError || error instanceof InvalidOutputError) state.usage = error.usage;
     // A retry gets a copy, here and below, since the hook may edit its messages. Tokens are counted by `pending`.
     if (slot) kept.state = { ...cloneData(state), pending: state.pending };
+    if (caller.isCancelled) await settings.onAbort?.(conversationIn(state));
     throw error;
   } finally {
     onEnd?.();
