@@ -229,6 +229,18 @@ describe.each(["plain", "durable"])("a hook's retry in a %s run", (kind) => {
   });
 });
 
+it("counts the tokens of a call that a timeout has cut, after the node's retry", async () => {
+  const { model } = await serve(says("Leaf"));
+  let count = 0;
+  const ask = defineTool({
+    name: "ask",
+    execute: (_input, { parent }) => (count++ > 0 ? "Known." : model.chat({ prompt, parent }).then(forever)),
+  });
+  const options = { tools: [ask], maxAttempts: 2, timeoutMs: 1000 };
+  const agent = new AgentNode({ model: scripted(calling(["ask"])).model, ...options });
+  expect(await agent.run({}, { input: prompt })).toMatchObject({ usage: { inputTokens: 10 } });
+});
+
 describe("a durable run", () => {
   it("keeps the conversation in its stored error, and in that of its next start", async () => {
     const { refund, amounts } = till();
