@@ -1,11 +1,11 @@
 import { inspect } from "node:util";
-import { describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncFlow, defineNode, TimeoutError, type Context } from "flow-nodes";
+import { describe, expect, it, jest } from "@jest/globals";
+import { AskNode, AsyncFlow, defineNode, TimeoutError, type Context, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { AgentNode, conversationOf, defineAgent, defineTool, runAgent } from "flow-nodes/llm";
 import type { AgentNodeOptions, Message } from "flow-nodes/llm";
 import { z } from "zod";
-import { forever } from "../support/async.js";
+import { forever, settle } from "../support/async.js";
 import { calling, failing, nodeThat, scripted, till } from "./scripted.js";
 import { call, calls, collect, fails, failureOf, says, serve } from "./support.js";
 
@@ -128,6 +128,117 @@ describe.each(["plain", "durable"])("an agent that fails for good in a %s run", 
       ],
     });
   });
+});
+
+describe("a cancelled loop", () => {
+  const asks = calling(["refund", { amount: 5 }], ["slow"]);
+  const slow = defineTool({ name: "slow", execute: forever });
+  const CUT = expect.stringContaining("may have run");
+
+  it("gives onAbort its own conversation before it rejects, however many share the signal", async () => {
+    const stop = new AbortController();
+    const saved: Record<string, string[]> = {};
+    const errors = ["Ann", "Bob"].map((prompt) => {
+      const onAbort = async (messages: Message[]) => {
+        await settle();
+        saved[prompt] = messages.map(({ content }) => content);
+      };
+      const tools = [till().refund, slow];
+      return failureOf(scripted(asks).model.run({ prompt, tools, signal: stop.signal, onAbort }));
+    });
+    await settle();
+    stop.abort(new Error("Shutting down."));
+    for (const error of await Promise.all(errors)) expect(error).toBe(stop.signal.reason);
+    expect(saved).toEqual({ Ann: ["Ann", "", PAID[2], CUT], Bob: ["Bob", "", PAID[2], CUT] });
+    expect(conversationOf(stop.signal.reason)).toBeUndefined();
+  });
+
+  it("has called onAbort once its stream has been left early", async () => {
+    let saved: Message[] = [];
+    const onAbort = (messages: Message[]) => settle().then(() => (saved = messages));
+    for await (const chunk of scripted(pays).model.stream({ prompt, tools: [till().refund], onAbort }))
+      if (chunk !== "") break;
+    expect(saved.map(({ content }) => content)).toEqual(PAID);
+  });
+
+  it("can be left while its stream replays a loop that has ended", async () => {
+    const { model } = scripted({ text: "One.", ...pays }, "Two.");
+    const node = nodeThat(async (parent) => {
+      const stream = model.stream({ prompt, tools: [till().refund], parent });
+      const chunks: string[] = [];
+      for await (const chunk of stream) if (chunks.push(chunk) === most) break;
+      await new AskNode().run({}, { parent });
+      return chunks;
+    });
+    const store = memoryStore();
+    let most = Infinity;
+    const { questions } = await durable(node, { store }).start("r");
+    most = 1;
+    const { output } = await durable(node, { store }).answer("r", questions[0]?.id ?? "", true);
+    expect(output).toEqual(["One."]);
+  });
+
+  it("is the only one that calls onAbort", async () => {
+    const onAbort = jest.fn();
+    const { signal } = new AbortController();
+    await collect(scripted("Hi").model.stream({ prompt, signal, onAbort }));
+    await failureOf(scripted(failing(Infinity)).model.run({ prompt, signal, onAbort }));
+    expect(onAbort).not.toHaveBeenCalled();
+  });
+
+  it("has emitted its calls and their results, if it is an AgentNode's", async () => {
+    const stop = new AbortController();
+    const agent = new AgentNode({ model: scripted(asks).model, tools: [till().refund, slow] });
+    const emitted: unknown[] = [];
+    const onEvent = (event: FlowEvent) => void (event.type === "emit" && emitted.push(event.data));
+    const error = failureOf(agent.run({}, { input: prompt, signal: stop.signal, onEvent }));
+    await settle();
+    stop.abort();
+    await error;
+    expect(emitted).toMatchObject([
+      { type: "tool-call", tool: "refund" },
+      { type: "tool-call", tool: "slow" },
+      { type: "tool-result", tool: "refund" },
+    ]);
+  });
+});
+
+describe.each(["plain", "durable"])("a hook's retry in a %s run", (kind) => {
+  it.each(["result", "error"])("sees none of the hook's edits to the loop's %s", async (source) => {
+    const { refund, amounts } = till();
+    const { model, requests } = scripted(pays, failing(source === "error" ? 1 : 0));
+    const node = nodeThat(
+      async (parent) => {
+        const messages = await model.run({ prompt, tools: [refund], parent }).then(
+          (result) => result.messages,
+          (error: unknown) => conversationOf(error) ?? [],
+        );
+        if (parent.attempt > 1) return messages.map(({ content }) => content);
+        for (const message of messages) {
+          message.content = "Edited";
+          if (message.role === "assistant") message.toolCalls?.pop();
+        }
+        throw new Error("Not good enough.");
+      },
+      { maxAttempts: 2 },
+    );
+    const texts =
+      kind === "plain" ? await node.run() : (await durable(node, { store: memoryStore() }).start("r")).output;
+    expect([texts, amounts()]).toEqual([[...PAID, "Done."], [5]]);
+    expect(requests.at(-1)?.[1]).toMatchObject({ toolCalls: [{ name: "refund" }] });
+  });
+});
+
+it("counts the tokens of a call that a timeout has cut, after the node's retry", async () => {
+  const { model } = await serve(says("Leaf"));
+  let count = 0;
+  const ask = defineTool({
+    name: "ask",
+    execute: (_input, { parent }) => (count++ > 0 ? "Known." : model.chat({ prompt, parent }).then(forever)),
+  });
+  const options = { tools: [ask], maxAttempts: 2, timeoutMs: 1000 };
+  const agent = new AgentNode({ model: scripted(calling(["ask"])).model, ...options });
+  expect(await agent.run({}, { input: prompt })).toMatchObject({ usage: { inputTokens: 10 } });
 });
 
 describe("a durable run", () => {
