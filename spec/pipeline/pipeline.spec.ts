@@ -1,6 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it, jest } from "@jest/globals";
-import { AsyncFlow, AsyncNode, defineNode, END, goto, TimeoutError, type Context } from "flow-nodes";
+import {
+  AsyncFlow,
+  AsyncNode,
+  AsyncParallelBatchFlow,
+  defineNode,
+  END,
+  goto,
+  TimeoutError,
+  type Context,
+} from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { toMermaid } from "flow-nodes/observe";
 import {
@@ -188,6 +197,21 @@ describe("fork and merge", () => {
 });
 
 describe("a pipeline among flows", () => {
+  it("copies and stores a parallel batch flow's input once a run, not once a pass", async () => {
+    const inputs = new Set<unknown>();
+    class Each extends AsyncParallelBatchFlow {
+      override prep(_: unknown, ctx: Context) {
+        return ctx.input as object[];
+      }
+    }
+    const each = new Each(step((s) => (inputs.add(s.input), s)));
+    const input = range(50).map((id) => ({ id }));
+    await each.run({}, { input });
+    input.pop();
+    await durable(each, { store: memoryStore() }).start("job", {}, { input });
+    expect([...inputs]).toEqual([[...input, { id: 49 }], input]);
+  });
+
   it("takes ctx.input, hands on its state, and can route on done", async () => {
     class Report extends AsyncNode {
       exec(_params: unknown, ctx: Context) {

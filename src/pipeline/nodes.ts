@@ -61,8 +61,20 @@ class FunctionNode extends DefaultHooks {
   }
 }
 
+const statesOfBatches = new WeakMap<Execution, State>();
+
+/** A parallel batch flow's input is often its whole list, so its passes start from one copy of it. */
+function arrivedAt(step: Execution): State {
+  for (let outer = step.enclosing; outer?.arrivals === step.arrivals; outer = outer.enclosing) {
+    if (!(outer instanceof Step) || outer.definition.batch !== "parallel") continue;
+    if (!statesOfBatches.has(outer)) statesOfBatches.set(outer, arrivedAt(outer));
+    return statesOfBatches.get(outer) as State;
+  }
+  return startState(step.input);
+}
+
 export const workNode = (work: StepFunction): DefaultHooks =>
-  new FunctionNode((ctx) => stateOf(work(startState(ctx.input), ctx)));
+  new FunctionNode((ctx) => stateOf(work(arrivedAt(executionOf(ctx)), ctx)));
 
 export const mergeNode = (reducer: Reducer): DefaultHooks =>
   new FunctionNode((ctx) => {
