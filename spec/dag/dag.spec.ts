@@ -467,7 +467,7 @@ describe("dag()", () => {
     expect(toMermaid(dag([named("fetch"), named("store", "fetch")]))).toMatch(/fetch[^]*store[^]*-->/);
   });
 
-  it("resumes with its outputs, and tries its failed step again", async () => {
+  it("resumes with its outputs and its failed and skipped steps", async () => {
     const store = memoryStore();
     const calls: string[] = [];
     const cancel = new AbortController();
@@ -495,7 +495,7 @@ describe("dag()", () => {
       outputs: { a: "a", b: "b", c: "c", d: ["a", "given"] },
       steps: [{ status: "failed", error: { message: "bad broke" } }, { status: "skipped" }, {}, {}, {}, {}],
     });
-    expect(calls).toEqual(["bad", "c", "d"]);
+    expect(calls).toEqual(["c", "d"]);
   });
 });
 

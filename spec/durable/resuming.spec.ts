@@ -542,13 +542,13 @@ describe("a graph that has changed", () => {
   });
 });
 
-it.each([0, 1, 2, 3])("goes on after the store has rejected write %i alone", async (rejected) => {
+it.each([0, 1, 2, 3])("goes on after the store has thrown at write %i alone", async (rejected) => {
   const store = memoryStore();
   let writes = 0;
   const claim: typeof store.claim = async (id) => {
     const real = await store.claim(id);
     const append: typeof real.append = (entry, update) =>
-      writes++ === rejected ? Promise.reject(new Error("The disk is full.")) : real.append(entry, update);
+      writes++ === rejected ? raise(new Error("The disk is full.")) : real.append(entry, update);
     return { ...real, append };
   };
   const count = () =>

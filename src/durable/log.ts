@@ -183,7 +183,7 @@ export class Log {
     );
   }
 
-  private append(records: LogRecord[], mayCheckpoint: boolean, release: boolean): Promise<void> {
+  private async append(records: LogRecord[], mayCheckpoint: boolean, release: boolean): Promise<void> {
     const { run, state } = this;
     const entry = encodeEntry(records, run.length++, run.id);
     const update: Update = { state, release };

@@ -132,6 +132,7 @@ export class Position {
       const step = pass.stepAt(vertex, arrivals, branch);
       if (!vertex.canRepeat && pass.parent.extras.kept === undefined) kept.delete(vertex.definition);
       this.restored.set(step, child);
+      step.extras.isReplayed = child.has("failure") && child.has("result");
       const mayWait =
         vertex.definition.isWait || vertex.definition.start !== undefined || child.has("innerRuns");
       if (mayWait) this.mayWait(step);

@@ -39,6 +39,7 @@ export class Emitter {
   // The frequent events are written out whole, which is several times cheaper.
 
   stepStarted(step: Step): void {
+    if (step.extras.isReplayed) return;
     const { run, vertex, enclosing, lap, path } = step;
     const { start, batch } = vertex.definition;
     const time = (step.extras.startedAt = timestamp());

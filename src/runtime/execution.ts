@@ -72,6 +72,8 @@ class Extras {
   refusal: UsageError | undefined = undefined;
   /** It has started in a drain, and goes no further than its `prep`. */
   isDrained = false;
+  /** It had ended before the run resumed, and only hands its result on again, so it sends no events. */
+  isReplayed = false;
   /** For a flow in a loop: what its nodes keep from lap to lap. */
   kept: Map<Definition, LoopState> | undefined = undefined;
   /** A failed batch-flow pass's `ctx.local`, for the fallback. */
