@@ -506,7 +506,7 @@ describeInChromium("a report in a browser", (browser) => {
     expect(shown.slice(2)).toEqual([expect.stringMatching(/^ex.*eu_/), expect.stringMatching(/^ex.*us_/)]);
   });
 
-  it("never lets a phone's details cover the selected row", async () => {
+  it("keeps the selected row and its details in view on a phone", async () => {
     const exec = (item: number) => item < 59 || raise(new Error("long\n".repeat(50)));
     const each = make(AsyncParallelBatchNode, "Each", { prep: () => range(60), exec });
     const start = asyncNode("Start");

@@ -1,6 +1,8 @@
 import { describe, expect, it } from "@jest/globals";
 import { AskNode, AsyncBatchNode, AsyncFlow, type FlowEvent } from "flow-nodes";
+import { durable, memoryStore } from "flow-nodes/durable";
 import { loadTrace } from "flow-nodes/observe";
+import { range } from "../support/async.js";
 import { asyncNode } from "../support/nodes.js";
 import { describeInChromium, labelsOf, rowsIn } from "./support.js";
 
@@ -158,5 +160,32 @@ describe("a trace of stored events", () => {
       expect(await texts("#details h2, #details .badge")).toEqual(["Each[1]", "failed, handled"]);
       await page.close();
     });
+
+    it.each([
+      [390, 664],
+      [390, 844],
+      [1280, 800],
+    ])(
+      "opens at %i by %i with the heading, the waiting step and its details in view",
+      async (width, height) => {
+        const start = asyncNode("Start");
+        let last = start;
+        for (const n of range(30)) last = last.next(asyncNode(`Check${n}`));
+        last.next(new AskNode({ name: "Approve" }));
+        const runs = durable(new AsyncFlow(start), { store: memoryStore() });
+        await runs.start("order-7", {});
+        const trace = await loadTrace(runs.follow("order-7"), { run: await runs.get("order-7") });
+        const page = await browser().newPage({ viewport: { width, height } });
+        await page.setContent(trace.report());
+        await page.locator("#details h2").waitFor();
+        const seen =
+          await page.evaluate(`["h1", '[aria-selected="true"] .label > :last-child', "#details h2"].map((selector) => {
+        const { x, y, height } = document.querySelector(selector).getBoundingClientRect();
+        return document.elementFromPoint(x + 2, y + height / 2)?.textContent;
+      })`);
+        await page.close();
+        expect(seen).toEqual(["AsyncFlow", "pprove", "Approve"]);
+      },
+    );
   });
 });

@@ -247,6 +247,4 @@ if (opening.size <= FOLD_ABOVE) opening.isOpen = true;
 reveal(opening);
 document.querySelector(".node.selected")?.scrollIntoView({ block: "nearest", inline: "center" });
 scrollTo(0, 0);
-// A wide page opens at its top. On a narrow one, the details would cover the row there.
-if (getComputedStyle(byId("details")).position === "sticky") select(opening);
 `;

@@ -102,14 +102,14 @@ td + td { white-space: nowrap; }
 tfoot td { font-weight: 600; }
 #stats { max-height: 70vh; }
 @media (max-width: 860px) {
-  /* Keeps what is scrolled into view clear of the details. */
+  /* Leaves room for the details below a row that is scrolled into view. */
   html { scroll-padding-bottom: calc(38vh + 8px); }
   body { padding: 12px 8px; }
   nav, #panes { order: -1; }
   header dl { justify-content: start; gap: 4px 18px; }
   #panes { display: block; }
-  #timeline { height: 40vh; min-height: 0; }
-  #details { contain: none; position: sticky; bottom: 0; max-height: 38vh; margin-top: 6px; box-shadow: 0 -2px 10px #0003; }
+  #timeline { max-height: 32vh; min-height: 0; }
+  #details { contain: none; max-height: 45vh; margin-top: 6px; }
   #axis, .row { grid-template-columns: 56% minmax(0, 1fr) 66px; padding: 0 6px 0 0; }
   .name { padding-left: calc(min(var(--depth), 6) * 8px); }
   .note.batch, .note.flow, .note.run { display: none; }
