@@ -116,6 +116,66 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
     expect([jobs.includes("indexes"), jobs.includes("needle")]).toEqual([true, false]);
   });
 
+  it("results that hold what all items have in common, as one copy that post can change", async () => {
+    type Row = { table: Map<string, number> };
+    const flow = each({
+      exec: (row: Row) => ({ ...row }),
+      post(_, rows: Row[], results: Row[]) {
+        const tables = new Set(results.map(({ table }) => table));
+        for (const table of tables) table.set("b", 2);
+        return { copies: [...tables].map((table) => [...table.keys()]), own: rows[0]?.table.size };
+      },
+    });
+    const table = new Map([["a", 1]]);
+    expect(
+      await outputOf(
+        flow,
+        range(200).map((n) => ({ n, table })),
+      ),
+    ).toEqual({ copies: [["a", "b"]], own: 1 });
+  });
+
+  it("results that hold a field, from two workers, as one copy", async () => {
+    const output = await onTwoWorkers((meet) => {
+      const flow = each({
+        prep: () => [1, 2],
+        async exec() {
+          await meet();
+          return new Set([this.table]);
+        },
+        post: (_, __, results: Set<unknown>[]) => [...new Set(results.flatMap((set) => [...set]))],
+      });
+      return Object.assign(flow, { table: { rows: [1] } });
+    });
+    expect(output).toEqual([{ rows: [1] }]);
+  });
+
+  it("a result as it was when its exec returned", async () => {
+    const scratch = { n: 0 };
+    const flow = each({ exec: (n: number, { params }) => ({ params, seen: Object.assign(scratch, { n }) }) });
+    const worker = await site.worker({ flow }, { concurrency: 1 });
+    const { output } = await worker.start("flow", "job", range(50));
+    expect(output).toEqual(range(50).map((n) => ({ params: {}, seen: { n } })));
+  });
+
+  it("very long texts that differ only at the end, each as itself, and the common ones in no job", async () => {
+    const spies = [jest.spyOn(Queue.prototype, "add"), jest.spyOn(Queue.prototype, "addBulk")];
+    const long = (end: string) => end.padStart(20_000);
+    const common = ["needle 1", "needle 2", "needle 3"].map(long);
+    const items = range(9).map((n) => [long(`own ${n}`), ...common]);
+    expect(await outputOf(each({ exec: (item) => item }), items)).toEqual(items);
+    const jobs = JSON.stringify(spies.map(({ mock }) => mock.calls));
+    jest.restoreAllMocks();
+    expect([jobs.includes("own 8"), jobs.includes("needle")]).toEqual([true, false]);
+  });
+
+  it("very long texts that differ only in the middle, each as itself", async () => {
+    const long = (n: number) => `${"a".repeat(10_000)}${n}${"z".repeat(10_000)}`;
+    const items = range(9).map((n) => [long(n), long(n % 2)]);
+    const flow = Object.assign(each({ exec: (item) => item }), { texts: [long(3), long(4)] });
+    expect(await outputOf(flow, items)).toEqual(items);
+  });
+
   it("items that hold each other, as one list", async () => {
     type Link = { previous?: Link };
     const links: Link[] = [];

@@ -1,4 +1,4 @@
-import { cloneData, type FlowEvent } from "../../internal.js";
+import type { FlowEvent } from "../../internal.js";
 import { withCarrier, type Carrier } from "../../support/carrier.js";
 import { packEvent } from "../events.js";
 import type { WorkSite } from "../site.js";
@@ -66,8 +66,7 @@ export class ChunkRun {
         batch.attempt(items[at], chunk.indexes[at] as number, chunk.attempts[at] as number, this.hear);
       try {
         const [value, mishap] = await withCarrier(site.onEvent, chunk.carriers?.[at] ?? undefined, attempt);
-        // Copied now, since a later item may change it.
-        this.values.push(cloneData(value));
+        this.values.push(batch.copies.copyResult(value));
         if (mishap) this.mishaps[at] = mishap;
       } catch (refusal) {
         this.values.push(refusal);

@@ -1,13 +1,22 @@
 import { Classes } from "../../durable/codec/classes.js";
 import { isKeyed, type Shape } from "../../durable/codec/shapes.js";
 import { decodeValue, encodeValue, type HeapOptions, type LiveValues } from "../../durable/internal.js";
-import { isShared, messageOf, UsageError } from "../../internal.js";
+import { cloneData, isShared, messageOf, UsageError } from "../../internal.js";
 import { freeze, holdsValues, type Frozen } from "./frozen.js";
 
 /** A shorter text costs less to send again than to look up. */
 const LONG_TEXT = 256;
 
-/** Stands in an item for an object or a long text that is sent once, with the batch. */
+/**
+ * V8 hashes only the length of a text of over 16,383 characters, which makes a `Map` of them quadratic. So such a text
+ * is keyed by its ends. Of those with one key, only one is sent with the batch, and the others go with their items.
+ */
+function keyOf(part: unknown): unknown {
+  const isUnhashed = typeof part === "string" && part.length > 16_383;
+  return isUnhashed ? `${part.length} ${part.slice(0, 2000)}${part.slice(-2000)}` : part;
+}
+
+/** Stands in an item or a result for an object or a long text that is sent once, with the batch. */
 class Reference {
   constructor(readonly name: string) {}
 }
@@ -16,10 +25,11 @@ class Reference {
 export class Copies {
   private readonly options: HeapOptions;
   private readonly classes: Classes;
-  /** On the run's worker: the batch's parts, each with its reference. */
-  private readonly references = new Map<unknown, Reference>();
-  /** On a worker that makes attempts: the batch's parts, by the number in their references. */
-  private parts: unknown[] = [];
+  /** By key: the batch's parts, which are the objects and long texts that are sent with it. */
+  private readonly references = new Map<unknown, [part: unknown, Reference]>();
+  private batchText = "";
+  /** Copies of the parts, by the number in their references. The run's worker makes them once a result holds one. */
+  private parts: unknown[] | undefined;
   /** What has arrived by name, and so is no part of the value that holds it. */
   private readonly named = new Set<unknown>();
 
@@ -32,7 +42,11 @@ export class Copies {
       return isOwn ? name : undefined;
     };
     const find = (name: string): unknown => {
-      const value = name.startsWith("#") ? this.parts[Number(name.slice(1))] : liveValues.find(name);
+      if (name.startsWith("#")) {
+        if (this.parts === undefined) this.numberParts(this.unpack(this.batchText), (this.parts = []));
+        return this.parts[Number(name.slice(1))];
+      }
+      const value = liveValues.find(name);
       if (value === undefined)
         throw new UsageError(
           `A worker lacks the live object ${name}. Give all workers the same params and fields.`,
@@ -47,16 +61,14 @@ export class Copies {
 
   /** Encodes what all the items of a batch get. The keys of `parts` name them in error messages. */
   packBatch(parts: Record<string, unknown>): string {
-    let text: string;
     try {
-      text = encodeValue(parts, "", this.options);
+      this.batchText = encodeValue(parts, "", this.options);
     } catch (error) {
       for (const [label, part] of Object.entries(parts)) this.pack(part, label);
       throw error;
     }
-    for (const part of this.partsOf(parts).keys())
-      this.references.set(part, new Reference(`#${this.references.size}`));
-    return text;
+    this.numberParts(parts, []);
+    return this.batchText;
   }
 
   /**
@@ -64,58 +76,42 @@ export class Copies {
    * hold. What few hold stays with them, or every worker would get all the data.
    */
   commonTo(items: unknown[]): unknown[] {
-    const all = new Set(items);
-    const holders = new Map<unknown, { count: number; last: number }>();
-    const common = new Set<unknown>();
+    const holders = new Map<unknown, { part: unknown; count: number; last: number }>();
+    const common = new Set<{ part: unknown }>();
     items.forEach((item, at) => {
-      this.partsOf(item, (part) => {
-        const seen = holders.get(part);
-        if (seen === undefined) holders.set(part, { count: 1, last: at });
-        else if (seen.last !== at) {
+      this.objectsOf(item, (part) => {
+        const seen = holders.get(keyOf(part));
+        if (seen === undefined)
+          holders.set(keyOf(part), { part, count: part === item ? Infinity : 1, last: at });
+        else if (seen.last !== at && seen.part === part) {
           seen.last = at;
-          if ((++seen.count) ** 2 >= items.length || all.has(part)) common.add(part);
+          if ((++seen.count) ** 2 >= items.length || part === item) common.add(seen);
         }
         return seen === undefined;
       });
     });
-    return [...common];
+    return Array.from(common, ({ part }) => part);
   }
 
   unpackBatch(text: string): Frozen {
     const value = this.unpack(text);
-    const parts = this.partsOf(value);
-    this.parts = [...parts.keys()];
-    return freeze(value, parts);
+    return freeze(value, this.numberParts(value, (this.parts = [])));
   }
 
-  /** Encodes one item, or a list of them, with references in place of the batch's parts. */
+  /** Encodes one item, or a list of them. */
   packItems(items: unknown): string {
-    const { references } = this;
-    const copies = new Map<unknown, object>();
-    const met: unknown[] = [];
-    const originals = this.partsOf(items, (part) => !(references.has(part) && met.push(part)));
-    if (met.length === 0) return this.pack(items, "item");
-    const copyOf = (value: unknown): unknown => references.get(value) ?? copies.get(value) ?? value;
-    // An object with a flaw stays as it is, so that encoding refuses it.
-    for (const [part, shape] of originals)
-      if (shape && holdsValues(shape) && !shape.flawOf(part as object, true))
-        copies.set(part, shape.create([]));
-    for (const [part, copy] of copies) {
-      const shape = originals.get(part) as Shape;
-      const members = shape.membersOf(part as object);
-      const isKey = (member: unknown, at: number): boolean =>
-        typeof member === "string" && at % 2 === 0 && isKeyed(shape, members);
-      shape.fill(
-        copy,
-        members.map((member, at) => (isKey(member, at) ? member : copyOf(member))),
-      );
-    }
-    return this.pack(copyOf(items), "item");
+    return this.pack(this.withReferences(items), "item");
   }
 
   unpackItems(text: string): Frozen {
     const value = this.unpack(text);
-    return freeze(value, this.partsOf(value));
+    const own = this.objectsOf(value, (part) => !this.referenceTo(part));
+    return freeze(value, own);
+  }
+
+  /** A result as it is now, since a later item may change it. */
+  copyResult(value: unknown): unknown {
+    return cloneData(this.withReferences(value));
   }
 
   /** Refuses a result that holds an error which cannot be copied exactly, since `post` could then behave differently. */
@@ -152,17 +148,53 @@ export class Copies {
     return decodeValue(text, this.options);
   }
 
-  /** The data objects and long texts that `root` leads to, in an order that is the same for a value and its copy. */
-  private partsOf(root: unknown, takes?: (part: unknown) => boolean): Map<unknown, Shape | undefined> {
-    const parts = new Map<unknown, Shape | undefined>();
+  /** Gives each part of a batch a reference, and adds it to `parts`. The order is the same for a batch and its copy. */
+  private numberParts(batch: unknown, parts: unknown[]): Map<object, Shape> {
+    return this.objectsOf(batch, (part) => {
+      this.references.set(keyOf(part), [part, new Reference(`#${parts.push(part) - 1}`)]);
+      return true;
+    });
+  }
+
+  private referenceTo(value: unknown): Reference | undefined {
+    const known = this.references.get(keyOf(value));
+    return known?.[0] === value ? known?.[1] : undefined;
+  }
+
+  /** `root`, or a copy of it with references in place of the batch's parts. */
+  private withReferences(root: unknown): unknown {
+    const met: unknown[] = [];
+    const originals = this.objectsOf(root, (part) => !(this.referenceTo(part) && met.push(part)));
+    if (met.length === 0) return root;
+    const copies = new Map<unknown, object>();
+    const copyOf = (value: unknown): unknown => this.referenceTo(value) ?? copies.get(value) ?? value;
+    // An object with a flaw stays as it is, so that encoding refuses it.
+    for (const [part, shape] of originals)
+      if (holdsValues(shape) && !shape.flawOf(part, true)) copies.set(part, shape.create([]));
+    for (const [part, copy] of copies as Map<object, object>) {
+      const shape = originals.get(part) as Shape;
+      const members = shape.membersOf(part);
+      const isKey = (member: unknown, at: number): boolean =>
+        typeof member === "string" && at % 2 === 0 && isKeyed(shape, members);
+      shape.fill(
+        copy,
+        members.map((member, at) => (isKey(member, at) ? member : copyOf(member))),
+      );
+    }
+    return copyOf(root);
+  }
+
+  /** The data objects that `root` leads to through those that `takes` accepts. It is shown the long texts too. */
+  private objectsOf(root: unknown, takes: (part: unknown) => boolean): Map<object, Shape> {
+    const objects = new Map<object, Shape>();
     const meet = (value: unknown): void => {
+      if (typeof value === "string" && value.length >= LONG_TEXT) takes(value);
       const shape = this.classes.shapeOf(value);
-      const isPart = shape ? !this.named.has(value) : typeof value === "string" && value.length >= LONG_TEXT;
-      if (isPart && !parts.has(value) && takes?.(value) !== false) parts.set(value, shape);
+      if (shape && !this.named.has(value) && !objects.has(value as object) && takes(value))
+        objects.set(value as object, shape);
     };
     meet(root);
-    for (const [part, shape] of parts)
-      if (shape && holdsValues(shape)) shape.membersOf(part as object).forEach(meet);
-    return parts;
+    for (const [object, shape] of objects) if (holdsValues(shape)) shape.membersOf(object).forEach(meet);
+    return objects;
   }
 }

@@ -1,3 +1,4 @@
+import { isSameList, type Members } from "../../durable/codec/edits.js";
 import type { Shape } from "../../durable/codec/shapes.js";
 import { UsageError } from "../../internal.js";
 
@@ -33,29 +34,24 @@ export function holdsValues({ layout, name }: Shape): boolean {
   return layout === "fields" || layout === "map" || name === "Array" || name === "Set";
 }
 
-/** `parts` are all that `value` leads to. A text has no shape. */
-export function freeze(value: unknown, parts: Map<unknown, Shape | undefined>): Frozen {
-  const watched: [object, Buffer][] = [];
-  for (const [object, shape] of parts as Map<object, Shape | undefined>) {
+/** `objects` are all that `value` leads to. */
+export function freeze(value: unknown, objects: Map<object, Shape>): Frozen {
+  const watched: [object, Shape, Members][] = [];
+  for (const [object, shape] of objects) {
     // A regular expression stays writable, since matching sets its `lastIndex`.
-    if (shape === undefined || shape.name === "RegExp") continue;
+    if (shape.name === "RegExp") continue;
     if (shape.layout === "bytes" || shape.name.startsWith("URL"))
-      watched.push([object, Buffer.from(bytesOf(object))]);
+      watched.push([object, shape, shape.membersOf(object)]);
     else {
       if (PROTOTYPES.has(shape.name)) Reflect.setPrototypeOf(object, PROTOTYPES.get(shape.name) as object);
       Object.freeze(object);
     }
   }
   const findChange = (): UsageError | undefined => {
-    const [changed] = watched.find(([object, before]) => !before.equals(bytesOf(object))) ?? [];
+    const [changed] = watched.find(([object, shape, was]) => !isSameList(was, shape.membersOf(object))) ?? [];
     return changed && refusal(`it changed a ${changed.constructor.name}`);
   };
   return { value, findChange };
-}
-
-function bytesOf(object: object): Buffer {
-  if (ArrayBuffer.isView(object)) return Buffer.from(object.buffer, object.byteOffset, object.byteLength);
-  return Buffer.from("byteLength" in object ? (object as never) : (object as URL).toString());
 }
 
 /** Turns the TypeError of a write to a frozen object into a `UsageError`, which retries and fallbacks do not hide. */
