@@ -1,7 +1,8 @@
 // What a cluster builds on. Users never see it.
 
 export { checkId, existingRow, isDue, type Access, type Setup } from "./access.js";
-export { decodeValue, encodeValue, type HeapOptions } from "./codec/index.js";
+export { Classes, decodeValue, encodeValue, isKeyed, isSameList } from "./codec/index.js";
+export type { HeapOptions, Members, Shape } from "./codec/index.js";
 export { Driver, fits, type Finding, type WorkerCall } from "./driver.js";
 export { encodeError } from "./events.js";
 export { forkRun, type ForkOptions } from "./fork.js";

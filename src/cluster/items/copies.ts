@@ -1,6 +1,5 @@
-import { Classes } from "../../durable/codec/classes.js";
-import { isKeyed, type Shape } from "../../durable/codec/shapes.js";
-import { decodeValue, encodeValue, type HeapOptions, type LiveValues } from "../../durable/internal.js";
+import { Classes, decodeValue, encodeValue, isKeyed } from "../../durable/internal.js";
+import type { HeapOptions, LiveValues, Shape } from "../../durable/internal.js";
 import { cloneData, isShared, messageOf, UsageError } from "../../internal.js";
 import { freeze, holdsValues, type Frozen } from "./frozen.js";
 

@@ -1,5 +1,4 @@
-import { isSameList, type Members } from "../../durable/codec/edits.js";
-import type { Shape } from "../../durable/codec/shapes.js";
+import { isSameList, type Members, type Shape } from "../../durable/internal.js";
 import { UsageError } from "../../internal.js";
 
 const FROZEN_COPIES = "With distribute: true, exec gets frozen copies of its item, params and fields";

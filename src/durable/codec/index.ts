@@ -1,4 +1,4 @@
-export type { HeapOptions } from "./classes.js";
+export { Classes, type HeapOptions } from "./classes.js";
 export { Heap } from "./heap.js";
 export { isChange, Objects, type Change, type Stored } from "./objects.js";
 export type { Snapshot } from "./snapshot.js";
@@ -6,4 +6,4 @@ export { decodeValue, encodeValue } from "./value-text.js";
 export type { Pristine } from "./pristine.js";
 export { ABSENT, WHOLE, type Assignment } from "./assignments.js";
 export { isSameList, type Members } from "./edits.js";
-export { builtInShapes } from "./shapes.js";
+export { builtInShapes, isKeyed, type Shape } from "./shapes.js";
