@@ -1,8 +1,15 @@
 import { createRequire } from "node:module";
 import { afterEach, describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncFlow, AsyncParallelBatchFlow, AsyncParallelBatchNode, type Context } from "flow-nodes";
+import {
+  AskNode,
+  AsyncFlow,
+  AsyncParallelBatchFlow,
+  AsyncParallelBatchNode,
+  type AsyncNode,
+  type Context,
+} from "flow-nodes";
 import { dag } from "flow-nodes/dag";
-import { AgentNode } from "flow-nodes/llm";
+import { AgentNode, defineAgent, defineTool, runAgent } from "flow-nodes/llm";
 import { createTrace, type ReportOptions, type TraceOptions } from "flow-nodes/observe";
 import type { Page } from "playwright-core";
 import { failureOf, forever, raise, range, spin } from "../support/async.js";
@@ -118,6 +125,46 @@ describe("a report", () => {
       expect(html).toContain(part);
     expect(html).not.toContain("SECRET key");
     expect(html.length).toBeLessThan(60_000);
+  });
+
+  describe("of tool calls", () => {
+    const execute = ({ city }: { city: string }) =>
+      city === "Oslo" ? { rain: "SECRET" } : raise(new Error("no"));
+    const tools = [defineTool({ name: "look", execute })];
+    const toolRows = async (node: AsyncNode, payloads: boolean) => {
+      const rows = rowsIn(await reportOf(makeFlow(AsyncFlow, node), {}, { payloads }));
+      return rows.filter(({ note }) => note === "tool").map((row) => Reflect.get(row, "payloads") as unknown);
+    };
+    const asking = (...cities: string[]) => {
+      const toolCalls = cities.map((city) => ({ name: "look", input: { city } }));
+      const node = new AgentNode({
+        model: ({ messages }) => (messages.length > 1 ? "Dry." : { toolCalls }),
+        tools,
+      });
+      return Object.assign(node, { prep: () => "Is it dry?" });
+    };
+    const oslo = { Input: "{ city: 'Oslo' }", Output: "{ rain: 'SECRET' }" };
+
+    it("shows each one's input and output, and a failed one's input", async () => {
+      const rows = await toolRows(asking("Oslo", "Rome"), true);
+      expect(new Set(rows)).toEqual(new Set([oslo, { Input: "{ city: 'Rome' }" }]));
+    });
+
+    it("shows those of a direct call, by an agent that has only the hook's signal", async () => {
+      const agent = defineAgent({
+        name: "direct",
+        tools,
+        execute: (ctx) => ctx.tools.look({ city: "Oslo" }),
+      });
+      const node = asyncNode("Run", { exec: (_, { signal }) => runAgent(agent, "", { signal }) });
+      expect(await toolRows(node, true)).toEqual([oslo]);
+    });
+
+    it("cuts them, and holds them only when asked", async () => {
+      const [{ Input }] = (await toolRows(asking("x".repeat(50_000)), true)) as [{ Input: string }];
+      expect([Input.slice(0, 30).includes("xxx"), Input.length <= 20_000]).toEqual([true, true]);
+      expect(await toolRows(asking("Oslo"), false)).toEqual([{}]);
+    });
   });
 
   it("shows the fields that follow long strings", async () => {

@@ -1,6 +1,7 @@
 import { checkOptions, executionOf, follow, is, ownerOfSignal, timestamp } from "../internal.js";
 import type { Context, Execution, Rules, Usage } from "../internal.js";
 import { handledIfCancelled } from "../support/cancelled-calls.js";
+import { endedCall } from "../support/ended-call.js";
 
 /** The run option that holds a tool loop's models and tools. As params they would be copied and stored. */
 export const SETUP = Symbol("setup");
@@ -85,7 +86,11 @@ export class Caller {
   }
 
   /** Times a request or a tool call, and returns the function that emits its event. */
-  report(type: "model:call" | "tool:call", details: object): (outcome?: Outcome) => void {
+  report(
+    type: "model:call" | "tool:call",
+    details: object,
+    values?: typeof endedCall.values,
+  ): (outcome?: Outcome) => void {
     const { reporter } = this;
     if (!reporter?.run.emitter || reporter.scope.isStopped) return () => undefined;
     const startedAt = timestamp();
@@ -97,7 +102,10 @@ export class Caller {
       // What has been stopped emits nothing, so the nearest node that goes on takes the event.
       let node: Execution | undefined = reporter;
       while (node?.origin.scope.isStopped) node = node.enclosing;
+      const outer = endedCall.values;
+      endedCall.values = values;
       node?.origin.announce(type, { ...details, durationMs: timestamp() - startedAt, ...outcome } as never);
+      endedCall.values = outer;
     };
     // At once, since the run may have ended by the time that the call rejects.
     const cut = (error: unknown): void => end({ error });

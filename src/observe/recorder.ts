@@ -156,7 +156,7 @@ export class Recorder implements Observer<SpanRecord> {
       totals.modelCalls++;
       if (event.usage !== undefined) totals.usage = addUsage(totals.usage, event.usage);
     } else if (!this.limits.payloads) return;
-    (data.events ??= new SpanEvents()).add(event);
+    (data.events ??= new SpanEvents()).add(event, this.limits.payloads);
   }
 
   close(span: Span<SpanRecord>, event: EndEvent | undefined): void {
@@ -218,7 +218,9 @@ export class Recorder implements Observer<SpanRecord> {
     let size = 1;
     if (events) size += events.attempts.length + events.calls.length + events.emits.length;
     if (this.limits.payloads) {
-      for (const text of [...Object.values(payloads ?? {}), ...(events?.emits ?? []).map(({ text }) => text)])
+      const { calls = [], emits = [] } = events ?? {};
+      const texts = [{ payloads }, ...calls].flatMap((each) => Object.values(each.payloads ?? {}));
+      for (const text of [...texts, ...emits.map(({ text }) => text)])
         size += Math.floor((text?.length ?? 0) / CHARACTERS_PER_SPAN);
     }
     run.spans.push(span);

@@ -1,11 +1,12 @@
+import { endedCall } from "../support/ended-call.js";
 import { errorInfoOf, type ErrorInfo } from "./errors.js";
 import { clip } from "./format.js";
-import { formatPayload, LONGEST_PAYLOAD } from "./payload.js";
+import { formatPayload, LONGEST_PAYLOAD, type Payloads } from "./payload.js";
 import type { EventOf, SpanEvent } from "./spans.js";
 
 /** An attempt that failed. `due` is when the next could begin. Without `waitMs`, the fallback came next. */
 type Attempt = { time: number; due: number; attempt: number; waitMs?: number; error: ErrorInfo };
-export type Call = EventOf<"model:call" | "tool:call"> & { error: ErrorInfo | undefined };
+export type Call = EventOf<"model:call" | "tool:call"> & { error?: ErrorInfo; payloads: Payloads };
 /** One emitted value (`pieces` is 0), or consecutive pieces of text joined together. */
 export type Emit = { label: string; start: number; time: number; text: string; pieces: number };
 
@@ -21,7 +22,7 @@ export class SpanEvents {
   /** Kept apart from the list, which may be full. */
   lastAttempt: Attempt | undefined = undefined;
 
-  add(event: SpanEvent): void {
+  add(event: SpanEvent, keepsPayloads: boolean): void {
     if (event.type === "emit") this.addEmit(event);
     else if (event.type === "node:retry" || event.type === "node:fallback") {
       const [attempt, waitMs] =
@@ -35,8 +36,13 @@ export class SpanEvents {
         error: errorInfoOf(event.error),
       };
       if (this.hasRoom("attempts")) this.attempts.push(this.lastAttempt);
-    } else if (this.hasRoom("calls"))
-      this.calls.push({ ...event, error: event.error === undefined ? undefined : errorInfoOf(event.error) });
+    } else if (this.hasRoom("calls")) {
+      const payloads: Payloads = {};
+      for (const [title, value] of Object.entries((keepsPayloads && endedCall.values?.()) || {}))
+        if (value !== undefined) payloads[title] = formatPayload(value);
+      const error = event.error === undefined ? undefined : errorInfoOf(event.error);
+      this.calls.push({ ...event, error, payloads });
+    }
   }
 
   private addEmit({ time, data }: EventOf<"emit">): void {

@@ -2,7 +2,7 @@ import { FlowError, isMistake, messageOf, quoted } from "../../internal.js";
 import type { Execution, Usage } from "../../internal.js";
 import { handledIfCancelled } from "../../support/cancelled-calls.js";
 import { StepToolContext, type Caller } from "../caller.js";
-import { asJson, faultInJson, jsonForModel, type ToolMessage } from "../messages.js";
+import { asJson, faultInJson, inputOrText, jsonForModel, type ToolMessage } from "../messages.js";
 import { asToolResult, type Tool } from "../tool.js";
 import { slotFor } from "./attempts.js";
 import { UNAPPROVED } from "./failure.js";
@@ -23,10 +23,16 @@ function keyIn({ run }: Execution, recorded: string): string {
 }
 
 /** Reports a tool's work in the caller's events. */
-async function reported(tool: string, caller: Caller, work: () => Promise<unknown>): Promise<unknown> {
-  const report = caller.report("tool:call", { tool });
+async function reported(
+  tool: string,
+  input: () => unknown,
+  caller: Caller,
+  work: () => Promise<unknown>,
+): Promise<unknown> {
+  let output: unknown;
+  const report = caller.report("tool:call", { tool }, () => ({ Input: input(), Output: output }));
   try {
-    const output = await work();
+    output = await work();
     report();
     return output;
   } catch (error) {
@@ -52,8 +58,11 @@ export function directCall({ name, execute }: Tool, caller: Caller): (input?: un
       key = await hook.lock(() => key, { key: `${call} ${turns.get(call)}` });
     }
     const idempotencyKey = keyIn(hook, (slot.value = key));
-    return reported(name, caller, () =>
-      caller.guard(({ signal }) => execute(input, { signal, idempotencyKey })),
+    return reported(
+      name,
+      () => input,
+      caller,
+      () => caller.guard(({ signal }) => execute(input, { signal, idempotencyKey })),
     );
   };
   return (input) => handledIfCancelled(run(input), () => caller.isCancelled);
@@ -83,17 +92,23 @@ export async function runCall(
   let isJson = false;
   try {
     if (answer === undefined && (await needsApproval(pending, setup))) return;
-    await reported(name, caller, async () => {
-      if (tool === undefined) {
-        throw new FlowError(`Unknown tool "${name}". The tools are: ${quoted(tools.keys()) || "none"}.`);
-      }
-      const ctx = new StepToolContext(step, toolCallId, idempotencyKey);
-      const output = await tool.execute(inputOf(pending), ctx);
-      const { content, files } = asToolResult(output);
-      isJson = typeof content !== "string";
-      result.content = typeof content === "string" ? content : outputAsJson(name, content);
-      if (files.length > 0) result.files = files;
-    });
+    await reported(
+      name,
+      () => inputOrText(call),
+      caller,
+      async () => {
+        if (tool === undefined) {
+          throw new FlowError(`Unknown tool "${name}". The tools are: ${quoted(tools.keys()) || "none"}.`);
+        }
+        const ctx = new StepToolContext(step, toolCallId, idempotencyKey);
+        const output = await tool.execute(inputOf(pending), ctx);
+        const { content, files } = asToolResult(output);
+        isJson = typeof content !== "string";
+        result.content = typeof content === "string" ? content : outputAsJson(name, content);
+        if (files.length > 0) result.files = files;
+        return content;
+      },
+    );
   } catch (error) {
     if (isMistake(error)) throw error;
     step.throwIfStopped();
@@ -110,7 +125,8 @@ async function needsApproval(pending: PendingCall, { tools, caller }: LoopSetup)
   try {
     return tool?.needsApproval && (await tool.needsApproval(inputOf(pending)));
   } catch (error) {
-    caller.report("tool:call", { tool: pending.call.name })({ error });
+    const values = () => ({ Input: inputOrText(pending.call) });
+    caller.report("tool:call", { tool: pending.call.name }, values)({ error });
     throw error;
   }
 }

@@ -152,8 +152,8 @@ function attemptRows(span: Span<SpanRecord>, end: number): Unplaced[] {
 }
 
 function callRow(call: Call): Unplaced {
-  const { time, durationMs: ms, error } = call;
-  const row = { status: error ? "failed" : "succeeded", start: time - ms, ms, error } as const;
+  const { time, durationMs: ms, error, payloads } = call;
+  const row = { status: error ? "failed" : "succeeded", start: time - ms, ms, error, payloads } as const;
   if (call.type === "tool:call") return { ...row, label: call.tool, kind: "tool", note: "tool" };
   const { provider, model, usage } = call;
   const facts = {
