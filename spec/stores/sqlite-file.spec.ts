@@ -246,9 +246,17 @@ describe("processes that share a SQLite file", () => {
     expect((await store.read("job"))?.entries).toEqual(["one", "two"]);
   });
 
-  it("leave all their runs in the one file when they end without closing, and lock nothing to read", async () => {
+  it("keep the WAL of one that only sends and has read the database", async () => {
+    await fill();
     await store.list();
-    expect(readdirSync(folder).filter((name) => name.includes("owner"))).toEqual([]);
+    readFileSync(file);
+    expect(await runProgram(PROGRAM, { args: [file, "due", "closes"] })).toMatchObject({ code: 0 });
+    await store.send("job", "hello", undefined);
+    expect(await store.inbox("job", 0)).toEqual(["hello"]);
+  });
+
+  it("leave all their runs in the one file when they end without closing", async () => {
+    await store.list();
     expect(await runProgram(PROGRAM, { args: [file, "write", "job"] })).toMatchObject({ code: 0 });
     copyFileSync(file, join(folder, "copy.db"));
     const copy = sqliteStore(join(folder, "copy.db"));

@@ -16,7 +16,7 @@ import { isBusy, isDamage, type Driver } from "./database.js";
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 
 /**
- * Shows other processes that the owner of a claim is alive, by holding the lock of a file of its own beside the
+ * Shows other processes that a store is open, and so its claims are alive, by holding the lock of a file of its own beside the
  * database. The system drops that lock when a process dies, so no lease has to run out and no process id can be
  * mistaken for another.
  */
@@ -35,14 +35,13 @@ export class Presence {
 
   /** Call it inside a write transaction, so that no sweep finds the file before it is locked. */
   enter(): void {
-    if (this.descriptor !== undefined) return;
     this.descriptor = openSync(this.prefix + this.owner, "wx", 0o600);
     this.lock = new this.driver(this.prefix + this.owner);
     this.lock.exec("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
     writeSync(this.descriptor, `/proc/${process.pid}/fd/${this.descriptor}`);
   }
 
-  /** Returns whether other owners remain. A store that has never claimed a run is not one. */
+  /** Returns whether other stores remain. */
   leave(): boolean {
     this.lock?.close();
     if (this.descriptor !== undefined) closeSync(this.descriptor);

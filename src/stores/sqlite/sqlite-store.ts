@@ -119,6 +119,7 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
     database.write(fsync, () => {
       migrate(database, presence);
       presence.sweep();
+      presence.enter();
     });
   } catch (error) {
     close();

@@ -52,7 +52,6 @@ export class Writer {
     const owner = `${this.presence.owner} ${this.claims++}`;
     return this.add(false, 0, () => {
       const found = this.unclaimed(id);
-      this.presence.enter();
       const { lastInsertRowid } = found
         ? this.database.run("UPDATE runs SET owner = ?2 WHERE key = ?1", [found.key, owner])
         : this.database.run("INSERT INTO runs (id, owner) VALUES (?, ?)", [escapeText(id), owner]);
