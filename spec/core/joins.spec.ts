@@ -54,6 +54,14 @@ describe.each(COLUMNS)("a join in a $column flow", ({ node, flow }) => {
     expect(await inputsFrom(start)).toEqual([{ a: "a1", y: "y1" }, "a2", { a: "a3", y: "y2" }, "y3"]);
   });
 
+  it("keeps laps apart where the loop's first fan-out comes in a later lap", async () => {
+    const take = step("take", "meta", "meta", goto(["meta", "scan"]), goto([]));
+    const [meta, join] = [step("meta"), recorder()];
+    take.on("meta").to(meta).next([join, take]);
+    take.on("scan").to(step("scan")).next(join);
+    expect(await inputsFrom(take)).toEqual(["meta1", "meta2", { meta: "meta3", scan: "scan1" }]);
+  });
+
   it("waits for a branch that loops on its way", async () => {
     const [start, slow, join] = [step("start"), step("slow", "again", "again"), recorder()];
     start.next([step("quick"), slow]).next(join);

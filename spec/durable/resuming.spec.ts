@@ -13,7 +13,7 @@ import {
 import { durable, memoryStore, RunBusyError, type Store } from "flow-nodes/durable";
 import { failureOf, forever, gate, raise, range, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow, syncNode } from "../support/nodes.js";
-import { afterEveryCut, logOf, mortal } from "./interrupt.js";
+import { afterEveryCut, expectAsPlain, logOf, mortal } from "./interrupt.js";
 
 class Row {
   constructor(public id: number) {}
@@ -243,6 +243,22 @@ describe("an interrupted node", () => {
     for (const { output } of await afterEveryCut(makeFan, () => ({}))) expect(output).toBe(2);
   });
 });
+
+it("keeps laps apart across an interruption, where the loop's first fan-out comes in a later lap", () =>
+  expectAsPlain(
+    () => {
+      const take = asyncNode("Take", { post: (s: { laps: string[] }) => s.laps.shift() });
+      const [meta, scan] = [asyncNode("Meta", { exec: () => 1 }), asyncNode("Scan", { exec: () => 2 })];
+      const save = asyncNode("Save", {
+        post: (s: { saved: object[] }, _p, _r, { inputs }) => void s.saved.push({ ...inputs }),
+      });
+      take.route({ text: meta, scan: [meta, scan] } as never);
+      meta.next([save, take]);
+      scan.next(save);
+      return new AsyncFlow(take);
+    },
+    () => ({ laps: ["text", "text", "scan"], saved: [] }),
+  ));
 
 describe("an interrupted batch", () => {
   it("keeps each item's result and path when prep would give another list", async () => {

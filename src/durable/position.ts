@@ -185,18 +185,23 @@ export class Position {
   }
 }
 
+type StoredFiring = [node: string, lap: number, after?: StoredFiring];
+
 function firingsOf({ firing }: Branch): string {
+  const encode = ({ vertex, lap, after }: Firing): StoredFiring =>
+    after ? [vertex.name, lap, encode(after)] : [vertex.name, lap];
   const firings = [];
-  for (; firing; firing = firing.outer) firings.push([firing.vertex.name, firing.lap]);
+  for (; firing; firing = firing.outer) firings.push(encode(firing));
   return JSON.stringify(firings);
 }
 
 function branchOf(text: string | undefined, vertices: ReadonlyMap<string, Vertex>): Branch | undefined {
   if (text === undefined) return undefined;
-  const firings = (JSON.parse(text) as [string, number][]).flatMap(([name, lap]) => {
+  const decode = ([name, lap, after]: StoredFiring): Firing | undefined => {
     const vertex = vertices.get(name);
-    return vertex ? [{ vertex, lap }] : [];
-  });
+    return vertex && { vertex, lap, outer: undefined, after: after && decode(after) };
+  };
+  const firings = (JSON.parse(text) as StoredFiring[]).flatMap((each) => decode(each) ?? []);
   firings.sort((a, b) => a.vertex.rank - b.vertex.rank);
   return { firing: firings.reduce<Firing | undefined>((outer, firing) => ({ ...firing, outer }), undefined) };
 }

@@ -1,5 +1,5 @@
 import { Queue } from "../common/queue.js";
-import { addFiring, compareLaps, hasFiringOf, mergeFirings, type Firings } from "./firing.js";
+import { addFiring, compareLaps, firingAt, mergeFirings, type Firings } from "./firing.js";
 import { closesLoop, type Edge, type Plan, type Vertex } from "./plan.js";
 
 /** What a branch carries along in and after a loop. */
@@ -268,7 +268,7 @@ export class Joins {
       for (const trail of trails) {
         const { vertex } = trail;
         // What passes through one of this branch's own fan-outs again is a later lap.
-        if (searched.has(vertex) || cleared?.has(vertex) || hasFiringOf(firing, vertex)) continue;
+        if (searched.has(vertex) || cleared?.has(vertex) || firingAt(firing, vertex)) continue;
         searched.add(vertex);
         if (this.hasBranch(vertex, firing)) return (inbox.trail = trail).vertex;
         if (vertex.canRepeat)
