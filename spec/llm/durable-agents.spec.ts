@@ -577,3 +577,20 @@ it("keeps a long chat with an agent in memory, and stores only each turn's own m
   expect([reads, (await runs.get("chat"))?.shared.messages.at(-1)?.content]).toEqual([1, "Reply 2019"]);
   expect(((await sizeOf()) - before) / 10).toBeLessThan(6000);
 });
+
+it("gives a field the text of each reply once, though onChunk gets it again after a pause", async () => {
+  const model = fromModel(({ messages }) =>
+    messages.length > 1 ? "Done." : { text: "Let me see. ", toolCalls: [{ name: "refund" }] },
+  );
+  const tools = [defineTool({ name: "refund", needsApproval: true, execute: () => "paid" })];
+  class Reply extends AsyncNode {
+    text = "";
+    override async exec(_: unknown, parent: Context) {
+      await model.run({ prompt, tools, parent, onChunk: (chunk) => (this.text += chunk) });
+      return this.text;
+    }
+  }
+  const runs = durable(new Reply(), { store: memoryStore() });
+  const { questions } = await runs.start("job", {});
+  expect((await runs.answer("job", questions[0].id, true)).output).toBe("Let me see. Done.");
+});

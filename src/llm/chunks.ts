@@ -36,3 +36,12 @@ export async function* chunksOf(produce: Producer): AsyncGenerator<string, void,
     await ended;
   }
 }
+
+/** Has `onChunk` called in the present async context, as a stream's reader is. Await each call before the next. */
+export function inThisContext(onChunk: (text: string) => unknown): (text: string) => Promise<unknown> {
+  let send: (call: () => void) => void;
+  const listen = (): void =>
+    void new Promise<() => void>((resolve) => (send = resolve)).then((call) => (listen(), call()));
+  listen();
+  return (text) => new Promise((resolve) => send(() => resolve(new Promise((done) => done(onChunk(text))))));
+}

@@ -1,7 +1,7 @@
 import { keepName, share, UsageError, type Rules } from "../internal.js";
 import { handledIfCancelled } from "../support/cancelled-calls.js";
 import { Caller, CALLER_RULES, type CallerOptions } from "./caller.js";
-import { chunksOf } from "./chunks.js";
+import { chunksOf, inThisContext } from "./chunks.js";
 import type { Client } from "./client.js";
 import { Conversation } from "./conversation.js";
 import { ChunkListener } from "./loop/listeners.js";
@@ -149,7 +149,10 @@ export class Model {
   async #loop(owner: string, options: ToolLoopOptions | undefined, caller: Caller): Promise<object> {
     const { prompt, onChunk, system = this.#binding.system, tools = this.#binding.tools } = options ?? {};
     const messages = messagesOf(owner, options?.messages, prompt);
-    const listener = onChunk && new ChunkListener(onChunk, messages.length);
+    // The hook gets the text again on resuming, so what the callback writes must count as the hook's, and not the loop's.
+    const isRecorded = caller.parent?.run.journal !== undefined;
+    const listener =
+      onChunk && new ChunkListener(isRecorded ? inThisContext(onChunk) : onChunk, messages.length);
     const settings = { ...options, system, tools, listener };
     const { handoff, ...result } = await runLoop(this.#clients, caller, messages, settings);
     return result;
