@@ -43,9 +43,9 @@ export function addUpstream(
   return known;
 }
 
-export function leftOut(id: string): UsageError {
+export function leftOut(id: string, dependent = "a step"): UsageError {
   return new UsageError(
-    `Step "${id}" has been added to the DAG, or to a dependsOn, at a place that this run had passed. Finish the run with the steps that it had, or start a new one.`,
+    `Step "${id}" has been added to the DAG, or to the dependsOn of ${dependent}, at a place that this run had passed. Finish the run with the steps that it had, or start a new one.`,
   );
 }
 

@@ -176,7 +176,7 @@ function skipIfUnmet(ctx: Context<unknown>): StepRecord | undefined {
   const { arrivals, definition, vertex, run } = executionOf(ctx);
   if (run.journal !== undefined) {
     const added = vertex.incoming.find(({ source }, slot) => !hasArrived(source.name, slot, arrivals));
-    if (added !== undefined) throw leftOut(added.source.name);
+    if (added !== undefined) throw leftOut(added.source.name, `"${vertex.name}"`);
   }
   if (!(Array.isArray(arrivals) ? arrivals.some(isUnmet) : isUnmet(arrivals))) return undefined;
   const dependencies = recordsIn(arrivals);
