@@ -290,6 +290,25 @@ describe("the stored size", () => {
     await expectLinear(sizeAt, 200, 420_000);
   });
 
+  it.each<[string, (lines: string[]) => unknown]>([
+    ["a text", (lines) => `Turn ${lines.length}:\n${lines.join("\n")}\nYou:`],
+    ["a list with a text", (lines) => [{ role: "system", content: lines.join("\n") }]],
+    ["a list of copies", (lines) => lines.map((content) => ({ content: content.slice(0, 50) }))],
+  ])("is linear in a chat that pauses at each turn, and whose prep builds %s", async (_, build) => {
+    const sizeAt = async (turns: number): Promise<number> => {
+      const store = memoryStore();
+      const listen = new AskNode();
+      const reply = asyncNode("Reply", {
+        prep: (lines: string[]) => build(lines),
+        post: (lines: string[]) => (lines.push(message().content) < turns ? "again" : undefined),
+      });
+      listen.next(reply).on("again").to(listen);
+      await finish(durable(new AsyncFlow(listen), { store }), []);
+      return sizeOf(store);
+    };
+    await expectLinear(sizeAt, 60, 300_000);
+  });
+
   it("is linear in approvals that are answered one by one", async () => {
     const sizeAt = async (count: number): Promise<number> => {
       const store = memoryStore();

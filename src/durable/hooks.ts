@@ -8,8 +8,9 @@ import { HandingOn } from "./handing-on.js";
 import type { Frame } from "./image.js";
 import type { Loaded } from "./load.js";
 import { afterMicrotasks, type Log } from "./log.js";
-import { resembles, storeOutput } from "./outputs.js";
+import { storeOutput } from "./outputs.js";
 import { Hook, type Place } from "./place.js";
+import { PreparedValues } from "./prepared.js";
 import type { Transaction } from "./transaction.js";
 import { noteWork } from "./unclaimed.js";
 import { canRecord, checkSamePrep } from "./unrecordable.js";
@@ -32,11 +33,11 @@ export class Hooks {
   private onRecorded: (() => void) | undefined;
   /** Nodes whose `prep` has returned plain data without waiting. Their later calls may share a transaction. */
   private readonly quick = new Set<unknown>();
-  /** By node. A prompt or a list that `prep` builds is mostly stored as a change to the one before. */
-  private readonly lastPrepared = new WeakMap<object, unknown>();
+  private readonly prepared: PreparedValues;
 
   constructor(private readonly parts: Parts) {
     this.handingOn = new HandingOn(parts);
+    this.prepared = new PreparedValues(parts);
     // An entry takes along the hooks that have returned by then, so a quick prep is stored with the post before it.
     // On a large state the others wait for their turn's end, since they would not share their comparisons.
     const isDue = ({ isPrep }: Hook): boolean => isPrep || !parts.transaction.isStateLarge;
@@ -282,12 +283,8 @@ export class Hooks {
     const { transaction, log } = this.parts;
     const { execution, frame, outer } = place;
     const { prepared, result } = execution;
-    if (isPrep) {
-      const last = this.lastPrepared.get(execution.definition);
-      const source = typeof prepared === "string" || resembles(prepared, last) ? last : execution.run.shared;
-      this.lastPrepared.set(execution.definition, prepared);
-      log.put(frame, "prepared", transaction.store(place, prepared, "the prepared value", source));
-    } else if (execution instanceof Item) {
+    if (isPrep) this.prepared.store(place);
+    else if (execution instanceof Item) {
       log.put(outer?.frame, execution.position, transaction.store(place, result, "the result", prepared));
       if (execution.phase === "fallback")
         log.put(outer?.frame, "fallbacks", (outer?.frame?.number("fallbacks") ?? 0) + 1);

@@ -151,7 +151,7 @@ export class Instances {
 }
 
 /** What a node keeps for another lap, if it can have one. */
-function keptBy({ owner, definition }: Execution): { params?: object } | undefined {
+export function keptBy({ owner, definition }: Execution): { params?: object } | undefined {
   return (owner as Partial<Pass>).kept?.get(definition);
 }
 

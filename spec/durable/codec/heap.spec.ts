@@ -211,6 +211,10 @@ describe("the stored size", () => {
       "a text that changes in its middle",
       (s, turn) => (s.text = s.text.slice(0, 99 * turn) + turn + s.text.slice(99 * turn + 5)),
     ],
+    [
+      "a text that changes at both ends",
+      (s, turn) => (s.text = `Step ${turn}. ${s.text.slice(s.text.indexOf("x"))}${turn}`),
+    ],
     ["one byte of a buffer", (s, turn) => (s.bytes[turn * 9001] = 1)],
     ["a longer list", (s) => (s.list = [...s.list, message()])],
     ["a longer list of copies", (s) => (s.list = [...s.list.map((old) => ({ ...old })), message()])],
@@ -250,14 +254,23 @@ describe("the stored size", () => {
   });
 });
 
-it("gives back every version of a text that is edited anywhere", () => {
-  const edit = fc.tuple(fc.nat(400), fc.nat(40), fc.string({ unit: fc.constantFrom("a", "b", "🐝") }));
-  const property = fc.property(fc.array(edit, { maxLength: 30 }), (edits) => {
+it.each([1, 15])("gives back every version of a text of size %i that is edited anywhere", (scale) => {
+  const edit = fc.tuple(
+    fc.nat(400 * scale),
+    fc.nat(40),
+    fc.string({ unit: fc.constantFrom("a", "b", "🐝") }),
+  );
+  const property = fc.property(fc.array(fc.array(edit, { maxLength: 4 }), { maxLength: 30 }), (versions) => {
     const recording = new Recording();
-    const texts = ["ab🐝".repeat(75)];
-    for (const [at, removed, added] of edits) {
-      const text = texts.at(-1) as string;
-      texts.push(text.slice(0, at) + added + text.slice(at + removed));
+    const texts = [
+      range(75 * scale)
+        .map((at) => `${at % 97}🐝`)
+        .join(""),
+    ];
+    for (const edits of versions) {
+      let text = texts.at(-1) as string;
+      for (const [at, removed, added] of edits) text = text.slice(0, at) + added + text.slice(at + removed);
+      texts.push(text);
     }
     const stored = texts.map((text, version) => recording.heap.store(text, "text", texts[version - 1]));
     const { heap } = recording.reloaded();

@@ -1,6 +1,6 @@
 export { Classes, type HeapOptions } from "./classes.js";
 export { Heap } from "./heap.js";
-export { isChange, Objects, type Change, type Stored } from "./objects.js";
+export { isChange, isReference, Objects, type Change, type Stored } from "./objects.js";
 export type { Snapshot } from "./snapshot.js";
 export { decodeValue, encodeValue } from "./value-text.js";
 export type { Pristine } from "./pristine.js";

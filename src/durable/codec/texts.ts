@@ -2,8 +2,11 @@ import type { Change, Objects, Stored } from "./objects.js";
 
 export const SHORTEST_SHARED = 64;
 const CHARACTERS_A_GENERATION = 8_000_000;
+/** A changed stretch of this length is searched for a part that is unchanged, and each side of that again. */
+const SHORTEST_SPLIT = 1000;
+const MOST_SPLITS = 3;
 
-/** Writes a long text once however often it occurs, and an edited text without the start and end that it has kept. */
+/** Writes a long text once however often it occurs, and an edited text without the parts that it has kept. */
 export class Texts {
   private recent = new Map<string, number>();
   private older: Map<string, number> | undefined = undefined;
@@ -16,11 +19,7 @@ export class Texts {
 
   /** `replaced` is what stood in the same place before. */
   encode(text: string, replaced: unknown): Stored {
-    let id = this.idOf(text);
-    if (id === undefined) {
-      id = this.objects.nextId;
-      this.write(this.editOf(id, text, replaced) ?? ["text", id, text]);
-    }
+    const id = this.idOf(text) ?? this.add(text, typeof replaced === "string" ? replaced : "");
     this.remember(text, id);
     return [id];
   }
@@ -49,17 +48,31 @@ export class Texts {
     this.characters = [...this.recent.keys()].reduce((sum, { length }) => sum + length, 0);
   }
 
-  private editOf(id: number, text: string, before: unknown): Change | undefined {
-    if (typeof before !== "string") return undefined;
-    const most = Math.min(text.length, before.length);
+  /** Writes `text`, as an edit of `before` if that saves space, and gives its id. */
+  private add(text: string, before: string, base = this.idOf(before), splits = MOST_SPLITS): number {
+    const most = base === undefined ? 0 : Math.min(text.length, before.length);
     const head = longest(most, (from, to) => text.slice(from, to) === before.slice(from, to));
     const endOf = (whole: string, from: number, to: number): string => whole.slice(-to, whole.length - from);
     const tail = longest(most - head, (from, to) => endOf(text, from, to) === endOf(before, from, to));
-    const base = head + tail < SHORTEST_SHARED ? undefined : this.idOf(before);
-    if (base === undefined) return undefined;
-    // A copy, since a slice would keep the whole of this version in memory.
-    const middle = structuredClone(text.slice(head, text.length - tail));
-    return head === before.length ? ["text", id, middle, base] : ["text", id, middle, base, head, tail];
+    if (splits > 0 && most - head - tail >= SHORTEST_SPLIT) {
+      // Where the old text's middle is still there, the changes before and after it are two edits.
+      const center = (head + before.length - tail) >> 1;
+      const found = nearest(text, before.slice(center, center + SHORTEST_SPLIT / 2), center);
+      if (found >= head && found < text.length - tail) {
+        const between = text.slice(0, found) + before.slice(center);
+        return this.add(text, between, this.add(between, before, base, splits - 1), splits - 1);
+      }
+    }
+    const id = this.objects.nextId;
+    if (head + tail < SHORTEST_SHARED) this.write(["text", id, text]);
+    else {
+      // A copy, since a slice would keep the whole of this version in memory.
+      const middle = structuredClone(text.slice(head, text.length - tail));
+      this.write(
+        head === before.length ? ["text", id, middle, base] : ["text", id, middle, base, head, tail],
+      );
+    }
+    return id;
   }
 
   private idOf(text: string): number | undefined {
@@ -73,4 +86,10 @@ function longest(most: number, isSame: (from: number, to: number) => boolean): n
   for (let stretch = most; stretch > 0; stretch >>= 1)
     while (length + stretch <= most && isSame(length, length + stretch)) length += stretch;
   return length;
+}
+
+/** Where `part` is in `text`, as near to `position` as can be, or -1. */
+function nearest(text: string, part: string, position: number): number {
+  const [before, after] = [text.lastIndexOf(part, position), text.indexOf(part, position)];
+  return after < 0 || (before >= 0 && position - before < after - position) ? before : after;
 }
