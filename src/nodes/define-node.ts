@@ -7,11 +7,15 @@ import { AsyncNode } from "./nodes.js";
 import type { IsInherited } from "./types.js";
 
 /** `Awaited`, through which an annotated parameter says nothing about the hook before it. */
-type Settled<Returned> = Awaited<Returned> extends infer Value ? Value : never;
+type Settled<Returned> = Awaited<Returned> extends infer Value extends Awaited<Returned> ? Value : never;
+
+/** `Type`, in a form that tells generic code that it is what the hook returns, whichever way a condition goes. */
+type Within<Type, Returned> = [Type] extends [infer Value extends Awaited<Returned>] ? Type & Value : never;
 
 /** What `exec` gets. Where `prep` does not say, that is `Taken`: what the hooks' own annotations say. */
-type Prepared<Prep, Taken> = unknown extends Awaited<Prep> ? Taken : Settled<Prep>;
-type Or<Returned, Otherwise> = IsInherited<Returned> extends true ? Otherwise : Settled<Returned>;
+type Prepared<Prep, Taken> = unknown extends Awaited<Prep> ? Within<Taken, Prep> : Settled<Prep>;
+type Or<Returned, Otherwise> =
+  IsInherited<Returned> extends true ? Within<Otherwise, Returned> : Settled<Returned>;
 type Result<Exec, Fallback> = Or<Exec, undefined> | Or<Fallback, never>;
 
 /** Keeps a lone literal, such as `"done"`, from widening to `string`. */

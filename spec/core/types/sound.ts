@@ -283,6 +283,10 @@ export const SOUND: Record<string, string> = {
     function append<N extends Node<Shared>>(node: N) { return new Validate().on("valid").to(node); }
     is<Plain>()(append(new Plain()));
     function pipe<T>(from: Gives<T>, to: Takes<T>) { from.next(to); return new Flow(from).run(shared); }
+    function calling<A, B>(read: (s: Shared) => A, call: (a: A) => Promise<B>, write: (s: Shared, a: A, b: B) => void) {
+      defineNode({ prep: read, exec: (a: A) => call(a) });
+      return defineNode({ prep: (s: Shared) => read(s), exec: (a) => call(a), post: (s, a, b) => write(s, a, b) });
+    }
     function constant<S, T>(value: T, state: S) { return defineNode({ prep: (shared: S) => value, exec: (value) => [value] }).run(state); }
     class Mapper<S, T> extends AsyncBatchNode<S> { prep(): T[] { return []; } exec(item: T) { return item; } go(state: S) { return this.run(state); } }
     function wrap<N extends Node<Shared>>(node: N) { return new Flow<Shared>(node); }`,
