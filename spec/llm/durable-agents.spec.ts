@@ -15,6 +15,7 @@ import {
 } from "flow-nodes/llm";
 import type { AgentResult, Message, Model, Tool } from "flow-nodes/llm";
 import { z } from "zod";
+import { afterEveryCut } from "../durable/interrupt.js";
 import { forever } from "../support/async.js";
 import { make } from "../support/nodes.js";
 import { calling, failing, resultsIn, scripted, till } from "./scripted.js";
@@ -578,19 +579,33 @@ it("keeps a long chat with an agent in memory, and stores only each turn's own m
   expect(((await sizeOf()) - before) / 10).toBeLessThan(6000);
 });
 
-it("gives a field the text of each reply once, though onChunk gets it again after a pause", async () => {
+describe.each(["a field", "the state"])("text that a hook collects in %s", (where) => {
   const model = fromModel(({ messages }) =>
     messages.length > 1 ? "Done." : { text: "Let me see. ", toolCalls: [{ name: "refund" }] },
   );
   const tools = [defineTool({ name: "refund", needsApproval: true, execute: () => "paid" })];
-  class Reply extends AsyncNode {
-    text = "";
-    override async exec(_: unknown, parent: Context) {
-      await model.run({ prompt, tools, parent, onChunk: (chunk) => (this.text += chunk) });
-      return this.text;
-    }
-  }
-  const runs = durable(new Reply(), { store: memoryStore() });
-  const { questions } = await runs.start("job", {});
-  expect((await runs.answer("job", questions[0].id, true)).output).toBe("Let me see. Done.");
+
+  it.each(["onChunk", "stream"])(
+    "has each reply once after any interruption, though %s replays",
+    async (how) => {
+      class Reply extends AsyncNode<{ text: string }> {
+        text = "";
+        override prep(shared: { text: string }) {
+          return shared;
+        }
+        override async exec(shared: { text: string }, parent: Context) {
+          const holder = where === "a field" ? this : shared;
+          const onChunk = (chunk: string) => (holder.text += chunk);
+          if (how === "onChunk") await model.run({ prompt, tools, parent, onChunk });
+          else for await (const chunk of model.stream({ prompt, tools, parent })) onChunk(chunk);
+          return holder.text;
+        }
+      }
+      const ends = await afterEveryCut(
+        () => new Reply(),
+        () => ({ text: "" }),
+      );
+      expect(new Set(ends.map(({ output }) => output))).toEqual(new Set(["Let me see. Done."]));
+    },
+  );
 });

@@ -63,6 +63,8 @@ function ownersByReach(
   const owners = new Map<object, Hook | typeof MANY>();
   /** What hooks have given to inner runs, and may still reach. */
   const given = new Set<object>();
+  // A hook that runs alone keeps the state while its inner runs have states of their own.
+  const keeper = resumed?.place.isAlone && !resumed.place.calls?.sharesState ? resumed : undefined;
   for (const hook of new Set([...suspects, ...active])) {
     const { place, isCancelled } = hook;
     const { run } = place.execution;
@@ -71,7 +73,8 @@ function ownersByReach(
     const hasOwn =
       place.hasInnerRunAlone && !heap.isState(shared) && statesOf(place).lastIndexOf(shared) === 0;
     const states = statesOf(place).slice(hasOwn ? 1 : 0);
-    const hasRivals = suspects.length > 1 || (isCancelled && suspects.length + active.size > 1);
+    const hasRivals =
+      hook !== keeper && (suspects.length > 1 || (isCancelled && suspects.length + active.size > 1));
     const claim = (object: object): boolean => {
       const owner = owners.get(object);
       if (owner === hook || owner === MANY || (hasRivals && states.includes(object))) return false;
@@ -92,7 +95,7 @@ function ownersByReach(
     if (ofItem === owner) return owner;
     // It does not matter who has changed an item that will never run again.
     if (ofItem) return ofItem.place.outer?.frame?.isClosed ? (holders.get(object) ?? owner) : undefined;
-    const isCommon = heap.isState(object) || given.has(object);
+    const isCommon = (owner !== keeper && heap.isState(object)) || given.has(object);
     return isCommon && (owner.hasOverlapped || suspects.length > 1) ? undefined : owner;
   };
 }
