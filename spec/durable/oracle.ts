@@ -16,10 +16,14 @@ import {
 
 /** More than the size of state from which parallel posts share their comparisons. */
 const LARGE = 10_001;
+const MOST_WRITES = 30;
 /** A hiccup, or a refusal after which the next start goes on. */
 const PASSING = /hiccup$|other work cannot go on after its failure|The next start gives the prep the state/;
 const WAYS = ["lost", "landed", "aborted", "drained"] as const;
 type Way = (typeof WAYS)[number];
+
+// Node's default. Each of these many failures is stored with its stack, and Jest would map 100 frames to their sources.
+Error.stackTraceLimit = 10;
 
 /** Rejects after far more turns and time than any of these flows takes. */
 async function stall(hasEnded: () => boolean): Promise<never> {
@@ -138,15 +142,10 @@ export async function runPlainly(
 
 /**
  * Runs a flow plainly, and then durably with an interruption of each kind at each write. Throws at the first that
- * ends otherwise. Gives the number of interruptions, which is 0 for a flow with more than `mostWrites`. A careless
+ * ends otherwise. Gives the number of interruptions, which is 0 for a flow with more than `MOST_WRITES`. A careless
  * flow may be refused instead.
  */
-export async function checkAgainstPlainRun(
-  block: Block,
-  seed: number,
-  mostWrites: number,
-  isCareless = false,
-): Promise<number> {
+export async function checkAgainstPlainRun(block: Block, seed: number, isCareless = false): Promise<number> {
   const { output, summary } = await runPlainly(block, { ...calmWorld(seed), isCareless });
   const expected = ["completed", JSON.stringify([output, output]), ...summary, ...summary];
   const check = async (job: Job, when: string, before?: Promise<unknown>): Promise<void> => {
@@ -166,7 +165,7 @@ export async function checkAgainstPlainRun(
 
   const whole = new Job(block, seed, isCareless);
   await check(whole, "uninterrupted");
-  if (whole.writes > mostWrites) return 0;
+  if (whole.writes > MOST_WRITES) return 0;
   for (const write of range(whole.writes)) {
     for (const way of WAYS) {
       const job = new Job(block, seed, isCareless);

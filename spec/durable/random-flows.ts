@@ -18,6 +18,10 @@ import { DYNAMIC, node, Workflow } from "flow-nodes/workflow";
 import { range, settle } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
 
+// For a longer search: SEED=1 GRAPHS=2000 npm test -- spec/durable/interrupt
+export const SEED = Number(process.env.SEED ?? 20270101);
+export const GRAPHS = Number(process.env.GRAPHS ?? 20);
+
 const flag = fc.boolean();
 const count = fc.integer({ min: 1, max: 3 });
 const oneOf = <const Value extends string>(...values: Value[]) => fc.constantFrom(...values);
@@ -532,7 +536,13 @@ export function build(root: Block, world: World): AsyncFlow {
             const state = isOwn ? freshState() : shared;
             const options = { parent: ctx, params: { client: ctx.params.client }, onAsk: answerTo };
             const identity = turn === 0 ? { input: [ctx.input] } : { key: "second" };
-            const output = await inner.run(state, { ...options, ...identity });
+            const going = inner.run(state, { ...options, ...identity });
+            if (isOwn && hook === "exec" && (setting.isAlone || world.isCareless)) {
+              going.catch(() => undefined);
+              await world.dawdle();
+              bump(shared, `${ctx.path} meanwhile ${turn}`);
+            }
+            const output = await going;
             if (isOwn) bump(state, "afterwards");
             add(fields);
             return [output, isOwn && summaryOf(state)];
