@@ -36,22 +36,15 @@ describe("attempts", () => {
     expect([output, attempts]).toEqual(["gave up", [1, 1, 2, 2]]);
   });
 
-  describe.each(["before", "between"])("of a resumed hook that throws %s its calls", (when) => {
+  describe("of a resumed hook that throws before its first call", () => {
     async function pausedOrder(keyOf: (ctx: Context) => number) {
       const world = { done: [] as string[], outages: 0 };
       const approve = asyncNode("Reserve", { exec: () => world.done.push("reserve") });
       approve.next(ask("Approve"));
-      const quote = asyncNode("Quote", { exec: () => (world.done.push("quote"), { prices: [5] }) });
-      const lookUp = (now: string) => {
-        if (now === when && world.outages-- > 0) throw new Error("The lookup is down.");
-      };
       class Order extends AsyncNode {
         override async exec(_: unknown, parent: Context) {
-          lookUp("before");
+          if (world.outages-- > 0) throw new Error("The lookup is down.");
           await parent.lock(() => world.done.push("count"));
-          const { prices } = (await quote.run({}, { parent })) as { prices: number[] };
-          expect(prices.splice(0)).toEqual([5]);
-          lookUp("between");
           return [await new AsyncFlow(approve).run({}, { parent, key: keyOf(parent) }), parent.attempt];
         }
       }
@@ -64,7 +57,7 @@ describe("attempts", () => {
     it("go on from the recorded calls", async () => {
       const { runs, id, done } = await pausedOrder(() => 0);
       expect((await runs.answer("job", id, "yes")).output).toEqual(["yes", 3]);
-      expect(done).toEqual(["count", "quote", "reserve"]);
+      expect(done).toEqual(["count", "reserve"]);
     });
 
     it("drop those for good that they do without", async () => {

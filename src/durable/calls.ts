@@ -35,8 +35,6 @@ export class Calls {
   readonly endOrder = new EndOrder();
   /** It has made a locked call, or started a run on the state. */
   hasWritten = false;
-  /** This attempt has made a call that had no recorded outcome. */
-  private hasWorked = false;
   /** The names used in this attempt. */
   private readonly claimed = new Set<string>();
   /** The records of earlier attempts, which no longer count. */
@@ -87,7 +85,6 @@ export class Calls {
     if (recorded !== undefined)
       return this.detach(run.heap.revive(recorded.stored("value")), recorded, statesOf(place));
 
-    this.hasWorked = true;
     this.dropOptional();
     const hook = place.hook as Hook;
     transaction.enter(place, false, hook);
@@ -168,7 +165,6 @@ export class Calls {
     );
     const own = [inner.shared, input];
     const recorded = (place.frame = this.recorded(name));
-    this.hasWorked ||= recorded === undefined || !hasOutcome(recorded);
     if (recorded === undefined) this.dropOptional();
     if (!this.firsts.has(vertex.name)) this.firsts.set(vertex.name, recorded);
     const lap = (root.lap = recorded?.number("lap") ?? ++this.lastLap);
@@ -299,12 +295,9 @@ export class Calls {
     if (execution.phase === "exec") {
       const calls = callsIn(this.place.frame, "exec");
       const hasCalled = [...this.claimed].some((name) => isCallOf(name, "exec"));
-      const isHalfDone = calls.some((frame) => frame.has("lap") && !hasOutcome(frame));
-      // A resumed attempt that fails on its way back to where it stood has done nothing, so its retry resumes too.
-      const hasCaughtUp = this.hasWorked || (hasCalled && !isHalfDone);
-      this.hasWorked = false;
-      this.optional = hasCaughtUp ? [] : calls;
-      if (hasCaughtUp) for (const frame of calls) this.spent.add(frame);
+      // A resumed attempt that fails before its first call has done nothing, so its retry resumes too.
+      this.optional = hasCalled ? [] : calls;
+      if (hasCalled) for (const frame of calls) this.spent.add(frame);
       for (const name of this.claimed) if (isCallOf(name, "exec")) this.claimed.delete(name);
     }
     if (hasWritten) this.frameFor(execution);
