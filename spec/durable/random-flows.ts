@@ -537,7 +537,7 @@ export function build(root: Block, world: World): AsyncFlow {
             const options = { parent: ctx, params: { client: ctx.params.client }, onAsk: answerTo };
             const identity = turn === 0 ? { input: [ctx.input] } : { key: "second" };
             const going = inner.run(state, { ...options, ...identity });
-            if (isOwn && hook === "exec" && (setting.isAlone || world.isCareless)) {
+            if (isOwn && hook === "exec" && world.isCareless) {
               going.catch(() => undefined);
               await world.dawdle();
               bump(shared, `${ctx.path} meanwhile ${turn}`);

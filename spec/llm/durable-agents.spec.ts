@@ -16,7 +16,7 @@ import {
 import type { AgentResult, Message, Model, Tool } from "flow-nodes/llm";
 import { z } from "zod";
 import { afterEveryCut } from "../durable/interrupt.js";
-import { forever } from "../support/async.js";
+import { forever, gate } from "../support/async.js";
 import { make } from "../support/nodes.js";
 import { calling, failing, resultsIn, scripted, till } from "./scripted.js";
 import { collect, delta, FINISH, says, serve, streams, type Wire } from "./support.js";
@@ -608,4 +608,37 @@ describe.each(["a field", "the state"])("text that a hook collects in %s", (wher
       expect(new Set(ends.map(({ output }) => output))).toEqual(new Set(["Let me see. Done."]));
     },
   );
+});
+
+describe("a hook that runs alone", () => {
+  const writing = (exec: (log: string[], parent: Context) => Promise<unknown>) =>
+    durable<string[]>(defineNode({ prep: (log: string[]) => log, exec }), { store: memoryStore() }).start(
+      "job",
+      [],
+    );
+
+  it("may write the state when it has left a stream early", async () => {
+    const model = fromModel(async function* () {
+      yield "One";
+      await forever();
+    });
+    const { shared } = await writing(async (log, parent) => {
+      for await (const chunk of model.stream({ prompt, parent })) if (log.push(chunk)) break;
+      log.push("left");
+    });
+    expect(shared).toEqual(["One", "left"]);
+  });
+
+  it("is not taken for the writer of what a tool does in that hook's queue", async () => {
+    const model = fromModel(({ messages }) =>
+      messages.length > 1 ? "Done." : { toolCalls: [{ name: "pay" }] },
+    );
+    const run = writing((log, parent) => {
+      const queue = gate<() => void>();
+      const done = queue.opened.then((job) => job());
+      const execute = () => (queue.open(() => log.push("receipt")), done.then(() => "paid"));
+      return model.run({ prompt, parent, tools: [defineTool({ name: "pay", execute })] });
+    });
+    await expect(run).rejects.toThrow("was changed outside post and ctx.lock");
+  });
 });

@@ -205,6 +205,13 @@ describe("the SQLite file", () => {
     expect(execute("SELECT * FROM theirs")).toEqual([]);
   });
 
+  it("takes no step once its WAL alone has been removed", async () => {
+    const claim = await store.claim("job");
+    await claim.append("first", stateOf());
+    rmSync(`${file}-wal`);
+    await expect(claim.append("lost", {})).rejects.toThrow(/has lost its WAL/);
+  });
+
   it("must be a file", async () => {
     expect(() => sqliteStore(":memory:")).toThrow(/use memoryStore/);
     for (const path of ["~/runs.db", "sqlite:///runs.db", "file:runs.db"])

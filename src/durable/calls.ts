@@ -67,14 +67,6 @@ export class Calls {
     this.detacher = new Detacher(parts.run.heap, place, this.names.firstId);
   }
 
-  /** Whether an inner run is going on a state that is also the hook's. */
-  get sharesState(): boolean {
-    const states = statesOf(this.place);
-    return [...this.open].some(
-      ({ shared }) => states.includes(shared) || this.parts.run.heap.isState(shared),
-    );
-  }
-
   lock(caller: Execution, fn: () => unknown, key: string | undefined): unknown {
     const { place } = this;
     const { run, transaction, writes, log } = this.parts;

@@ -56,15 +56,18 @@ export function findOwners(heap: Heap, flight: InFlight): OwnerOf {
 
 function ownersByReach(
   heap: Heap,
-  { active, resumed, holders }: InFlight,
+  { active, suspended, resumed, holders }: InFlight,
   suspects: Hook[],
   inItems: ReadonlyMap<object, Hook>,
 ): OwnerOf {
   const owners = new Map<object, Hook | typeof MANY>();
   /** What hooks have given to inner runs, and may still reach. */
   const given = new Set<object>();
-  // A hook that runs alone keeps the state while its inner runs have states of their own.
-  const keeper = resumed?.place.isAlone && !resumed.place.calls?.sharesState ? resumed : undefined;
+  // A hook that runs alone keeps the state while its inner runs only wait, as for a model's reply.
+  const isHarmless = (hook: Hook): boolean =>
+    hook.place.execution.definition.adapter?.writesNothing === true ||
+    resumed?.place.isWithin(hook.place) === true;
+  const keeper = resumed?.place.isAlone && [...active, ...suspended].every(isHarmless) ? resumed : undefined;
   for (const hook of new Set([...suspects, ...active])) {
     const { place, isCancelled } = hook;
     const { run } = place.execution;

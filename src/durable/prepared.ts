@@ -22,9 +22,9 @@ export class PreparedValues {
     const stored = transaction.store(place, prepared, "the prepared value", source);
     this.latest.set(definition, prepared);
     log.put(frame, "prepared", stored);
-    // A chat pauses between its laps, so a loop's latest value stays in the store.
+    // A chat pauses between its laps, so a loop's latest value stays in the store, once there has been a second.
     if (isReference(stored) && keptBy(execution) && !run.heap.isState(prepared))
-      log.put(home.frame, key, stored);
+      log.put(home.frame, key, home.frame?.has(key) ? stored : null);
   }
 
   private revive(stored: Stored = []): unknown {

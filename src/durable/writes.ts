@@ -40,7 +40,8 @@ export class Writes implements InFlight {
     if (!this.suspended.delete(hook)) actors.set(hook.id, this.actorFor(hook));
     // One is enough: if several are active, they are marked already.
     for (const other of this.active) {
-      if (other.isCancelled) continue;
+      // The hook of an inner run that has just been stopped is about to be cancelled.
+      if (other.isCancelled || other.place.isWithin(hook.place)) continue;
       hook.hasOverlapped = other.hasOverlapped = true;
       break;
     }

@@ -57,6 +57,8 @@ export interface Adapter {
   reach?(ctx: Context<unknown>): Iterable<unknown>;
   /** A state of the node's own, which the mutex of its run guards too. */
   stateOf?(ctx: Context<unknown>): unknown;
+  /** Its `exec` changes nothing, so a write that is made meanwhile is another hook's. */
+  writesNothing?: boolean;
   /** The node does not count toward `maxSteps`. */
   isUncounted?: boolean;
   /** Stands for the name of a flow's start node, where that is generated. */

@@ -56,7 +56,8 @@ export class State implements StateFields {
     for (const key in changes) {
       if (key === "output") {
         output = seal(changes.output as string);
-        outputMark = (changes as Partial<State>).outputMark ?? {};
+        // A state that is spread passes on the output that it had.
+        outputMark = "history" in changes ? (changes as unknown as State).outputMark : {};
       } else if (key === "input") input = seal(changes.input as string);
       else if (key === "data") data = sealValues(key, changes.data);
       else if (key === "tools") tools = sealValues(key, changes.tools);

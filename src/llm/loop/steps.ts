@@ -1,7 +1,7 @@
 // The tool loop as a flow: get a reply, run its tool calls in parallel, and repeat.
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { AskNode, AsyncFlow, AsyncNode, AsyncParallelBatchFlow } from "../../internal.js";
-import { executionOf, isRecord, UsageError, type Context, type Usage } from "../../internal.js";
+import { definitionOf, executionOf, isRecord, UsageError, type Context, type Usage } from "../../internal.js";
 import { addUsage } from "../../support/usage.js";
 import { Conversation } from "../conversation.js";
 import { InvalidOutputError, MaxStepsError } from "../errors.js";
@@ -172,6 +172,7 @@ function validateAnswer(answer: unknown): StandardSchemaV1.Result<ApprovalAnswer
 /** The nodes' names are part of the stored format, so renaming one breaks stored runs. */
 export function makeLoop(): AsyncFlow<LoopState> {
   const reply = new Reply({ name: "reply", maxLoop: Infinity });
+  definitionOf(reply).adapter = { writesNothing: true };
   const schema = { "~standard": { version: 1, vendor: "flow-nodes", validate: validateAnswer } } as const;
   const [only, each] = [new Call({ name: "call", maxLoop: Infinity }), new Call({ name: "call" })];
   const tools = new Tools(each, { name: "tools", maxLoop: Infinity, concurrency: Infinity });

@@ -139,11 +139,10 @@ export class Database {
 
   /**
    * Closes and throws if the WAL has been removed, since commits to it are lost and reads are stale. On Linux, a stat
-   * of a file makes its next fsync half as slow again. So a quick check looks at the index, which SQLite removes first.
+   * of a file makes its next fsync half as slow again. So a quick check goes by its name, and by its index, which SQLite replaces with it.
    */
   checkWal(isQuick = false): void {
-    if (isQuick && this.unchecked++ < MOST_UNCHECKED ? this.findIndex() === this.index : this.hasWal())
-      return;
+    if (isQuick && this.unchecked++ < MOST_UNCHECKED ? this.seemsWhole() : this.hasWal()) return;
     this.close(true);
     throw new StoreError(
       `The store ${this.path} has lost its WAL: its files were removed, or another program has opened it for writing. ` +
@@ -158,6 +157,10 @@ export class Database {
     this.walBytes = size;
     this.unchecked = 0;
     return nlink > 0;
+  }
+
+  private seemsWhole(): boolean {
+    return existsSync(`${this.path}-wal`) && this.findIndex() === this.index;
   }
 
   private findIndex(): number | undefined {
