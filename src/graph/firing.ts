@@ -56,5 +56,5 @@ export function mergeFirings(a: Firings, b: Firings): Firings {
     if (distance >= 0) a = a.outer;
     if (distance <= 0) b = b.outer;
   }
-  return apart.reduceRight((outer, { vertex, lap, after }) => ({ vertex, lap, outer, after }), a ?? b);
+  return apart.reduceRight((outer, firing) => ({ ...firing, outer }), a ?? b);
 }

@@ -3,7 +3,6 @@ import { block, isThenable, sleep } from "../common/time.js";
 import { DEFAULT_HOOKS } from "../graph/hooks.js";
 import { Execution } from "./execution.js";
 import type { Call } from "./journal.js";
-import { explainPrivateAccess } from "./private-members.js";
 import { whenFree } from "./locked-call.js";
 import { retryAfterOf, retryAsync, retrySync, waitAfter } from "./retry.js";
 import { Scope } from "./scope.js";
@@ -85,7 +84,7 @@ function unlessDrained(execution: Execution, waiting: unknown): unknown {
 export function waitAfterFailure(execution: Execution, error: unknown): number | undefined {
   const { run, scope, attempt, options } = execution;
   pauseLimiter(execution, error);
-  if (scope.isStopped || isMistake(explained(execution, error))) return undefined;
+  if (scope.isStopped || isMistake(execution.explain(error))) return undefined;
   return isRemote(execution) ? run.remote?.waitAfter(execution) : waitAfter(error, attempt, options);
 }
 
@@ -99,7 +98,7 @@ export function pauseLimiter(execution: Execution, error: unknown): void {
 export function fallBack(execution: Execution, error: unknown, prepared = execution.prepared): unknown {
   const { instance } = execution;
   // Checked before cancellation, so that a durable run that is pausing still fails with a UsageError.
-  if (isMistake(explained(execution, error))) throw error;
+  if (isMistake(execution.explain(error))) throw error;
   execution.throwIfStopped();
   // A remote worker may have called the fallback already.
   if (instance.execFallback === DEFAULT_HOOKS.execFallback || execution.phase === "fallback") throw error;
@@ -119,10 +118,6 @@ export function journaled(execution: Execution, kind: Call, call: () => unknown)
 export function callHook(execution: Execution, hook: () => unknown): unknown {
   const { emitter } = execution.run;
   return execution.checked(emitter?.wrapsHooks ? emitter.around(hook, execution, execution.phase) : hook());
-}
-
-function explained({ instance, definition }: Execution, error: unknown): unknown {
-  return explainPrivateAccess(error, instance !== definition.target);
 }
 
 export function limiterOf(execution: Execution): Execution["options"]["limiter"] {

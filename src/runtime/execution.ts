@@ -225,8 +225,11 @@ export abstract class Execution implements Context<unknown> {
   failure(error: unknown): unknown {
     if (error instanceof NodeError || this.scope.isStopped) return error;
     const { vertex, path, phase, attempt } = this;
-    const cause = explainPrivateAccess(error, this.instance !== vertex.definition.target);
-    return new NodeError({ node: vertex.name, path, phase, attempts: attempt, cause });
+    return new NodeError({ node: vertex.name, path, phase, attempts: attempt, cause: this.explain(error) });
+  }
+
+  explain(error: unknown): unknown {
+    return explainPrivateAccess(error, this.instance !== this.definition.target);
   }
 
   retireSignal(): void {

@@ -185,8 +185,8 @@ function waitAt(stage: Stage, step: Step, task: Task, promise: PromiseLike<unkno
 
 /** Refuses a promise from a synchronous class. `callWrapped` has done that already, and its promise may be the journal's. */
 function awaitHook(stage: Stage, step: Step, task: Task, promise: PromiseLike<unknown>): undefined {
-  step.stage = stage;
-  task.waitFor(step.vertex.definition.isAsync || step.run.isWrapped ? promise : step.checked(promise));
+  const isAllowed = step.vertex.definition.isAsync || step.run.isWrapped;
+  waitAt(stage, step, task, isAllowed ? promise : step.checked(promise));
 }
 
 export function startPass(flow: Step | Item): Work {
@@ -214,12 +214,10 @@ function begin(step: Step): boolean {
 function callWrapped(step: Step, hook: "prep" | "post"): unknown {
   const { instance, run } = step;
   const call = (): unknown =>
-    callHook(step, () =>
-      hook === "prep"
-        ? instance.prep(run.shared, step)
-        : instance.post(run.shared, step.prepared, step.result, step),
-    );
-  return journaled(step, hook, call);
+    hook === "prep"
+      ? instance.prep(run.shared, step)
+      : instance.post(run.shared, step.prepared, step.result, step);
+  return journaled(step, hook, () => callHook(step, call));
 }
 
 function timeOut(step: Step): string {

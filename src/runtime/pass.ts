@@ -113,7 +113,7 @@ export class Pass extends Group implements StepOwner {
       branch,
     );
     if (kept?.instance !== undefined && kept.pass === this && definition.start === undefined) kept.lap = lap;
-    else if (vertex.canRepeat || parent.madeExtras?.kept !== undefined) this.keep(step, kept);
+    else if (vertex.canRepeat || parent.madeExtras?.kept !== undefined) this.keep(step, kept?.inner);
     if (!definition.adapter?.isUncounted) this.steps++;
     if (lap > 1 || parent.options.maxSteps !== undefined) this.checkLimits(step);
     return step;
@@ -200,15 +200,10 @@ export class Pass extends Group implements StepOwner {
     this.parent.returned = returned;
   }
 
-  private keep(step: Step, last: LoopState | undefined): void {
-    const { vertex, lap, params, instance } = step;
-    const kept = last ?? { pass: this, lap, params, instance, inner: undefined };
-    if (last === undefined) (this.kept ??= new Map()).set(vertex.definition, kept);
-    kept.pass = this;
-    kept.lap = lap;
-    kept.params = params;
-    kept.instance = instance;
-    if (vertex.definition.start !== undefined) step.extras.kept = kept.inner ??= new Map();
+  private keep(step: Step, inner: LoopState["inner"]): void {
+    const { definition, lap, params, instance } = step;
+    if (definition.start !== undefined) step.extras.kept = inner ??= new Map();
+    (this.kept ??= new Map()).set(definition, { pass: this, lap, params, instance, inner });
   }
 
   private checkLimits(step: Step): void {
