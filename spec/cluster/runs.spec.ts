@@ -376,6 +376,24 @@ describeOnBoth("a run in a cluster", (site) => {
     expect((await cluster.answer("job", id, 1)).status).toBe("completed");
   });
 
+  it("follows and waits for a start or an answer that has not been awaited", async () => {
+    const ask = new AskNode({ name: "Ask" });
+    ask.next(asyncNode("After"));
+    const cluster = await site.worker({ flow: new AsyncFlow(ask) });
+    const started = async () => {
+      const nodes = [];
+      for await (const { type, node } of cluster.follow("job")) if (type === "node:start") nodes.push(node);
+      return nodes;
+    };
+    const [{ questions }, { status }, first] = await Promise.all([
+      cluster.start("flow", "job"),
+      cluster.wait("job"),
+      started(),
+    ]);
+    const [, second] = await Promise.all([cluster.answer("job", questions[0]?.id ?? "", true), started()]);
+    expect([status, first, second.at(-1)]).toEqual(["paused", ["Ask"], "After"]);
+  });
+
   it("has the operator's calls, in a process without the flows", async () => {
     const first = asyncNode("First", { exec: (_, ctx) => ctx.emit("hello") });
     first.next(asyncNode("Second", { prep: (shared: State) => shared.n, exec: (n: number) => n }));

@@ -13,6 +13,8 @@ export type Submission = () => Promise<{ flow: string | undefined; receipt?: dur
 /** This process's client calls in flight. */
 export class Calls {
   private readonly pending = new Set<Promise<unknown>>();
+  /** By run: resolves when this process's starts, answers and messages for it so far are stored, or have failed. */
+  readonly storing = new Map<string, Promise<unknown>>();
   private readonly followers: Followers;
   private isClosed = false;
 
@@ -42,7 +44,7 @@ export class Calls {
     await this.make(async () => {
       const { flow } = await submission();
       if (flow !== undefined) await this.site.tickets.issue({ id, flow });
-    });
+    }).finally(this.beginStoring(id));
   }
 
   /** Waits for a run. With a `submission`, an abort or a timeout also fails the run. */
@@ -56,8 +58,11 @@ export class Calls {
         if (options.signal?.aborted || error instanceof TimeoutError) await this.fail(id, error);
         throw error;
       });
+    const onStored = submission && this.beginStoring(id);
     const wait = async (follower?: Follower): Promise<durable.StoredRun> => {
+      if (submission === undefined) await this.storing.get(id);
       const { flow, receipt } = (await submission?.()) ?? {};
+      onStored?.();
       if (flow !== undefined) void site.tickets.issue({ id, flow, from: site.notices.address });
       if (receipt) await durable.replyTo(site, receipt, look);
       const isQueued = flow !== undefined && !receipt;
@@ -65,13 +70,27 @@ export class Calls {
       follower?.settle(flow !== undefined && run.status !== "cancelled");
       return submission ? durable.outcomeOf(run) : run;
     };
-    return this.make(() => site.notices.open().then(() => this.followers.during(id, options.onEvent, wait)));
+    return this.make(() =>
+      site.notices.open().then(() => this.followers.during(id, options.onEvent, wait)),
+    ).finally(onStored);
   }
 
   async close(): Promise<void> {
     this.isClosed = true;
     durable.watcherOf(this.site.store).close(closed());
     await Promise.allSettled(this.pending);
+  }
+
+  /** Returns the function to call when the submission is stored. */
+  private beginStoring(id: string): () => void {
+    const { storing } = this;
+    let end!: () => void;
+    const all: Promise<unknown> = Promise.all([
+      storing.get(id),
+      new Promise<void>((resolve) => (end = resolve)),
+    ]).then(() => storing.get(id) === all && storing.delete(id));
+    storing.set(id, all);
+    return end;
   }
 
   /** Fails a queued run, or asks the worker that has it to do so. */

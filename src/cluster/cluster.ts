@@ -1,5 +1,12 @@
 import * as durable from "../durable/internal.js";
-import type { ForkOptions, RunOutcome, SendOptions, StoredRun } from "../durable/internal.js";
+import type {
+  FollowOptions,
+  ForkOptions,
+  RunOutcome,
+  SendOptions,
+  StoredEvent,
+  StoredRun,
+} from "../durable/internal.js";
 import { checkOptions, describe, is, keepName, UsageError, type Rules } from "../internal.js";
 import { carrierOf } from "../support/carrier.js";
 import { Calls, type Submission } from "./calls.js";
@@ -106,6 +113,12 @@ export class Cluster<Name extends string = string> extends durable.Operator {
   async wait<Shared = unknown>(id: string, options?: WaitOptions): Promise<StoredRun<Shared>> {
     checkOptions("wait()", options, WAIT_RULES);
     return (await this.calls.wait(id, options)) as StoredRun<Shared>;
+  }
+
+  /** The run's events, stored and new, until it pauses or ends. It follows a call that has not been awaited, too. */
+  override async *follow(id: string, options?: FollowOptions): AsyncGenerator<StoredEvent, void> {
+    await this.calls.storing.get(id);
+    yield* super.follow(id, options);
   }
 
   /** The run as it is stored, or `undefined` if there is none. */
