@@ -374,3 +374,18 @@ it("tells of all of a reply's calls before the result of any, also where the run
   await new AgentNode({ model, tools: [quick] }).run({}, { input, onEvent });
   expect([types.lastIndexOf("tool-call"), types.indexOf("tool-result")]).toEqual([59, 60]);
 });
+
+it("gives the message the id that it is given, so that a page that reconnects replaces it", async () => {
+  const response = toChatResponse(emitting({ type: "text", text: "Hi" }), { messageId: "turn-1" });
+  expect((await readChat(response)).id).toBe("turn-1");
+});
+
+it("streams the text of a function model that then returns tool calls", async () => {
+  const tools = [defineTool({ name: "pay", execute: () => "paid" })];
+  const model = fromModel(async function* ({ messages }) {
+    yield* chunks(messages.length > 1 ? "Done." : "Paying.");
+    return messages.length > 1 ? undefined : { toolCalls: [{ name: "pay" }] };
+  });
+  const { messages } = await model.run({ prompt: input, tools });
+  expect(messages.map(({ content }) => content)).toEqual([input, "Paying.", "paid", "Done."]);
+});

@@ -85,7 +85,9 @@ export class AgentNode<Shared = unknown, Params = AnyParams, Output = unknown> e
     const step = executionOf(ctx);
     const { definition, origin, run } = step;
     if (typeof sent !== "string" && !Array.isArray(sent))
-      throw new UsageError(`an agent's prep must return messages or a prompt, not ${describe(sent)}.`);
+      throw new UsageError(
+        `an agent's prep must return messages or a prompt, not ${describe(sent)}. Without a prep, pass them as the run's input.`,
+      );
     // Anthropic and llama.cpp would go on writing that reply, and usually add nothing.
     if (
       typeof sent !== "string" &&

@@ -39,9 +39,14 @@ export async function* chunksOf(produce: Producer): AsyncGenerator<string, void,
 
 /** Has `onChunk` called in the present async context, as a stream's reader is. Await each call before the next. */
 export function inThisContext(onChunk: (text: string) => unknown): (text: string) => Promise<unknown> {
-  let send: (call: () => void) => void;
-  const listen = (): void =>
-    void new Promise<() => void>((resolve) => (send = resolve)).then((call) => (listen(), call()));
-  listen();
-  return (text) => new Promise((resolve) => send(() => resolve(new Promise((done) => done(onChunk(text))))));
+  type Offer = [text: string, settle: (taken: Promise<unknown>) => void];
+  let offer: (offered: Offer) => void;
+  const listen = async (): Promise<void> => {
+    for (;;) {
+      const [text, settle] = await new Promise<Offer>((resolve) => (offer = resolve));
+      settle(new Promise((resolve) => resolve(onChunk(text))));
+    }
+  };
+  void listen();
+  return (text) => new Promise((settle) => offer([text, settle]));
 }

@@ -26,7 +26,7 @@ export interface EmbeddingModel {
   doEmbed(options: never): PromiseLike<unknown>;
 }
 
-/** What a {@link ModelFunction} gives: the reply's text, whole or in chunks, or text and tool calls. */
+/** What a {@link ModelFunction} gives: the reply's text, whole or in chunks, or text and tool calls. A generator may return `{ toolCalls }`. */
 export type FunctionReply =
   | string
   | AsyncIterable<string>

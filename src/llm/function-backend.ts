@@ -4,7 +4,7 @@ import type { ModelFunction } from "./from-model.js";
 import { isAsyncIterable, newCallId, type ToolCall } from "./messages.js";
 
 const REPLIES =
-  "A model function must give a string or yield strings, or give { text, toolCalls: [{ name, input }] }";
+  "A model function must give a string or { text, toolCalls: [{ name, input }] }, or yield strings and return any { toolCalls }";
 
 /** A model that is a function of the user's. What it throws is passed on unchanged. */
 export function functionBackend(provider: string, model: string, respond: ModelFunction): Backend {
@@ -12,15 +12,21 @@ export function functionBackend(provider: string, model: string, respond: ModelF
     const tools = offered.map(({ name, description, parameters }) => ({ name, description, parameters }));
     const given: unknown = await respond({ messages: [...messages], tools, signal: context.signal });
     const isWhole = isRecord(given) && !isAsyncIterable(given) && ("text" in given || "toolCalls" in given);
-    const { text = "", toolCalls: calls = [] } = isWhole ? given : { text: given ?? null };
-    if (!Array.isArray(calls)) throw new UsageError(`${REPLIES}. Its toolCalls are ${describe(calls)}.`);
-    const toolCalls = calls.map(toCall);
+    const { text = "" } = isWhole ? given : { text: given ?? null };
+    let last = isWhole ? given : undefined;
+    async function* stream(chunks: AsyncIterable<unknown, unknown>): AsyncIterable<unknown> {
+      const returned = yield* chunks;
+      if (isRecord(returned)) last ??= returned;
+    }
     let content = "";
-    for await (const chunk of isAsyncIterable(text) ? text : [text]) {
+    for await (const chunk of isAsyncIterable(text) ? stream(text) : [text]) {
       if (typeof chunk !== "string") throw new UsageError(`${REPLIES}, not ${describe(chunk)}.`);
       content += chunk;
       await context.received(chunk);
     }
+    const { toolCalls: calls = [] } = last ?? {};
+    if (!Array.isArray(calls)) throw new UsageError(`${REPLIES}. Its toolCalls are ${describe(calls)}.`);
+    const toolCalls = calls.map(toCall);
     if (toolCalls.length === 0) return { message: { role: "assistant", content }, finishReason: "stop" };
     return { message: { role: "assistant", content, toolCalls }, finishReason: "tool-calls" };
   };

@@ -113,6 +113,8 @@ export function messagesOf(owner: string, given: readonly Message[] = [], prompt
       throw new UsageError(`${owner}: messages[${index}] needs ${fault}.`);
     };
     if (!ROLES.includes(role)) refuse(`a role (${ROLES.join(", ")}), not ${describe(role)}`);
+    if (typeof content !== "string" && "parts" in Object(message))
+      refuse("a content. Pass what useChat sends through fromChatMessages()");
     if (typeof content !== "string") refuse(`a string as its content, not ${describe(content)}`);
     if (role === "tool" && (typeof toolCallId !== "string" || typeof name !== "string")) {
       refuse("the toolCallId and name of the call that it answers");

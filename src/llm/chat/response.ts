@@ -7,6 +7,8 @@ import { isAsyncIterable } from "../messages.js";
 export interface ChatResponseOptions {
   /** Gives the browser's text for a failed run or tool. By default the cause is hidden, and a run's is logged. */
   onError?: (error: unknown) => string;
+  /** The message's id on the page. A page that reconnects replaces the message with this id, and does not add another. */
+  messageId?: string;
   /** Removes text that a retry replaces. The client must accept `reset-step` chunks, as a recent `ai` 7 does. */
   resetStep?: boolean;
 }
@@ -34,7 +36,11 @@ export function toChatResponse(
   events: AsyncIterable<FlowEvent>,
   options: ChatResponseOptions = {},
 ): Response {
-  checkOptions("toChatResponse()", options, { onError: is.function, resetStep: is.boolean });
+  checkOptions("toChatResponse()", options, {
+    onError: is.function,
+    messageId: is.name,
+    resetStep: is.boolean,
+  });
   if (!isAsyncIterable(events))
     throw new UsageError(`toChatResponse() takes what stream() or follow() gives, not ${describe(events)}.`);
   const source = events[Symbol.asyncIterator]();
@@ -114,7 +120,7 @@ class ChatWriter {
   private stepChunks: Chunk[] = [];
 
   constructor(private readonly options: ChatResponseOptions) {
-    this.send({ type: "start" });
+    this.send({ type: "start", messageId: options.messageId });
   }
 
   add(path: string, data: unknown): void {
