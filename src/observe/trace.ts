@@ -117,7 +117,9 @@ function traceOf(recorder: Recorder): Trace {
   function latest(runId: number | undefined): RunRecord {
     const run = find(runId).at(-1);
     if (run === undefined)
-      throw new UsageError("This trace has seen no run. Pass trace.record as onEvent first.");
+      throw new UsageError(
+        "This trace has seen no run. Pass trace.record as onEvent. A run that is refused, or is already completed, sends no events.",
+      );
     return run;
   }
 
