@@ -203,6 +203,21 @@ describe("history", () => {
 });
 
 describe("fork", () => {
+  it("of a run at work has a message once that the run has just taken", async () => {
+    const [entered, letGo] = [gate(), gate()];
+    const paid = receive("paid");
+    paid.next(step("Ship", { exec: () => (entered.open(), letGo.opened.then(() => "Ship")) })).next(paid);
+    const runs = runsOf(chain(paid));
+    await runs.start("job", { log: [] });
+    await runs.send("job", "paid", 120);
+    const going = runs.start("job");
+    await entered.opened;
+    await runs.fork("job", "copy");
+    letGo.open();
+    await going;
+    expect((await runs.start("copy")).shared.log).toEqual([120, "Ship"]);
+  });
+
   it("stands before any step of a long loop, also in a fork of a fork", async () => {
     const post = (shared: Log & { text?: object }) => {
       shared.text = { body: String(shared.log.length).repeat(3000) };

@@ -5,7 +5,7 @@ import { encodeEntry, type EventRecord, type LogRecord } from "./format.js";
 import { editsOfHanded } from "./handing-on.js";
 import { eventsIn } from "./history.js";
 import type { Frame } from "./image.js";
-import { mailFrom } from "./inbox.js";
+import { mailFrom, messagesSeenBy } from "./inbox.js";
 import { forkOfFormat1, Loaded, loadRun, readLog } from "./load.js";
 import { noteState } from "./opening.js";
 import type { Claim, LogTail } from "./store.js";
@@ -47,12 +47,13 @@ export async function forkRun(
   for (const record of records) run.image.apply(record);
   if (!run.image.root.has("shared"))
     throw new UsageError(`Run "${id}" has not begun, so it cannot be forked.`);
+  const seen = messagesSeenBy(run);
   for (const key of NOT_COPIED) add(["put", 0, key]);
   // So that an agent's idempotency keys differ from the source's.
   add(["put", 0, "forkId", crypto.randomUUID()]);
   if (options?.edit) await editState(run, records, options);
   // The messages that the source has read are in its log. The others join them, so that the fork is one write.
-  const unread = options?.before === undefined ? await mailFrom(store, id, tail.run.messagesSeen) : [];
+  const unread = options?.before === undefined ? await mailFrom(store, id, seen) : [];
   for (const message of unread.filter(({ topic }) => topic !== undefined)) {
     const { image } = run;
     if (!image.root.child("inbox")) add(["open", image.nextFrame, 0, "inbox"]);
