@@ -306,3 +306,25 @@ it("a wait that has been replaced by another kind of wait begins anew", async ()
   const { questions } = await runs.start("job");
   expect((await runs.answer("job", questions[0].id, "yes")).shared.log).toEqual(["yes"]);
 });
+
+it("has answers that wait for a worker ask for the run only as they poll", async () => {
+  const { node, entered, letGo } = held();
+  const [fork, go] = [step("Fork"), receive("go")];
+  fork.next([go, ask("A"), ask("B")]);
+  go.next(node);
+  const store = memoryStore();
+  const count = { claims: 0 };
+  const claim: Store["claim"] = (id) => (count.claims++, settle(1).then(() => store.claim(id)));
+  const runs = runsOf(chain(fork), { store: { ...store, claim } });
+  await makeDue(runs);
+  work(runsOf(chain(fork), { store }));
+  await entered;
+  const answered = Promise.all(["Main/A", "Main/B"].map((id) => runs.answer("job", id, id)));
+  await until(async () => (await runs.get("job"))?.questions.length === 0);
+  const before = count.claims;
+  await settle(200);
+  const meanwhile = count.claims - before;
+  letGo();
+  expect((await answered).map(({ status }) => status)).toEqual(["completed", "completed"]);
+  expect(meanwhile).toBeLessThan(50);
+});

@@ -76,13 +76,14 @@ class Watcher {
   }
 
   /** Counts a call as working on a run, until the returned function is called. */
-  enter(id: string): () => void {
+  enter(id: string): (wasClaimed: boolean) => void {
     this.calls.set(id, (this.calls.get(id) ?? 0) + 1);
-    return () => {
+    return (wasClaimed) => {
       const left = (this.calls.get(id) as number) - 1;
       if (left > 0) this.calls.set(id, left);
       else this.calls.delete(id);
-      void this.notify(id);
+      // Calls that find the run busy would otherwise wake each other without end.
+      if (wasClaimed) void this.notify(id);
     };
   }
 
