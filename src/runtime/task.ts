@@ -66,10 +66,18 @@ export class Task {
   // Apart from `waitFor`, since a function that makes closures pays for them on every call.
   private bindCallbacks(): void {
     // V8 puts an arrow that is assigned straight to a property in the old generation, where it keeps the run alive.
-    const onValue = (value: unknown): void => this.run(value);
-    const onError = (error: unknown): void => this.run(error, true);
+    const onValue = (value: unknown): void => this.resume(value, false);
+    const onError = (error: unknown): void => this.resume(error, true);
     this.onValue = onValue;
     this.onError = onError;
+  }
+
+  /** `run` for a promise's callback, under which no other task can be. */
+  private resume(value: unknown, isError: boolean): void {
+    tasks.onStack = 1;
+    this.advance(value, isError);
+    while (taskRequests.length > 0) Task.for(taskRequests.pop() as Group).advance(undefined, false);
+    tasks.onStack = 0;
   }
 }
 

@@ -11,7 +11,7 @@ const BUSY_TIMEOUT_MS = 10_000;
 const RETRY_MS = 10;
 /** The WAL is emptied when it has outgrown this, and is then cut back to it. */
 const WAL_BYTES = 16_000_000;
-/** How many lone statements in a row may be written without a look at the WAL itself. See `checkWal`. */
+/** How many synced lone statements in a row may be written without a look at the WAL itself. See `checkWal`. */
 const MOST_UNCHECKED = 64;
 
 /** One connection to a file. Its tables are in the schema `store`. */
@@ -95,7 +95,7 @@ export class Database {
       return isOneStatement ? work() : this.transaction("BEGIN IMMEDIATE", work);
     } finally {
       // Afterwards, so that a commit fails if the WAL was removed while it was being made.
-      this.checkWal(isOneStatement);
+      this.checkWal(isOneStatement && isSynced);
     }
   }
 
