@@ -139,7 +139,7 @@ export class Database {
 
   /**
    * Closes and throws if the WAL has been removed, since commits to it are lost and reads are stale. On Linux, a stat
-   * of a file makes its next fsync half as slow again. So a quick check goes by its name, and by its index, which SQLite replaces with it.
+   * of the WAL adds half to its next fsync. So a quick check only sees that there is one, and that its index is the same.
    */
   checkWal(isQuick = false): void {
     if (isQuick && this.unchecked++ < MOST_UNCHECKED ? this.seemsWhole() : this.hasWal()) return;
