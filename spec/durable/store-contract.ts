@@ -430,6 +430,18 @@ export function describeStoreContract(name: string, makeStorage: () => Storage |
       expect(outcomes.map(({ status }) => status)).toEqual(["fulfilled", "rejected", "fulfilled"]);
     });
 
+    it("deletes a listed run only if it has neither gone on nor been replaced", async () => {
+      const listed = async () => (await store.list({ ids: ["job"] }))[0];
+      await put(store, "job");
+      const first = await listed();
+      await put(store, "job");
+      expect(await other.delete("job", first)).toBe(false);
+      expect(await other.delete("job", await listed())).toBe(true);
+      now = 2000;
+      await put(store, "job");
+      expect([await other.delete("job", first), (await listed())?.entries]).toEqual([false, 1]);
+    });
+
     it("deletes a run whole, so that its id starts afresh", async () => {
       const stale = await begin("job");
       await stale.append("two", { checkpoint: "old" });

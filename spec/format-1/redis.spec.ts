@@ -24,6 +24,8 @@ import { hasRedis, startRedis } from "../support/redis-server.js";
       expect((await runs.get("paused"))?.questions).toEqual([{ id, question: "draft é" }]);
       expect(await runs.answer("paused", id, "yes")).toMatchObject({ status: "completed", output: "yes" });
       expect((await runs.start("completed")).status).toBe("completed");
+      await runs.prune({ before: new Date(Date.now() + 1000) });
+      expect([await runs.get("completed"), await runs.get("paused")]).toEqual([undefined, undefined]);
     } finally {
       await store.close();
       client.disconnect();

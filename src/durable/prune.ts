@@ -1,9 +1,7 @@
 import { UsageError } from "../internal.js";
 import { isOwner, type Access } from "./access.js";
-import { encodeEntry } from "./format.js";
 import { loadRun } from "./load.js";
 import { RunBusyError, type RunQuery, type RunRow } from "./store.js";
-import { looksAt } from "./watcher.js";
 
 const PRUNED_AT_ONCE = 200;
 
@@ -29,33 +27,16 @@ export async function pruneRuns(access: Access, query: RunQuery): Promise<number
   }
 }
 
-/** Whether the run was deleted, or `undefined` if another caller has deleted it. */
+/** Whether the run was deleted, or `undefined` if another caller has deleted or changed it. */
 async function pruneRun(access: Access, row: RunRow): Promise<boolean | undefined> {
   const { store, name, flow } = access;
-  const { id, status, entries } = row;
+  const { id } = row;
   if (!isOwner(row, name)) return false;
   // A run from release 0.1 has no flow name, so its stored graph decides which flow owns it.
   const tail = row.flow === undefined && flow ? await store.read(id) : undefined;
   if (tail && !(await loadRun(id, access.classes, tail, flow).catch(() => undefined))) return false;
-  // A failed run can be restarted at any moment, so cancel it under a claim before deleting it.
-  let hasCancelled = false;
-  if (status === "failed") {
-    const claim = await store.claim(id).catch(unlessBusy);
-    if (claim === false) return false;
-    try {
-      if (claim.run?.entries !== entries) return claim.run && false;
-      const state = { ...claim.run, status: "cancelled" as const };
-      hasCancelled = claim.run.status === "failed";
-      if (hasCancelled) await claim.append(encodeEntry([], entries, id), { state, release: true });
-    } finally {
-      await claim.release();
-    }
-  }
-  // A concurrent prune may briefly claim the run cancelled above without deleting it, so retry.
-  for (; ; await looksAt(store, id)()) {
-    const outcome = await store.delete(id).then((wasThere) => wasThere || undefined, unlessBusy);
-    if (outcome !== false || !hasCancelled) return outcome;
-  }
+  // The run may have been restarted, or replaced by a new one, since it was listed.
+  return store.delete(id, row).then((wasThere) => wasThere || undefined, unlessBusy);
 }
 
 function unlessBusy(error: unknown): false {

@@ -91,8 +91,11 @@ export interface Store {
    * completed or cancelled. Returns its previous status.
    */
   cancel(id: string): Promise<RunStatus | undefined>;
-  /** Removes all of a run, and tells whether there was one. Rejects with a {@link RunBusyError} while it is claimed. */
-  delete(id: string): Promise<boolean>;
+  /**
+   * Removes all of a run, and tells whether it has. Rejects with a {@link RunBusyError} while it is claimed. With
+   * `listed`, it removes only a run that still has that row's `createdAt` and `entries`.
+   */
+  delete(id: string, listed?: RunRow): Promise<boolean>;
   close(): Promise<void>;
 }
 

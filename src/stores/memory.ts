@@ -116,8 +116,10 @@ export function memoryStore(): Store {
       }
       return status;
     },
-    async delete(id) {
+    async delete(id, listed) {
       if (claims.has(id)) throw new RunBusyError(id);
+      const row = runs.get(id)?.row;
+      if (listed && (row?.createdAt !== listed.createdAt || row.entries !== listed.entries)) return false;
       return runs.delete(id);
     },
     close: () => Promise.resolve(),

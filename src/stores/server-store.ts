@@ -43,6 +43,8 @@ export interface Write {
   flow?: string;
   wake?: number;
   seen?: number;
+  /** In a deletion, with `position`: the run is left alone unless it has this `createdAt` and that many entries. */
+  created?: number;
 }
 
 /** A store on a server, with what only a cluster asks of it. */
@@ -154,10 +156,11 @@ export function serverStore(
       return write({ kind: "send", id, token, text: escapeText(message) });
     },
     cancel: (id) => write({ kind: "cancel", id, token: randomUUID() }),
-    async delete(id) {
+    async delete(id, listed) {
       // A deletion leaves a tombstone under its token, so that a resend changes nothing and gets the same reply.
       const token = randomUUID();
-      if ((await write({ kind: "delete", id, token })) !== 1) return false;
+      const only = listed && { created: listed.createdAt, position: listed.entries };
+      if ((await write({ kind: "delete", id, token, ...only })) !== 1) return false;
       await write({ kind: "release", id: token, token }).catch(() => undefined);
       return true;
     },

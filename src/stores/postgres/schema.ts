@@ -61,7 +61,7 @@ const WRITE = `
     FOR w IN
       SELECT * FROM ROWS FROM (json_to_recordset(writes) AS (
         kind text, id text, token text, "time" bigint, ms bigint, "position" integer, "text" text,
-        "checkpoint" text, "release" boolean, status text, flow text, wake numeric, seen integer
+        "checkpoint" text, "release" boolean, status text, flow text, created bigint, wake numeric, seen integer
       )) WITH ORDINALITY AS list ORDER BY id COLLATE "C", ordinality
     LOOP
       reply := NULL;
@@ -119,6 +119,7 @@ const WRITE = `
         ELSIF w.kind = 'delete' AND r.held_until + r.grace > clock_timestamp() THEN
           reply := '"busy"';
         ELSIF w.kind = 'delete' THEN
+          CONTINUE WHEN w.created IS NOT NULL AND (r.created_at, r.entries) IS DISTINCT FROM (w.created, w.position);
           DELETE FROM flow_runs WHERE id = w.id;
           DELETE FROM flow_entries WHERE run = r.key;
           DELETE FROM flow_checkpoints WHERE run = r.key;

@@ -74,7 +74,7 @@ export function sqliteStore(path: string, options?: SqliteOptions): Store {
     send: (id, message, key) => use(({ writer }) => writer.send(id, message, key)),
     inbox: (id, from) => query(({ queries }) => queries.inbox(id, from)),
     cancel: (id) => use(({ writer }) => writer.cancel(id)),
-    delete: (id) => use(({ writer }) => writer.delete(id)),
+    delete: (id, listed) => use(({ writer }) => writer.delete(id, listed)),
     async close() {
       const opened = await connection.take();
       try {

@@ -4,6 +4,7 @@ import {
   isOver,
   RunBusyError,
   type Claim,
+  type RunRow,
   type RunStatus,
   type Store,
   type Update,
@@ -87,10 +88,12 @@ export class Writer {
     });
   }
 
-  delete(id: string): Promise<boolean> {
+  delete(id: string, listed?: RunRow): Promise<boolean> {
     return this.add(this.fsync, 0, () => {
       const found = this.unclaimed(id);
       if (found === undefined) return false;
+      const { run } = found;
+      if (listed && (run?.createdAt !== listed.createdAt || run.entries !== listed.entries)) return false;
       for (const rows of [
         "runs WHERE key = ?1",
         `entries WHERE ${entriesOf("?1")}`,
