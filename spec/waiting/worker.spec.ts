@@ -313,18 +313,46 @@ it("has answers that wait for a worker ask for the run only as they poll", async
   fork.next([go, ask("A"), ask("B")]);
   go.next(node);
   const store = memoryStore();
-  const count = { claims: 0 };
-  const claim: Store["claim"] = (id) => (count.claims++, settle(1).then(() => store.claim(id)));
+  let claims = 0;
+  const claim: Store["claim"] = (id) => (claims++, settle(1).then(() => store.claim(id)));
   const runs = runsOf(chain(fork), { store: { ...store, claim } });
   await makeDue(runs);
   work(runsOf(chain(fork), { store }));
   await entered;
   const answered = Promise.all(["Main/A", "Main/B"].map((id) => runs.answer("job", id, id)));
   await until(async () => (await runs.get("job"))?.questions.length === 0);
-  const before = count.claims;
+  claims = 0;
   await settle(200);
-  const meanwhile = count.claims - before;
+  const meanwhile = claims;
   letGo();
+  expect((await answered).map(({ status }) => status)).toEqual(["completed", "completed"]);
+  expect(meanwhile).toBeLessThan(50);
+});
+
+it("has them do so too while the run needs a client that only the next worker has", async () => {
+  const { node, entered, letGo } = held();
+  const [fork, go] = [step("Fork"), receive("go")];
+  fork.next([go, ask("A"), ask("B")]);
+  go.next(node).next(step("End"));
+  const [store, params] = [memoryStore(), { db: () => 1 }];
+  let claims = 0;
+  const claim: Store["claim"] = (id) => (claims++, settle(1).then(() => store.claim(id)));
+  const [web, service] = [
+    runsOf(chain(fork), { store: { ...store, claim } }),
+    runsOf(chain(fork), { store }),
+  ];
+  await makeDue(service, "job", params);
+  const worker = work(service, { params });
+  await entered;
+  const closed = worker.close();
+  const answered = Promise.all(["Main/A", "Main/B"].map((id) => web.answer("job", id, id)));
+  await until(async () => (await store.inbox("job", 0)).length === 3);
+  letGo();
+  await closed;
+  claims = 0;
+  await settle(200);
+  const meanwhile = claims;
+  work(service, { params });
   expect((await answered).map(({ status }) => status)).toEqual(["completed", "completed"]);
   expect(meanwhile).toBeLessThan(50);
 });

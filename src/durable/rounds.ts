@@ -53,7 +53,7 @@ export class Rounds {
       } finally {
         await Promise.resolve(claim?.release()).finally(() => {
           if (this.latest.get(id) === round) this.latest.delete(id);
-          leave(claim !== undefined);
+          leave(round.session?.hasBegun === true);
         });
       }
     };

@@ -76,14 +76,14 @@ class Watcher {
   }
 
   /** Counts a call as working on a run, until the returned function is called. */
-  enter(id: string): (wasClaimed: boolean) => void {
+  enter(id: string): (hasWorked: boolean) => void {
     this.calls.set(id, (this.calls.get(id) ?? 0) + 1);
-    return (wasClaimed) => {
+    return (hasWorked) => {
       const left = (this.calls.get(id) as number) - 1;
       if (left > 0) this.calls.set(id, left);
       else this.calls.delete(id);
-      // Calls that find the run busy would otherwise wake each other without end.
-      if (wasClaimed) void this.notify(id);
+      // Calls that find the run busy, or cannot go on with it, would otherwise wake each other without end.
+      if (hasWorked) void this.notify(id);
     };
   }
 
