@@ -16,7 +16,7 @@ export function functionBackend(provider: string, model: string, respond: ModelF
     let last = isWhole ? given : undefined;
     async function* stream(chunks: AsyncIterable<unknown, unknown>): AsyncIterable<unknown> {
       const returned = yield* chunks;
-      if (isRecord(returned)) last ??= returned;
+      if (isRecord(returned)) last = { ...returned, ...last };
     }
     let content = "";
     for await (const chunk of isAsyncIterable(text) ? stream(text) : [text]) {
