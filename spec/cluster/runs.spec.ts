@@ -16,6 +16,7 @@ import {
 import { CancelledError, ClusterError, connect, redisStore } from "flow-nodes/bullmq";
 import { dag } from "flow-nodes/dag";
 import { durable, RunBusyError, StoreError } from "flow-nodes/durable";
+import { loadTrace } from "flow-nodes/observe";
 import { step } from "flow-nodes/pipeline";
 import { postgresStore } from "flow-nodes/postgres";
 import { failureOf, forever, gate, raise, range } from "../support/async.js";
@@ -392,6 +393,44 @@ describeOnBoth("a run in a cluster", (site) => {
     ]);
     const [, second] = await Promise.all([cluster.answer("job", questions[0]?.id ?? "", true), started()]);
     expect([status, first, second.at(-1)]).toEqual(["paused", ["Ask"], "After"]);
+  });
+
+  it("sends to and cancels a start that has not been awaited, and shows that end to follow", async () => {
+    const client = site.client();
+    const [, , isCancelled] = await Promise.all([
+      client.enqueue("flow", "job"),
+      client.send("job", "go", 1).catch((error: Error) => expect(error.message).not.toContain("no run")),
+      client.cancel("job"),
+    ]);
+    const events = [];
+    for await (const event of client.follow("job")) events.push(event);
+    expect([isCancelled, events]).toMatchObject([true, [{ type: "run:end", status: "failed" }]]);
+  });
+
+  it("shows follow and a report a failure in the queue", async () => {
+    const flow = new AsyncFlow(new AskNode());
+    const cluster = await site.worker({ flow });
+    const { questions } = await cluster.start("flow", "job");
+    await cluster.close();
+    const client = site.client();
+    const late = client.answer("job", questions[0]?.id ?? "", 1, { timeoutMs: 20 });
+    await expect(late).rejects.toThrow(TimeoutError);
+    const trace = await loadTrace(client.follow("job", { wait: false }));
+    expect(trace.runs()).toMatchObject([{ status: "failed" }]);
+    expect(trace.report({ flow })).toContain("timed out");
+  });
+
+  it("rejects an answer whose run has been replaced by a new one", async () => {
+    const cluster = await site.worker({ flow: new AsyncFlow(new AskNode()) });
+    const { questions } = await cluster.start("flow", "job");
+    await cluster.close();
+    const [client, other] = [site.client(), site.client()];
+    const failure = failureOf(client.answer("job", questions[0]?.id ?? "", 1));
+    // The answer is stored by the time that this gives up.
+    await failureOf(client.wait("job", { timeoutMs: 1 }));
+    await other.delete("job");
+    await other.enqueue("flow", "job");
+    expect((await failure).message).toContain("There is no run");
   });
 
   it("has the operator's calls, in a process without the flows", async () => {

@@ -8,7 +8,11 @@ import type { Site } from "./site.js";
 import type { WaitOptions } from "./types.js";
 
 /** Stores a start, an answer or a message. It returns the run's `flow` if a worker now has something to do. */
-export type Submission = () => Promise<{ flow: string | undefined; receipt?: durable.Receipt }>;
+export interface Submission {
+  (): Promise<{ flow: string | undefined; receipt?: durable.Receipt }>;
+  /** It may make the run, so other calls on that id wait for it. */
+  isStart?: boolean;
+}
 
 /** This process's client calls in flight. */
 export class Calls {
@@ -41,10 +45,12 @@ export class Calls {
 
   async submit(id: string, submission: Submission): Promise<void> {
     durable.checkId(id);
+    const onStored = this.beginStoring(id, submission);
     await this.make(async () => {
       const { flow } = await submission();
+      onStored();
       if (flow !== undefined) await this.site.tickets.issue({ id, flow });
-    }).finally(this.beginStoring(id));
+    }).finally(onStored);
   }
 
   /** Waits for a run. With a `submission`, an abort or a timeout also fails the run. */
@@ -58,7 +64,7 @@ export class Calls {
         if (options.signal?.aborted || error instanceof TimeoutError) await this.fail(id, error);
         throw error;
       });
-    const onStored = submission && this.beginStoring(id);
+    const onStored = submission && this.beginStoring(id, submission);
     const wait = async (follower?: Follower): Promise<durable.StoredRun> => {
       if (submission === undefined) await this.storing.get(id);
       const { flow, receipt } = (await submission?.()) ?? {};
@@ -82,12 +88,13 @@ export class Calls {
   }
 
   /** Returns the function to call when the submission is stored. */
-  private beginStoring(id: string): () => void {
+  private beginStoring(id: string, { isStart }: Submission): () => void {
     const { storing } = this;
+    const leave = isStart ? durable.watcherOf(this.site.store).enter(id) : undefined;
     let end!: () => void;
     const all: Promise<unknown> = Promise.all([
       storing.get(id),
-      new Promise<void>((resolve) => (end = resolve)),
+      new Promise<void>((resolve) => (end = resolve)).then(() => leave?.(false)),
     ]).then(() => storing.get(id) === all && storing.delete(id));
     storing.set(id, all);
     return end;

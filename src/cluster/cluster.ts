@@ -167,10 +167,11 @@ export class Cluster<Name extends string = string> extends durable.Operator {
       shared: this.copy(shared, "shared"),
       input: this.copy(options.input, "input"),
     };
-    return async () => {
+    const submit = async () => {
       const status = await durable.enqueue({ ...site, name: flow }, id, request);
       return { flow: status === "queued" ? flow : undefined };
     };
+    return Object.assign(submit, { isStart: true });
   }
 
   private answerer(id: string, questionId: string, answer: unknown, options: QueueOptions = {}): Submission {

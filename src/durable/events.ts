@@ -1,4 +1,4 @@
-import type { FlowEvent } from "../internal.js";
+import { escapeName, timestamp, type FlowEvent } from "../internal.js";
 import { CONVERSATION } from "../support/storable.js";
 import { decodeValue, encodeValue, type HeapOptions } from "./codec/index.js";
 import type { EventRecord } from "./format.js";
@@ -37,6 +37,15 @@ export function encodeEvent(event: FlowEvent, options: HeapOptions): EventRecord
     details.error = encodeError(details.error, { ...options, omits: CONVERSATION });
   if (type === "emit") details.data = encodeValue(details.data, "the emitted data", options);
   return ["event", type, path, node, time, details];
+}
+
+/** The events of a call that fails before its flow has run. */
+export function failedCall(name: string, error: unknown): [start: FlowEvent, end: FlowEvent] {
+  const base = { node: name, path: escapeName(name), parent: undefined, runId: 0, time: timestamp() };
+  return [
+    { ...base, type: "run:start" },
+    { ...base, type: "run:end", status: "failed", error, durationMs: 0 },
+  ];
 }
 
 export function decodeEvent(

@@ -1,4 +1,4 @@
-import { checkOptions, is, NodeError, type FlowEvent } from "../internal.js";
+import { checkOptions, escapeName, is, NodeError, type FlowEvent } from "../internal.js";
 import { existingRow, isDue, isUnderWay, noSuchRun, type Access } from "./access.js";
 import { decodeEvent, REPLY } from "./events.js";
 import type { EventRecord, LogRecord } from "./format.js";
@@ -95,12 +95,13 @@ export async function* followRun(
   const { store } = access;
   const { after = 0, signal, wait = true } = options ?? {};
   const { calls, workers } = watcherOf(store);
-  await existingRow(store, id);
+  const { createdAt } = await existingRow(store, id);
   let lastPath: string | undefined;
   for (let from = Math.floor(after / ENTRY); ;) {
     signal?.throwIfAborted();
     const isAtWork = calls.has(id);
     const { run, events } = await eventsFrom(store, id, from);
+    if (run.createdAt !== createdAt) throw noSuchRun(id);
     for (const [position, record] of events) {
       if (record[1] === REPLY) continue;
       lastPath = record[2];
@@ -108,6 +109,8 @@ export async function* followRun(
       yield { ...decodeEvent(record, access), position };
       signal?.throwIfAborted();
     }
+    // A run that was cancelled in the queue has no events.
+    if (after === 0 && run.status === "cancelled") lastPath ??= escapeName(run.flow ?? id);
     if (run.status === "cancelled" && lastPath !== undefined) yield endOfCancelled(run, lastPath);
     if (!wait || run.status === "cancelled") return;
     const isResting = !isAtWork && !isUnderWay(run) && !(await hasAnswerWaiting(store, run));

@@ -82,6 +82,8 @@ export interface Receipt {
   questionId: string;
   token: string;
   from: number;
+  /** Tells the run from a later one with its id. */
+  createdAt: number;
 }
 
 const readQuestions = sharingReads(async (access, id: string) => {
@@ -123,17 +125,18 @@ export async function sendAnswer(
   const name = row.flow ?? access.name;
   if ((await post(access, id, mail)) === "failed" && name !== undefined)
     await enqueue({ ...access, name }, id, {});
-  return { id, questionId, token, from: row.entries };
+  return { id, questionId, token, from: row.entries, createdAt: row.createdAt };
 }
 
 /** Resolves once the answer is accepted, or rejects with the reason that it was not. */
 export async function replyTo(
   access: Access,
-  { id, questionId, token, from }: Receipt,
+  { id, questionId, token, from, createdAt }: Receipt,
   look: Look,
 ): Promise<void> {
   for (;;) {
     const { run, replies } = await readReplies(access, id, from);
+    if (run.createdAt !== createdAt) throw noSuchRun(id);
     const error = replies.get(token);
     if (error !== undefined) throw decodeValue(error, access);
     if (replies.has(token)) return;
@@ -144,6 +147,6 @@ export async function replyTo(
       if (now?.status === "failed") throw now.error;
     }
     from = run.entries;
-    await look((row) => row?.entries !== from || row.status !== run.status);
+    await look((row) => row?.entries !== from || row.status !== run.status || row.createdAt !== createdAt);
   }
 }

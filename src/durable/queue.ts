@@ -1,6 +1,6 @@
 import { checkId, checkOwner, isDue, isUnderWay, readRun, withClaim, type Access } from "./access.js";
 import { decodeValue, encodeValue } from "./codec/index.js";
-import { encodeError } from "./events.js";
+import { encodeError, encodeEvent, failedCall } from "./events.js";
 import { Loaded } from "./load.js";
 import { Log } from "./log.js";
 import { checkSameStart, recordFirst } from "./opening.js";
@@ -70,7 +70,8 @@ export function withdraw(access: Access, id: string, error: unknown): Promise<bo
     const found = claim.run && isDue(claim.run) ? await readRun(access, id) : undefined;
     const log = found && new Log(claim, found.run, () => undefined);
     const state = found && { ...found.row, status: "failed" as const, wakeAt: undefined };
-    await log?.end([["put", 0, "error", encodeError(error, access)]], state);
+    const events = failedCall(found?.row.flow ?? id, error).map((event) => encodeEvent(event, access));
+    await log?.end([...events, ["put", 0, "error", encodeError(error, access)]], state);
     return true;
   };
   return withClaim(access.store, id, fail, () => false);

@@ -1,6 +1,5 @@
 import {
   ListenerError,
-  timestamp,
   nextTurn,
   NodeError,
   runAsync,
@@ -13,7 +12,7 @@ import {
 } from "../internal.js";
 import type { Setup } from "./access.js";
 import { actors } from "./async-context.js";
-import { encodeError, encodeEvent } from "./events.js";
+import { encodeError, encodeEvent, failedCall } from "./events.js";
 import { LONGEST_PATH, type LogRecord } from "./format.js";
 import type { Parts } from "./hooks.js";
 import { mailFrom, messagesSeenBy, optionsOf, queuedRequestOf, waitingAnswers, type Mail } from "./inbox.js";
@@ -160,10 +159,8 @@ export class Session {
 
   /** Stores the run as failed, in place of going on with it. */
   async giveUp(error: unknown, onEvent: Listener | undefined): Promise<void> {
-    const { name } = this.setup.flow;
-    const base = { node: name, path: name, parent: undefined, runId: 0, time: timestamp() };
-    const start: FlowEvent = { ...base, type: "run:start" };
-    const end = (this.ending = { ...base, type: "run:end", status: "failed", error, durationMs: 0 } as const);
+    const [start, end] = failedCall(this.setup.flow.name, error);
+    this.ending = end;
     await this.end("failed", undefined, error, [encodeEvent(start, this.setup)]);
     for (const event of [start, end]) await onEvent?.(event);
   }
