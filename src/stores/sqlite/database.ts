@@ -9,8 +9,11 @@ type Values = (string | number | null)[];
 
 const BUSY_TIMEOUT_MS = 10_000;
 const RETRY_MS = 10;
-/** The WAL is emptied when it has outgrown this, and is then cut back to it. */
-const WAL_BYTES = 16_000_000;
+/**
+ * The WAL is emptied when it has outgrown this, and is then cut back to it. An fsync takes twice as long while the
+ * file grows, so a store that syncs each step reuses it sooner.
+ */
+const WAL_BYTES = { synced: 2_000_000, unsynced: 16_000_000 };
 /** How many synced lone statements in a row may be written without a look at the WAL itself. See `checkWal`. */
 const MOST_UNCHECKED = 64;
 
@@ -22,6 +25,7 @@ export class Database {
   /** A descriptor of the WAL. SQLite takes no locks on that file, so closing this drops none. */
   private wal: number | undefined;
   private walBytes = 0;
+  private readonly mostWalBytes: number;
   /** The inode of the WAL's index, the `-shm` file. */
   private index: number | undefined;
   private unchecked = 0;
@@ -31,14 +35,16 @@ export class Database {
   constructor(
     private readonly driver: Driver,
     readonly path: string,
+    syncsSteps: boolean,
   ) {
+    this.mostWalBytes = syncsSteps ? WAL_BYTES.synced : WAL_BYTES.unsynced;
     // libsql keeps a connection open until its statements are collected, but detaching a file closes it at once.
     this.connection = new driver(":memory:");
     this.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`);
     this.run("ATTACH ? AS store", [path]);
     // On macOS, a plain fsync leaves the data in the drive's cache.
     this.exec("PRAGMA wal_autocheckpoint = 0; PRAGMA fullfsync = 1");
-    this.exec(`PRAGMA store.journal_size_limit = ${WAL_BYTES}`);
+    this.exec(`PRAGMA store.journal_size_limit = ${this.mostWalBytes}`);
   }
 
   /** Changing the mode does not wait out the busy timeout when two processes try it at once. */
@@ -169,7 +175,7 @@ export class Database {
 
   private shortenWal(): void {
     if (this.walBytes < this.checkpointedBytes) this.checkpointedBytes = 0;
-    if (this.walBytes <= this.checkpointedBytes + WAL_BYTES) return;
+    if (this.walBytes <= this.checkpointedBytes + this.mostWalBytes) return;
     this.checkpoint();
     this.checkpointedBytes = this.walBytes;
   }

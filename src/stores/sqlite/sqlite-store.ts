@@ -96,7 +96,7 @@ async function open(file: string, fsync: boolean): Promise<Opened> {
   // SQLite gives its side files this mode too. A file in use is left alone, since closing it would drop our locks.
   if (!existsSync(file)) writeFileSync(file, "", { flag: "a", mode: 0o600 });
   const path = realpathSync(file);
-  const database = new Database(driver, path);
+  const database = new Database(driver, path, fsync);
   const presence = new Presence(driver, path);
   const close = (): void => {
     if (!unclosed.delete(closeForUser)) return;
