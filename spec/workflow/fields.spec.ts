@@ -425,3 +425,76 @@ it("an assignment is refused, and not lost, while a method of a cancelled run is
   ask.model = "small";
   expect(await ask.run()).toEqual({ used: "small" });
 });
+
+describe("work that outlasts its run", () => {
+  type Late = (self: Gather) => unknown;
+  type Job = { user: string; late?: Late; opened: Promise<unknown>; outcome?: Promise<unknown> };
+  class Gather extends Workflow<{ pages: string[] }> {
+    notes: string[] = [];
+    unit = "kg";
+    last = "";
+    @node({ start: true }) async gather(job: Job) {
+      this.notes.push(job.user);
+      this.state.pages.push(...this.notes, this.last);
+      if (!job.late) return job.opened;
+      job.outcome = this.finish(job);
+      await Promise.all([job.outcome, Promise.reject(new Error("down"))]);
+    }
+    finish({ opened, late }: Job) {
+      return opened.then(() => late?.(this));
+    }
+  }
+  class WithArrow extends Gather {
+    override finish = ({ opened, late }: Job) => opened.then(() => late?.(this));
+  }
+  const writes: [string, Late][] = [
+    ["the state", (self) => self.state.pages.push("ann's")],
+    ["a field's data", (self) => self.notes.push("ann's")],
+    ["a field", (self) => (self.last = "ann's")],
+  ];
+  const clean = { pages: ["bob", ""] };
+
+  async function failOnce(kind: typeof Gather, earlierRuns: number, late: Late) {
+    const [workflow, { open, opened }] = [new kind({ state: { pages: [] } }), gate()];
+    for (let count = 0; count < earlierRuns; count++) await workflow.run({ user: "cy" });
+    const job: Job = { user: "ann", late, opened };
+    await expect(workflow.run(job)).rejects.toThrow("down");
+    return { workflow, finish: () => (open(), job.outcome?.catch((error: unknown) => error)) };
+  }
+
+  describe.each([
+    ["a method of the first run", Gather, 0],
+    ["an arrow function of a later run", WithArrow, 1],
+  ])("in %s", (_what, kind, earlierRuns) => {
+    it.each(writes)(
+      "cannot change %s of a run that is going, and does not fail that",
+      async (_what, late) => {
+        const { workflow, finish } = await failOnce(kind, earlierRuns, late);
+        const next = gate();
+        const running = workflow.run({ user: "bob", opened: next.opened });
+        expect(await finish()).toBeInstanceOf(UsageError);
+        next.open();
+        expect(await running).toEqual(clean);
+      },
+    );
+
+    it.each(writes)("cannot change %s of a run that is yet to come, or has ended", async (_what, late) => {
+      const before = await failOnce(kind, earlierRuns, late);
+      await before.finish();
+      expect(await before.workflow.run({ user: "bob" })).toEqual(clean);
+
+      const after = await failOnce(kind, earlierRuns, late);
+      const state = await after.workflow.run({ user: "bob" });
+      await after.finish();
+      expect([state, await after.workflow.run({ user: "bob" })]).toEqual([clean, clean]);
+    });
+
+    it("reads its own run's data until the next run, and after it what is the same in both", async () => {
+      const own = await failOnce(kind, earlierRuns, (self) => [self.notes, self.state]);
+      expect(await own.finish()).toEqual([["ann"], { pages: ["ann", ""] }]);
+      const same = await failOnce(kind, earlierRuns, (self) => self.unit);
+      await same.workflow.run({ user: "bob" });
+      expect(await same.finish()).toBe("kg");
+    });
+  });
+});

@@ -12,6 +12,7 @@ import {
   type Locals,
   type Watch,
 } from "../internal.js";
+import { outlasted } from "./late-work.js";
 import { slotOf, STATE_PARTS, type Slots } from "./stand-in.js";
 import { copyState, dataIn, pairUp, partsByPath, replaceIn } from "./state.js";
 
@@ -48,7 +49,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   /** Read at the first run, so that a subclass can set it in its constructor or as a field. */
   private initialState: object | undefined = undefined;
   /** Whether the fields or state hold a function or class instance, which might refer to the workflow object. */
-  private holdsLive = false;
+  holdsLive = false;
   /** A proxy must report the real value of a non-configurable field, so such a field rules out `lend`. */
   private hasFixedField = false;
   /** Non-configurable fields that a run has defined. Later runs must not inherit them. */
@@ -154,11 +155,9 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return this.isLent && !this.holdsLive ? undefined : this.watch(slots);
   }
 
-  /**
-   * A cancelled method's write would leak into the next run, and the user's would be lost. Both look alike, so both
-   * throw.
-   */
+  /** A write by work of an ended run would leak into the next, and the user's would be lost. They can look alike. */
   protected override change(key: string | symbol): void {
+    if (outlasted(this.workflow)) throw this.refusalOfLateWork(key);
     super.change(key);
     if (!this.isOutlived) return;
     throw new UsageError(
@@ -168,6 +167,13 @@ export class Fields extends FieldGuard implements InstanceMaker {
   }
 
   override get(target: Slots, key: string | symbol, receiver: object): unknown {
+    const own = outlasted(this.workflow);
+    if (own !== undefined && Object.hasOwn(own, key)) {
+      const value: unknown = Reflect.get(own, key, receiver);
+      const isLatest = !this.isLent && this.isIdle && target.state === own.state;
+      if (isLatest || Object.is(value, Reflect.get(this.shown, key, receiver))) return value;
+      throw this.refusalOfLateWork(key);
+    }
     const value = super.get(target, key, receiver);
     const isBetweenRuns = key === "state" && this.initialState && !this.isLent && this.isIdle;
     if (isBetweenRuns && value && this.exposed?.state !== value)
@@ -188,6 +194,13 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   protected override agrees(key: string | symbol, value: unknown): boolean {
     return super.agrees(slotOf(key), value);
+  }
+
+  private refusalOfLateWork(key: string | symbol): UsageError {
+    return new UsageError(
+      `this.${String(key)} of "${this.name}" was used by work that an ended run had started, which could ` +
+        "reach another run. Await that work, or make an instance for each run.",
+    );
   }
 
   /** `workflow.state.user = name` works before the first run. Later it would leave each run the first user's name. */

@@ -11,9 +11,8 @@ import {
   type Context,
   type Execution,
 } from "../internal.js";
+import type { Methods } from "./pass.js";
 import { hooksOf, passOf } from "./workflow-flow.js";
-
-type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
 
 /** Inside a flow, a workflow's state is not the run's shared state, but it must use the same mutex. */
 export const METHOD: Adapter = {
@@ -60,8 +59,7 @@ export class MethodNode extends DefaultHooks {
     };
     let returned: unknown;
     try {
-      const method = (pass.members as unknown as Methods)[this.name] as Methods[string];
-      returned = method.call(self, ctx.input, ctx);
+      returned = pass.call(this.name, self, ctx);
     } catch (error) {
       fail(error);
     }

@@ -1,8 +1,18 @@
-import { explainPrivateAccess, timestamp, UsageError, type Execution, type Watch } from "../internal.js";
+import {
+  explainPrivateAccess,
+  timestamp,
+  UsageError,
+  type Context,
+  type Execution,
+  type Watch,
+} from "../internal.js";
 import { isTopOfRun } from "../support/front-end.js";
 import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
+import { callFrom, newOrigin, type Origin } from "./late-work.js";
 import { standIn, type Slots } from "./stand-in.js";
+
+export type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
 
 /** An attempt takes its start off `durationMs` and adds its end, both since the pass began. `open` ones have not ended. */
 type MethodTally = Tally & { readonly name: string; open: number };
@@ -26,6 +36,8 @@ export class Pass {
   private finalState: object | undefined = undefined;
   private methodsRunning = 0;
   private readonly watch: Watch | undefined;
+  /** Set while the methods can reach this pass's fields through the workflow object. */
+  private origin: Origin | undefined = undefined;
 
   /** `flow` is cleared when the pass ends. `isOnWorkflow` means that the workflow object exposes this pass's fields. */
   constructor(
@@ -41,6 +53,14 @@ export class Pass {
     if (!isOnWorkflow) this.watch = fields.guardFor(slots);
     // Only the workflow object has the `#private` members. They cannot be reset, so only its first run gets it.
     else if (passes.latest === undefined) this.self = fields.workflow;
+    if (isOnWorkflow && (this.self !== this.members || fields.holdsLive))
+      this.origin = newOrigin(fields.workflow, this.members);
+  }
+
+  call(name: string, self: object, ctx: Context<unknown>): unknown {
+    const method = (this.members as unknown as Methods)[name] as Methods[string];
+    if (this.origin === undefined) return method.call(self, ctx.input, ctx);
+    return callFrom(this.origin, method.bind(self, ctx.input, ctx));
   }
 
   /** A stand-in for `this`. An attempt with a `timeoutMs` gets its own, which throws once it has timed out. */
@@ -86,6 +106,8 @@ export class Pass {
     if (this.isOnWorkflow && (this.passes.fields.isOutlived = this.methodsRunning > 0)) return;
     this.finalState ??= this.state;
     if (this.isOnWorkflow) this.passes.fields.takeBack();
+    if (this.origin !== undefined) this.origin.hasEnded = true;
+    this.origin = undefined;
     this.passes.showLatest();
   }
 
