@@ -642,3 +642,53 @@ describe("a hook that runs alone", () => {
     await expect(run).rejects.toThrow("was changed outside post and ctx.lock");
   });
 });
+
+describe("a repeated hook whose streamed loop had not come to its end", () => {
+  const model = fromModel(async function* ({ messages }) {
+    yield* ["One ", "two ", "three"];
+    if (messages[0]?.content === "fail") throw new Error("down");
+  });
+  type Read = (add: (piece: string) => boolean, parent: Context) => Promise<unknown>;
+  const reads: [string, Read, string][] = [
+    [
+      "was left early",
+      async (add, parent) => {
+        for await (const piece of model.stream({ prompt, parent })) if (add(piece)) break;
+      },
+      "One two ",
+    ],
+    [
+      "was aborted",
+      (add, parent) => {
+        const stop = new AbortController();
+        const onChunk = (piece: string) => add(piece) && stop.abort(new Error("enough"));
+        return model.run({ prompt, parent, onChunk, signal: stop.signal });
+      },
+      "One two (enough)",
+    ],
+    [
+      "was ended by its reader's error",
+      (add, parent) =>
+        model.run({ prompt, parent, onChunk: (piece) => add(piece) && Promise.reject(new Error("bad")) }),
+      "One two (bad)",
+    ],
+    ["failed", (add, parent) => model.run({ prompt: "fail", parent, onChunk: add }), "One two three(down)"],
+  ];
+
+  it.each(reads)("has the same text after any interruption, if the loop %s", async (_how, read, expected) => {
+    const ends = await afterEveryCut(
+      () =>
+        defineNode({
+          async exec(_params, parent) {
+            let text = "";
+            const add = (piece: string) => (text += piece).endsWith("two ");
+            await read(add, parent).catch((error: Error) => (text += `(${error.message})`));
+            await new AskNode().run({}, { parent, input: text });
+            return text;
+          },
+        }),
+      () => ({}),
+    );
+    expect(new Set(ends.map(({ output }) => output))).toEqual(new Set([expected]));
+  });
+});

@@ -145,11 +145,11 @@ export class Recorder implements Journal {
     }
   }
 
-  note(execution: Execution, text?: string): string | undefined {
+  note(execution: Execution, key: string, text?: string): string | undefined {
     const { transaction, log } = this.parts;
     const place = placeOf(execution);
-    if (text !== undefined) transaction.record(place, () => log.put(place.frame, "note", text));
-    return text ?? place.frame?.text("note");
+    if (text !== undefined) transaction.record(place, () => log.put(place.frame, key, text));
+    return text ?? place.frame?.text(key);
   }
 
   stored(execution: Execution): Promise<void> {

@@ -4,6 +4,7 @@ import { Caller, CALLER_RULES, type CallerOptions } from "./caller.js";
 import { chunksOf, inThisContext } from "./chunks.js";
 import type { Client } from "./client.js";
 import { Conversation } from "./conversation.js";
+import { FailedText } from "./loop/failed-text.js";
 import { ChunkListener } from "./loop/listeners.js";
 import { runLoop } from "./loop/run.js";
 import { inputOrText, messagesOf } from "./messages.js";
@@ -149,11 +150,11 @@ export class Model {
   async #loop(owner: string, options: ToolLoopOptions | undefined, caller: Caller): Promise<object> {
     const { prompt, onChunk, system = this.#binding.system, tools = this.#binding.tools } = options ?? {};
     const messages = messagesOf(owner, options?.messages, prompt);
+    const { parent } = caller;
     // The hook gets the text again on resuming, so what the callback writes must count as the hook's, and not the loop's.
-    const isRecorded = caller.parent?.run.journal !== undefined;
-    const listener =
-      onChunk && new ChunkListener(isRecorded ? inThisContext(onChunk) : onChunk, messages.length);
-    const settings = { ...options, system, tools, listener };
+    const failedText = onChunk && parent?.run.journal && new FailedText(parent, inThisContext(onChunk));
+    const listener = onChunk && new ChunkListener(failedText?.onChunk ?? onChunk, messages.length);
+    const settings = { ...options, system, tools, listener, failedText };
     const { handoff, ...result } = await runLoop(this.#clients, caller, messages, settings);
     return result;
   }

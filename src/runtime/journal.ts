@@ -37,8 +37,8 @@ export interface Journal {
   call(execution: Execution, kind: Call, call: () => unknown, key?: string | number): unknown;
   /** When a step or item has failed, and when it goes on. `true` has a step that has failed start again. */
   end(execution: Step | Item, failure?: { error: unknown }): boolean;
-  /** Gives the text that is stored with an unfinished step, after replacing it if there is a new one. */
-  note(execution: Execution, text?: string): string | undefined;
+  /** Gives the text that is stored under `key` with an unfinished step, after replacing it if there is a new one. */
+  note(execution: Execution, key: string, text?: string): string | undefined;
   /** Resolves once what a locked call or an inner run has given is stored, so that its hook may act on it. */
   stored(execution: Execution): Promise<void>;
   /** Resolves to the answer, the message or `TIMED_OUT`. The run may pause meanwhile. */

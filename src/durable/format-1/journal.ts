@@ -84,8 +84,8 @@ export class OldJournal implements Journal {
     return this.recorder.call(execution, kind, isOld ? this.standIn(execution, kind, call, key) : call, key);
   }
 
-  note(execution: Execution, text?: string): string | undefined {
-    return this.recorder.note(execution, text);
+  note(execution: Execution, key: string, text?: string): string | undefined {
+    return this.recorder.note(execution, key, text);
   }
 
   stored(execution: Execution): Promise<void> {

@@ -1,5 +1,5 @@
 import { cloneData, isMistake, isPlainObject, NodeError, PermanentError } from "../../internal.js";
-import type { RunOptions } from "../../internal.js";
+import type { FlowEvent, RunOptions } from "../../internal.js";
 import { unrecorded } from "../../support/unrecorded.js";
 import { addUsage } from "../../support/usage.js";
 import { SETUP, type Caller } from "../caller.js";
@@ -12,6 +12,7 @@ import { base64Of } from "../sdk-prompt.js";
 import { askingForJson } from "../structured.js";
 import { toolsByName } from "../tool.js";
 import { slotFor } from "./attempts.js";
+import type { FailedText } from "./failed-text.js";
 import { conversationIn, isOwnTimeout, withConversation } from "./failure.js";
 import type { LoopSetup, LoopState } from "./state.js";
 import { makeLoop } from "./steps.js";
@@ -20,6 +21,7 @@ export type LoopSettings = ToolLoopOptions &
   Pick<LoopSetup, "handoffs" | "listener" | "pacing"> & {
     /** The library chose `key`, not the user, so a retry still finds the loop by its messages. */
     isOwnKey?: true;
+    failedText?: FailedText;
   };
 
 interface KeptLoop {
@@ -39,7 +41,7 @@ export async function runLoop(
   messages: Message[],
   settings: LoopSettings,
 ): Promise<AgentResult> {
-  const { maxSteps = 8, output, listener, onAsk, key } = settings;
+  const { maxSteps = 8, output, listener, onAsk, key, failedText } = settings;
   const { parent } = caller;
   const tools = toolsByName(settings.tools);
   const json = output && (settings.jsonSchema ?? jsonSchemaOf(output));
@@ -65,9 +67,10 @@ export async function runLoop(
   listener?.onStart?.(state);
   // The input identifies a loop with no key. With a key it is our own list, so that resuming leaves the caller's alone.
   const input = key === undefined ? messages : state.messages;
+  const onEvent = failedText && ((event: FlowEvent) => failedText.onEvent(event, state));
   const run = (signal?: AbortSignal): Promise<unknown> =>
     (flow ??= makeLoop())
-      .run(state, { parent, signal, key, input, onAsk, [SETUP]: setup } as RunOptions)
+      .run(state, { parent, signal, key, input, onAsk, onEvent, [SETUP]: setup } as RunOptions)
       .catch((error: unknown) => {
         if (error instanceof NodeError && !caller.isCancelled) throw withConversation(error.cause, state);
         caller.isDropped = !isMistake(error);
@@ -80,6 +83,8 @@ export async function runLoop(
   try {
     await (caller.signals.length === 0 ? run() : caller.guard((own) => run((kept.controller = own).signal)));
   } catch (error) {
+    // If the reader throws, it did so the first time too, and that is the stored error.
+    await failedText?.replay(state, caller.signals).catch(() => undefined);
     // A reply that fails the loop is not part of the state, but its tokens are spent.
     if (error instanceof CutReplyError || error instanceof InvalidOutputError) state.usage = error.usage;
     // A retry gets a copy, here and below, since the hook may edit its messages. Tokens are counted by `pending`.

@@ -12,10 +12,10 @@ export function tally(step: Execution, more?: Usage): Usage | undefined {
   const call = pendingIn(shared as LoopState, step) as PendingCall | undefined;
   // A request that the tool did not await can end after the call is gone.
   if (call === undefined) return undefined;
-  const before = spent.get(call) ?? (JSON.parse(journal?.note(step) ?? "null") as Usage | null);
+  const before = spent.get(call) ?? (JSON.parse(journal?.note(step, "note") ?? "null") as Usage | null);
   if (before === null && more === undefined) return undefined;
   const total = addUsage(before ?? undefined, more);
   spent.set(call, total);
-  journal?.note(step, JSON.stringify(total));
+  journal?.note(step, "note", JSON.stringify(total));
   return total;
 }
