@@ -65,6 +65,7 @@ export { RUN_RULES, runAsync, type Run, type RunOptions } from "./runtime/run.js
 
 // Recording and distributing runs: a `Journal` and a `Remote` are given to `runAsync`.
 export { fallBack, startWork, waitAfterFailure } from "./runtime/attempt.js";
+export { endOf } from "./runtime/emitter.js";
 export { guestOf, type Guest, type Setting } from "./runtime/guest.js";
 export { TIMED_OUT, type Call, type Journal, type Remote, type Wait } from "./runtime/journal.js";
 export { timeoutOf as lockTimeoutOf } from "./runtime/wait-queue.js";

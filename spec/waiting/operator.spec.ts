@@ -1,5 +1,12 @@
 import { describe, expect, it, jest } from "@jest/globals";
-import { AsyncFlow, AsyncParallelBatchFlow, NodeError, TimeoutError, type Context } from "flow-nodes";
+import {
+  AsyncFlow,
+  AsyncParallelBatchFlow,
+  defineNode,
+  NodeError,
+  TimeoutError,
+  type Context,
+} from "flow-nodes";
 import { dag } from "flow-nodes/dag";
 import { CancelledError, durable, memoryStore, type StoredEvent } from "flow-nodes/durable";
 import { forever, gate, raise, range } from "../support/async.js";
@@ -171,6 +178,25 @@ describeOnStores("the operator's calls", (fresh) => {
 });
 
 describe("history", () => {
+  it.each([
+    ["synchronous", () => undefined],
+    ["asynchronous", () => Promise.resolve()],
+  ])("has each step once if the run is aborted in its %s post", async (_kind, finish) => {
+    for (const last of ["a", "b"]) {
+      const stop = new AbortController();
+      const post = (name: string) => (names: string[]) => {
+        if (names.push(name) && name === last) stop.abort();
+        return finish();
+      };
+      const first = defineNode({ name: "a", post: post("a") });
+      first.next(defineNode({ name: "b", post: post("b") }));
+      const runs = durable(new AsyncFlow(first), { store: memoryStore() });
+      await expect(runs.start("job", [], { signal: stop.signal })).rejects.toThrow("aborted");
+      expect((await runs.start("job")).shared).toEqual(["a", "b"]);
+      expect((await runs.history("job")).map(({ node }) => node)).toEqual(["a", "b"]);
+    }
+  });
+
   it("has a step whose result could not be stored", async () => {
     const runs = runsOf(chain(step("A"), step("Live", { exec: () => () => 1 })));
     await expect(runs.start("job", { log: [] })).rejects.toThrow("cannot be stored");

@@ -8,7 +8,7 @@ import { isTopOfRun, routerOf } from "../support/front-end.js";
 export function takesFailedEdge(ctx: Context<unknown>): boolean {
   if (isTopOfRun(ctx)) return false;
   const mayLoseIt = ({ enclosing, owner }: Execution): boolean =>
-    (owner instanceof Pass && owner.liveBranches + (owner.branches?.ends.size ?? 0) > 1) ||
+    (owner instanceof Pass && owner.branches && owner.branches.joins.live + owner.branches.ends.size > 1) ||
     enclosing?.instance.post !== DEFAULT_HOOKS.post;
   const { vertex } = routerOf(ctx, (step) => step.vertex.onError !== undefined || mayLoseIt(step));
   return vertex.labelled?.has("failed") === true;

@@ -1,11 +1,13 @@
 import {
   DEFAULT_HOOKS,
+  endOf,
   Item,
   Pool,
   Step,
   UsageError,
   type Call,
   type Execution,
+  type FlowEvent,
   type Journal,
   type Pass,
   type Wait,
@@ -36,6 +38,8 @@ export interface Opening {
   hasNodeFailed: boolean;
   /** Called before the run's first step. */
   onStart(top: Place): void;
+  /** Stores an event that the engine has not sent. */
+  onEvent(event: FlowEvent, position: Position): void;
 }
 
 /** Implements the engine's `Journal`, and passes each call on to the class that records and restores that part. */
@@ -185,6 +189,9 @@ export class Recorder implements Journal {
   private finish(place: Place, step: Step): void {
     const { transaction, log } = this.parts;
     const { offer } = place;
+    // A run that has stopped sends no events, but a step whose `post` was under way is stored, and belongs in its history.
+    const event = step.run.isStopped && step.edges !== step.vertex.onError && endOf(step);
+    if (event) this.opening.onEvent(event, this.position);
     if (!step.isChoosing) this.hooks.handingOn.beginPost(step);
     this.hooks.handingOn.end(place, step);
     // A step without a post of its own may still have writes to store.

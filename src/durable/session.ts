@@ -21,6 +21,7 @@ import { Log } from "./log.js";
 import { LiveValues } from "./names.js";
 import { noteState, recordStart, settleParams } from "./opening.js";
 import type { Place } from "./place.js";
+import type { Position } from "./position.js";
 import { requestIn } from "./queue.js";
 import { checkGraph } from "./graph-changes.js";
 import { Recorder } from "./recorder.js";
@@ -134,6 +135,7 @@ export class Session {
       repeatsFailed,
       hasNodeFailed,
       onStart: (top: Place) => this.adopt(top),
+      onEvent: this.storeEvent.bind(this),
     };
     const recorder = new Recorder(this.parts, this.waits, opening);
     try {
@@ -233,28 +235,32 @@ export class Session {
   }
 
   private listener({ position }: Recorder, onEvent: Listener | undefined): Listener {
-    const { log, setup, parts } = this;
-    const { root } = this.run.image;
     const listener: Listener = (event) => {
-      const isProgress = event.type === "node:end" || event.type === "item:end";
-      if (isProgress) this.restoreParams = undefined;
-      if (event.type === "run:end") this.ending = event;
-      else if (event.type === "emit" && !setup.keepEmits) this.lacksEmits = true;
-      else if (event.path.length <= LONGEST_PATH) {
-        try {
-          const records = position.recordsFor(encodeEvent(event, setup));
-          parts.transaction.record(undefined, () => {
-            for (const record of records) log.add(record);
-            if (isProgress && root.has("takeovers")) log.put(root, "takeovers", 0);
-          });
-        } catch (error) {
-          parts.transaction.refuse(undefined, error);
-        }
-      }
+      this.storeEvent(event, position);
       return onEvent?.(event);
     };
     listener.aroundHook = onEvent?.aroundHook;
     return listener;
+  }
+
+  private storeEvent(event: FlowEvent, position: Position): void {
+    const { log, setup, parts } = this;
+    const { root } = this.run.image;
+    const isProgress = event.type === "node:end" || event.type === "item:end";
+    if (isProgress) this.restoreParams = undefined;
+    if (event.type === "run:end") this.ending = event;
+    else if (event.type === "emit" && !setup.keepEmits) this.lacksEmits = true;
+    else if (event.path.length <= LONGEST_PATH) {
+      try {
+        const records = position.recordsFor(encodeEvent(event, setup));
+        parts.transaction.record(undefined, () => {
+          for (const record of records) log.add(record);
+          if (isProgress && root.has("takeovers")) log.put(root, "takeovers", 0);
+        });
+      } catch (error) {
+        parts.transaction.refuse(undefined, error);
+      }
+    }
   }
 
   private async complete(shared: unknown, output: unknown): Promise<RunOutcome> {

@@ -58,26 +58,8 @@ export class Emitter {
   }
 
   stepEnded(step: Step): void {
-    const { run, vertex, enclosing, path, extras } = step;
-    if (isTopFlow(step) || extras.startedAt === 0 || step.scope.isStopped) return;
-    const time = timestamp();
-    const event: FlowEvent = {
-      type: "node:end",
-      node: vertex.name,
-      path,
-      parent: enclosing?.path,
-      runId: run.id,
-      time,
-      action: step.isChoosing || vertex.labelled ? actionOf(step.returned) : undefined,
-      next: step.edges.map(({ target }) => target.name),
-      attempts: step.attempt,
-      durationMs: time - extras.startedAt,
-    };
-    if (vertex.labelled && step.edges.length === 0 && event.action !== DEFAULT_ACTION) event.isEnd = true;
-    const { start, adapter } = vertex.definition;
-    const error = start === undefined ? adapter?.failureIn?.(step.result) : undefined;
-    if (error !== undefined) event.error = error;
-    this.deliver(event);
+    const event = !step.scope.isStopped && endOf(step);
+    if (event) this.deliver(event);
   }
 
   stepFailed(step: Step, error: unknown, edges: readonly Edge[] | undefined): void {
@@ -143,6 +125,30 @@ export class Emitter {
       if (this.hasEnded) this.printFailure();
     });
   }
+}
+
+/** The `node:end` event of a step, if it has one. */
+export function endOf(step: Step): FlowEvent | undefined {
+  const { run, vertex, enclosing, path, extras } = step;
+  if (isTopFlow(step) || extras.startedAt === 0) return undefined;
+  const time = timestamp();
+  const event: FlowEvent = {
+    type: "node:end",
+    node: vertex.name,
+    path,
+    parent: enclosing?.path,
+    runId: run.id,
+    time,
+    action: step.isChoosing || vertex.labelled ? actionOf(step.returned) : undefined,
+    next: step.edges.map(({ target }) => target.name),
+    attempts: step.attempt,
+    durationMs: time - extras.startedAt,
+  };
+  if (vertex.labelled && step.edges.length === 0 && event.action !== DEFAULT_ACTION) event.isEnd = true;
+  const { start, adapter } = vertex.definition;
+  const error = start === undefined ? adapter?.failureIn?.(step.result) : undefined;
+  if (error !== undefined) event.error = error;
+  return event;
 }
 
 /** A run's top flow has no node events, only `run:start` and `run:end`. */

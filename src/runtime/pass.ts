@@ -128,11 +128,6 @@ export class Pass extends Group implements StepOwner {
     return this;
   }
 
-  /** How many branches are running or waiting. */
-  get liveBranches(): number {
-    return this.branches?.joins.live ?? 1;
-  }
-
   override goIdle(): void {
     // A drain may block the successors that parked steps wait for, so they are released.
     const { parked, startable } = this.branches ?? {};
@@ -235,7 +230,7 @@ export function park(step: Step): Pass | undefined {
       (branches.parked ??= new Map()).set(edge.target, step);
       return owner;
     }
-    if (owner.liveBranches > 1 || choices.every((edges) => edges.length > 0)) return undefined;
+    if ((branches?.joins.live ?? 1) > 1 || choices.every((edges) => edges.length > 0)) return undefined;
   }
   return undefined;
 }

@@ -21,13 +21,13 @@ export class Task {
   }
 
   /** Runs this task, and those that it asks for, until each has ended or waits. */
-  run(value?: unknown, isError = false): void {
+  run(): void {
     // A run that starts inside a hook leaves the outer run's groups alone.
     const outer = taskRequests.length;
     const { onStack } = tasks;
     try {
       tasks.onStack++;
-      this.advance(value, isError);
+      this.advance(undefined, false);
       while (taskRequests.length > outer) Task.for(taskRequests.pop() as Group).advance(undefined, false);
     } finally {
       tasks.onStack = onStack;
