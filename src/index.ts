@@ -22,6 +22,7 @@ export type { Phase } from "./common/errors.js";
 export type {
   AsyncFlowOptions,
   BatchOptions,
+  Callback,
   FlowOptions,
   Limiter,
   NodeOptions,

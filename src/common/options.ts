@@ -1,12 +1,17 @@
 import { describe, UsageError } from "./errors.js";
 import { LONGEST_TIMER_MS } from "./time.js";
 
+/** A function as an option. As with a method, its parameters may be annotated more narrowly than they are here. */
+export type Callback<Given extends (...args: never[]) => unknown> = {
+  call(...args: Parameters<Given>): ReturnType<Given>;
+}["call"];
+
 /** Options of `rateLimit`. */
 export interface RateLimitOptions {
   limit: number;
   intervalMs: number;
   /** In a cluster, limiters of one name are one limiter, in whichever flow or worker they are. */
-  name?: string;
+  name?: string | undefined;
 }
 
 /** Hands out slots. Give one to several nodes and they share it. */
@@ -22,69 +27,69 @@ export interface Limiter {
 /** How often, and how soon, failed work is tried again. */
 export interface RetryOptions {
   /** Total tries, the first included. Default 1. */
-  maxAttempts?: number;
+  maxAttempts?: number | undefined;
   /** The wait before the second attempt. Default 0. */
-  waitMs?: number;
+  waitMs?: number | undefined;
   /** Each wait is this many times the one before. Default 1. */
-  backoff?: number;
+  backoff?: number | undefined;
   /** No wait is longer than this, not even an error's `retryAfterMs`. */
-  maxWaitMs?: number;
+  maxWaitMs?: number | undefined;
   /** The share of each wait that may be cut at random. `true` means 0.5. */
-  jitter?: boolean | number;
+  jitter?: boolean | number | undefined;
   /** Return `false` to stop trying after this error. */
-  retryIf?(error: unknown): boolean;
+  retryIf?: Callback<(error: unknown) => boolean> | undefined;
 }
 
 /** Options of everything that can be wired into a flow. */
 export interface CommonOptions {
   /** The name in errors, events and `ctx.inputs`. Default: the class name, made unique within a flow. */
-  name?: string;
+  name?: string | undefined;
   /** The most times that this node may run in one pass of its flow. Default 1,000. */
-  maxLoop?: number;
+  maxLoop?: number | undefined;
   /** `false` runs hooks on the node itself instead of a per-run instance. Read `ctx.params` then. */
-  isolate?: boolean;
+  isolate?: boolean | undefined;
 }
 
 /** Options of the node classes. */
 export interface NodeOptions extends CommonOptions, RetryOptions {
   /** The time that one attempt may take. */
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
   /** Every attempt first takes a slot from this. See `rateLimit`. */
-  limiter?: Limiter;
+  limiter?: Limiter | undefined;
 }
 
 /** Options of the flow classes. */
 export interface FlowOptions extends CommonOptions {
   /** The most nodes that one pass may run. A nested flow counts as one. */
-  maxSteps?: number;
+  maxSteps?: number | undefined;
   /** How long one holder of the shared state's mutex may keep others waiting. Default 30,000. */
-  lockTimeoutMs?: number;
+  lockTimeoutMs?: number | undefined;
   /** Options for the nodes inside, at any depth, that do not set them. */
-  defaults?: Omit<NodeOptions, "name" | "isolate">;
+  defaults?: Omit<NodeOptions, "name" | "isolate"> | undefined;
 }
 
 /** Options of the asynchronous flow classes. */
 export interface AsyncFlowOptions extends FlowOptions {
   /** The most nodes of one pass that run at once. Default: no limit. */
-  maxParallel?: number;
+  maxParallel?: number | undefined;
 }
 
 /** The option of all batch classes. */
 export interface BatchOptions {
   /** `false` lets the other items go on after one has failed. The batch fails when all have ended. */
-  failFast?: boolean;
+  failFast?: boolean | undefined;
 }
 
 /** The options of the parallel batch classes. */
 export interface ParallelOptions extends BatchOptions {
   /** The most items in flight at once. Default 64. */
-  concurrency?: number;
+  concurrency?: number | undefined;
 }
 
 /** Options of `AsyncParallelBatchNode`. */
 export interface ParallelNodeOptions extends NodeOptions, ParallelOptions {
   /** In a cluster, `exec` runs on all workers. Elsewhere this changes nothing. */
-  distribute?: boolean;
+  distribute?: boolean | undefined;
 }
 
 /** All the options that the engine reads. */

@@ -37,7 +37,7 @@ import type { DagResult, DagStep, OutputsOf } from "./types.js";
 /** Options of {@link dag}. */
 export interface DagOptions extends Omit<FlowOptions, "isolate" | "maxSteps"> {
   /** The most steps that run at once. Default: no limit. */
-  concurrency?: number;
+  concurrency?: number | undefined;
 }
 
 /** Options of {@link orchestrate}: those of the DAG, and those of its run. */

@@ -1,4 +1,4 @@
-import type { Context, NodeOptions } from "../internal.js";
+import type { Callback, Context, NodeOptions } from "../internal.js";
 
 /** The key of an agent's function. It lets a DAG call an agent without importing `flow-nodes/llm`. */
 export const AGENT = Symbol.for("flow-nodes.agent");
@@ -24,11 +24,12 @@ export interface DagStep<Id extends string = string> extends Omit<
   id: Id;
   run: Runnable;
   /** The steps that must have succeeded first. */
-  dependsOn?: readonly string[];
+  dependsOn?: readonly string[] | undefined;
   /** What `run` gets: a value, or a function that makes one for each attempt. Default: the DAG's input. */
-  input?: ((sources: InputSources<Id>) => unknown) | object | string | number | bigint | boolean | null;
+  input?:
+    ((sources: InputSources<Id>) => unknown) | object | string | number | bigint | boolean | null | undefined;
   /** Returning `false` makes the attempt fail. */
-  isValid?(output: unknown): boolean | PromiseLike<boolean>;
+  isValid?: Callback<(output: unknown) => boolean | PromiseLike<boolean>> | undefined;
 }
 
 /** One step's outcome. */

@@ -1,4 +1,4 @@
-import { checkOptions, is, timestamp, UsageError } from "../internal.js";
+import { checkOptions, is, timestamp, UsageError, type Callback } from "../internal.js";
 import { checkId, existingRow, noSuchRun, withClaim, type Access } from "./access.js";
 import { Heap } from "./codec/index.js";
 import { encodeEntry, type EventRecord, type LogRecord } from "./format.js";
@@ -15,9 +15,9 @@ import { waitsIn } from "./waits.js";
 /** Options of `fork`. */
 export interface ForkOptions<Shared = unknown> {
   /** The `path` of a step, as `history` gives it. Default: the run is copied as it stands. */
-  before?: string;
+  before?: string | undefined;
   /** Changes the new run's state, in place. */
-  edit?(shared: Shared): unknown;
+  edit?: Callback<(shared: Shared) => unknown> | undefined;
 }
 
 /** Root-frame keys that describe the source's calls and inbox rather than its progress. */

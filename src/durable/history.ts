@@ -16,11 +16,11 @@ export type StoredEvent = FlowEvent & { position: number };
 /** Options of `follow`. */
 export interface FollowOptions {
   /** The `position` of the last event that the caller has. Default: from the first. */
-  after?: number;
+  after?: number | undefined;
   /** Ends the iteration, which then throws the signal's reason. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
   /** `false` stops at the end of what is stored now. */
-  wait?: boolean;
+  wait?: boolean | undefined;
 }
 
 /** A step that has finished or failed. */

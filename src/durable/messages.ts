@@ -16,7 +16,7 @@ import { watcherOf, type Look } from "./watcher.js";
 /** Options of `send`. */
 export interface SendOptions {
   /** A message whose key the run has had is ignored. */
-  key?: string | number;
+  key?: string | number | undefined;
 }
 
 const isKey = (key: unknown): boolean => is.key[0](key) && String(key).length <= LONGEST_ID;

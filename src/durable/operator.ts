@@ -19,13 +19,13 @@ export interface RunSummary {
 
 /** Options of `list`. */
 export interface ListOptions {
-  status?: RunStatus | readonly RunStatus[];
+  status?: RunStatus | readonly RunStatus[] | undefined;
   /** A flow's name. Default: the runs of every flow in the store. */
-  flow?: string;
+  flow?: string | undefined;
   /** Default: no limit. */
-  limit?: number;
+  limit?: number | undefined;
   /** The last id of the page before. */
-  after?: string;
+  after?: string | undefined;
 }
 
 /** The status of a run that `prune` may delete. */
@@ -35,7 +35,7 @@ export type EndedStatus = "completed" | "failed" | "cancelled";
 export interface PruneOptions {
   before: Date;
   /** Default: all three. */
-  status?: EndedStatus | readonly EndedStatus[];
+  status?: EndedStatus | readonly EndedStatus[] | undefined;
 }
 
 const ENDED: RunStatus[] = ["completed", "failed", "cancelled"];

@@ -29,13 +29,13 @@ import { WORK_RULES, Worker, type WorkOptions } from "./worker.js";
 export interface DurableOptions {
   store: Store;
   /** Identifies this flow's runs in the store. Default: made from the names of the flow and its start node. */
-  name?: string;
+  name?: string | undefined;
   /** Classes whose instances are stored by their fields, and come back as instances. */
-  classes?: HeapOptions["classes"];
+  classes?: HeapOptions["classes"] | undefined;
   /** Stores `emit` events too, so that `follow` has them. */
-  keepEmits?: boolean;
+  keepEmits?: boolean | undefined;
   /** By step, for a run from release 0.1 whose error asks for it: whether unmatched work is the recorded work or new. */
-  unmatched?: Record<string, "same" | "new">;
+  unmatched?: Record<string, "same" | "new"> | undefined;
 }
 
 /**

@@ -20,8 +20,8 @@ export type Look = (test?: (row: RunRow | undefined) => boolean) => Promise<RunR
 
 /** Options of a call that waits for a run. They end the wait, and leave the run alone. */
 export interface WaitOptions {
-  signal?: AbortSignal;
-  timeoutMs?: number;
+  signal?: AbortSignal | undefined;
+  timeoutMs?: number | undefined;
 }
 
 /**

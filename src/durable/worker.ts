@@ -17,13 +17,13 @@ import { POLL_MS, watcherOf } from "./watcher.js";
 /** Options of `work`. */
 export interface WorkOptions {
   /** The most runs that the worker works on at once. Default 16. */
-  concurrency?: number;
+  concurrency?: number | undefined;
   /** Merged over every run's params. Put clients here. Outside a cluster, plain data is stored with the run. */
-  params?: object;
+  params?: object | undefined;
   /** Gets the events of this worker's runs. */
-  onEvent?: Listener;
+  onEvent?: Listener | undefined;
   /** Gets errors that fail no run, such as a store outage. Default: a line on standard error. */
-  onError?: (error: unknown) => void;
+  onError?: ((error: unknown) => void) | undefined;
 }
 
 export const WORK_RULES: Rules = {

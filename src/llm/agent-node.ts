@@ -15,11 +15,11 @@ import { defineTool, isToolName, toolsByName } from "./tool.js";
 /** Options of {@link AgentNode}. */
 export interface AgentNodeOptions<Output = unknown> extends NodeOptions, LoopOptions<Output> {
   /** A model, its URL, or what `fromModel` takes. Default: the URL in `LLM_URL`. */
-  model?: Model | ModelSource | string;
+  model?: Model | ModelSource | string | undefined;
   /** Instructions that go first in each request. */
-  system?: string;
+  system?: string | undefined;
   /** Hand-off names with their descriptions. Each becomes a tool that ends the loop. */
-  handoffs?: Readonly<Record<string, string>>;
+  handoffs?: Readonly<Record<string, string>> | undefined;
 }
 
 const RULES: Rules = {

@@ -24,20 +24,20 @@ export interface AgentContext<Input = string, ToolName extends string = string> 
 /** What `defineAgent` takes. */
 export interface AgentOptions<Input, Output, ToolName extends string = string> {
   name: string;
-  description?: string;
+  description?: string | undefined;
   /** A model, its URL, or what `fromModel` takes. Default: the URL in `LLM_URL`. */
-  model?: Model | ModelSource | string;
+  model?: Model | ModelSource | string | undefined;
   /** Instructions for every call of `ctx.ai` that gives none of its own. */
-  system?: string;
-  tools?: readonly Tool<unknown, ToolName>[];
+  system?: string | undefined;
+  tools?: readonly Tool<unknown, ToolName>[] | undefined;
   execute: (ctx: AgentContext<Input, ToolName>) => Output | PromiseLike<Output>;
 }
 
 /** Options of `runAgent`. */
 export interface RunAgentOptions extends CallerOptions, Pick<RunOptions, "onAsk" | "key"> {
   /** The time that the agent may take. Past it, the run has failed with a `TimeoutError`. */
-  timeoutMs?: number;
-  onEvent?: Listener;
+  timeoutMs?: number | undefined;
+  onEvent?: Listener | undefined;
 }
 
 /** How an agent's run went. `error` is what `execute` threw. */

@@ -9,9 +9,9 @@ export const SETUP = Symbol("setup");
 /** Links a call to the run that makes it. */
 export interface CallerOptions {
   /** Cancels the call, which then rejects with the signal's reason. A tool's signal also serves as `parent`. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
   /** A hook's `ctx`. The call is cancelled with that run, and shows in its events. */
-  parent?: Context<unknown>;
+  parent?: Context<unknown> | undefined;
 }
 
 interface Outcome {

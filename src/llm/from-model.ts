@@ -30,7 +30,10 @@ export interface EmbeddingModel {
 export type FunctionReply =
   | string
   | AsyncIterable<string>
-  | { text?: string; toolCalls?: readonly { name: string; input?: unknown; id?: string }[] };
+  | {
+      text?: string | undefined;
+      toolCalls?: readonly { name: string; input?: unknown; id?: string }[] | undefined;
+    };
 
 /** A model of your own. */
 export type ModelFunction = (request: {
@@ -46,7 +49,7 @@ export type ModelSource = LanguageModel | EmbeddingModel | ModelFunction;
 /** Options of `fromModel`. */
 export interface FromModelOptions extends ModelOptions {
   /** For an AI SDK model: call options for every request, such as `temperature` or `providerOptions`. */
-  settings?: Record<string, unknown>;
+  settings?: Record<string, unknown> | undefined;
 }
 
 /**

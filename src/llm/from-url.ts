@@ -10,7 +10,7 @@ import { environment, parseModelUrl, timeoutOf, type ModelUrl } from "./url.js";
 /** Options of `fromUrl`. */
 export interface FromUrlOptions extends ModelOptions {
   /** Sends the requests of a built-in provider, in place of the global `fetch`. */
-  fetch?: typeof fetch;
+  fetch?: typeof fetch | undefined;
 }
 
 const registered = new Map<string, (url: ModelUrl) => ModelSource | Model>();

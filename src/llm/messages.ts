@@ -33,16 +33,16 @@ export type Part = { metadata?: Metadata } & (
 export interface UserMessage {
   role: "user";
   content: string;
-  files?: MessageFile[];
+  files?: MessageFile[] | undefined;
 }
 
 /** What a model said. */
 export interface AssistantMessage {
   role: "assistant";
   content: string;
-  toolCalls?: ToolCall[];
+  toolCalls?: ToolCall[] | undefined;
   /** Reasoning, signatures and server tools' blocks. They go back to the same provider, unless the message is edited. */
-  original?: { provider: string; parts: Part[]; metadata?: Metadata };
+  original?: { provider: string; parts: Part[]; metadata?: Metadata } | undefined;
 }
 
 /** The answer to one {@link ToolCall}. */
@@ -51,8 +51,8 @@ export interface ToolMessage {
   toolCallId: string;
   name: string;
   content: string;
-  files?: MessageFile[];
-  isError?: boolean;
+  files?: MessageFile[] | undefined;
+  isError?: boolean | undefined;
 }
 
 /** One turn of a conversation. It is plain data, so it can be stored and checkpointed. */

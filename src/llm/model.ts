@@ -17,8 +17,8 @@ import { toolsByName, type Tool } from "./tool.js";
 /** What an agent adds to each call of its model. */
 export interface Binding {
   caller: Caller;
-  system?: string;
-  tools?: readonly Tool[];
+  system?: string | undefined;
+  tools?: readonly Tool[] | undefined;
 }
 
 /** A language model, from `fromUrl` or `fromModel`. Any number of calls may overlap. It never shows its key. */

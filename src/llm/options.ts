@@ -12,7 +12,7 @@ import type { Tool } from "./tool.js";
  */
 export interface ModelOptions extends RetryOptions {
   /** The longest wait for a reply or, in a stream, for its next piece. Default 300,000. */
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
 }
 
 const DEFAULTS = {
@@ -34,41 +34,41 @@ export function withDefaults<Options extends ModelOptions>(options: Options): Mo
 /** What every method of a model takes. */
 export interface PromptOptions extends CallerOptions {
   /** A user message. With `messages`, it goes after them. */
-  prompt?: string;
-  messages?: readonly Message[];
+  prompt?: string | undefined;
+  messages?: readonly Message[] | undefined;
   /** Instructions that go first in each request. They do not become part of the result's `messages`. */
-  system?: string;
+  system?: string | undefined;
 }
 
 /** Options of `chat`. */
 export interface ChatOptions extends PromptOptions {
   /** Streams the text. A promise that it returns is awaited before the next chunk. */
-  onChunk?: (text: string) => unknown;
+  onChunk?: ((text: string) => unknown) | undefined;
   /** What the model may call. `chat` gives the calls, and runs none. */
-  tools?: readonly Tool[];
+  tools?: readonly Tool[] | undefined;
 }
 
 /** Options of a tool loop. */
 export interface LoopOptions<Output = unknown> {
   /** What the model may call. Each call is run, and its result sent back. */
-  tools?: readonly Tool[];
+  tools?: readonly Tool[] | undefined;
   /** The most replies to ask for. Default 8. */
-  maxSteps?: number;
+  maxSteps?: number | undefined;
   /** Accepts a reply that was cut short. By default that is a `CutReplyError`. */
-  allowPartial?: boolean;
+  allowPartial?: boolean | undefined;
   /** Any Standard Schema. The last reply must be JSON that fits it, and the model is shown its mistakes. */
-  output?: StandardSchemaV1<unknown, Output>;
+  output?: StandardSchemaV1<unknown, Output> | undefined;
   /** The JSON Schema that the model is shown, if the library of `output` cannot supply one. */
-  jsonSchema?: JsonSchema;
+  jsonSchema?: JsonSchema | undefined;
 }
 
 /** Options of `run`. `stream` takes them too, except `onChunk`, `output` and `jsonSchema`. */
 export interface ToolLoopOptions<Output = unknown>
   extends Omit<ChatOptions, "tools">, LoopOptions<Output>, Pick<RunOptions, "onAsk"> {
   /** Identifies this loop among those that one hook starts, for retries and resuming. Default: its first messages. */
-  key?: string | number;
+  key?: string | number | undefined;
   /** Gets the conversation so far if the loop is cancelled, with a result for each call. The loop rejects after it. */
-  onAbort?: (messages: Message[]) => unknown;
+  onAbort?: ((messages: Message[]) => unknown) | undefined;
 }
 
 /** Options of `object`. */
@@ -76,9 +76,9 @@ export interface ObjectOptions<Output> extends PromptOptions {
   /** Any Standard Schema, such as one from zod, ArkType or Valibot. */
   schema: StandardSchemaV1<unknown, Output>;
   /** The JSON Schema that the model is shown, if the library of `schema` cannot supply one. */
-  jsonSchema?: JsonSchema;
+  jsonSchema?: JsonSchema | undefined;
   /** The most replies to ask for. Default 3. */
-  maxAttempts?: number;
+  maxAttempts?: number | undefined;
 }
 
 export const isText: Rule = [(value) => typeof value === "string", "a string"];

@@ -23,13 +23,13 @@ export interface ToolOptions<Input, Output, Name extends string = string> {
   /** 1 to 64 letters, digits, `_` or `-`. */
   name: Name;
   /** Tells the model what the tool is for. */
-  description?: string;
+  description?: string | undefined;
   /** A Standard Schema, which checks the arguments, or a plain JSON Schema, which only describes them. */
-  parameters?: StandardSchemaV1<unknown, Input> | (JsonSchema & { "~standard"?: undefined });
+  parameters?: StandardSchemaV1<unknown, Input> | (JsonSchema & { "~standard"?: undefined }) | undefined;
   /** The JSON Schema that the model is shown, if the library of `parameters` cannot supply one. */
-  jsonSchema?: JsonSchema;
+  jsonSchema?: JsonSchema | undefined;
   /** Whether a person must approve the model's call before it runs. A function gets the checked input. */
-  needsApproval?: boolean | ((input: Input) => boolean | PromiseLike<boolean>);
+  needsApproval?: boolean | ((input: Input) => boolean | PromiseLike<boolean>) | undefined;
   /** Does the work. The model gets a returned string as it is, anything else as JSON, or a thrown error's message. */
   execute: (input: Input, ctx: ToolContext) => Output | PromiseLike<Output>;
 }
@@ -178,8 +178,8 @@ export class ToolResult<Content = unknown> {
  * execute: async () => toolResult({ content: "The page.", files: [{ mediaType: "image/png", data: await shot() }] })
  */
 export function toolResult<Content = string>(result: {
-  content?: Content;
-  files?: readonly MessageFile[];
+  content?: Content | undefined;
+  files?: readonly MessageFile[] | undefined;
 }): ToolResult<Content> {
   checkOptions("toolResult()", result, { content: is.anything, files: [areFiles, FILES] });
   const { content = "" as Content, files = [] } = result;

@@ -2,34 +2,34 @@ import { checkOptions, is, UsageError, type Context, type Rule, type Rules } fro
 
 interface CommonOptions {
   /** Goes before each tool's name, to keep the tools of two servers apart. */
-  prefix?: string;
+  prefix?: string | undefined;
   /** Cancels connecting. It has no effect afterwards. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
   /** The `ctx` of the hook that owns the connection. It closes when `ctx.signal` fires, as when a durable run pauses. */
-  parent?: Context<unknown>;
+  parent?: Context<unknown> | undefined;
   /** How long the server may leave a request without an answer or a report of progress. Default 60,000. */
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
 }
 
 /** A server that runs as a child process. */
 export interface StdioServerOptions extends CommonOptions {
   /** The program. No shell reads it or `args`. */
   command: string;
-  args?: readonly string[];
+  args?: readonly string[] | undefined;
   /** Added to the few variables that the server inherits, such as `PATH` and `HOME`. */
-  env?: Record<string, string | undefined>;
-  cwd?: string;
+  env?: Record<string, string | undefined> | undefined;
+  cwd?: string | undefined;
   /** Where the server's log goes. Default `"inherit"`. */
-  stderr?: "inherit" | "ignore";
+  stderr?: "inherit" | "ignore" | undefined;
 }
 
 /** A server that speaks streamable HTTP. */
 export interface HttpServerOptions extends CommonOptions {
   url: string | URL;
   /** Sent with each request, such as `Authorization`. */
-  headers?: Record<string, string>;
+  headers?: Record<string, string> | undefined;
   /** Goes to the official client: a source of bearer tokens, or any of its `OAuthClientProvider`s. */
-  authProvider?: TokenProvider | object;
+  authProvider?: TokenProvider | object | undefined;
 }
 
 /** A source of bearer tokens. */

@@ -15,9 +15,9 @@ import { preset } from "./base-node.js";
 /** Options of {@link AskNode}. */
 export interface AskOptions<Value = unknown> extends NodeOptions {
   /** Any Standard Schema. What fails it is refused, and `post` gets what it makes of the rest. */
-  schema?: StandardSchemaV1<unknown, Value>;
+  schema?: StandardSchemaV1<unknown, Value> | undefined;
   /** How long to wait, without limit. After that the `"timeout"` edge is taken, or the node fails. */
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
 }
 
 /** Options of {@link ReceiveNode}. */

@@ -19,11 +19,11 @@ import { render } from "./template.js";
 /** Options of {@link llm}. The model retries its own requests; the retry options here apply on top of that. */
 export interface LlmOptions extends StepOptions {
   /** A model, its URL, or what `fromModel` takes. Default: the URL in `LLM_URL`. */
-  model?: Model | ModelSource | string;
+  model?: Model | ModelSource | string | undefined;
   /** Instructions that go before the prompt. A template too. */
-  system?: string;
+  system?: string | undefined;
   /** Takes a reply that a token limit or a content filter has cut short. By default that fails the step. */
-  allowPartial?: boolean;
+  allowPartial?: boolean | undefined;
 }
 
 const RULES: Rules = { model: is.anything, system: is.name, allowPartial: is.boolean, ...STEP_RULES };

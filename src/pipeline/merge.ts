@@ -10,10 +10,10 @@ export type Reducer = (branches: State[], main: State) => State | PromiseLike<St
 /** Options of `merge`: a mode or a reducer. */
 export interface MergeOptions {
   /** `"concat"` merges as the default does, but the later branch wins a conflict. The others keep one branch's state. */
-  mode?: "concat" | "first" | "last";
-  reducer?: Reducer;
+  mode?: "concat" | "first" | "last" | undefined;
+  reducer?: Reducer | undefined;
   /** Its name in events, diagrams and stored runs. Default `"merge"`. */
-  name?: string;
+  name?: string | undefined;
 }
 
 type Values = State["data"];

@@ -13,11 +13,11 @@ export type StepOptions = Omit<NodeOptions, "isolate" | "maxLoop">;
 /** Options of `repeat`. */
 export interface RepeatOptions {
   /** Asked after each lap. Default: `done`, which then ends only the loop. */
-  until?: (state: State) => boolean | PromiseLike<boolean>;
+  until?: ((state: State) => boolean | PromiseLike<boolean>) | undefined;
   /** The most laps. Needing more is an error. Default 1,000. */
-  maxLoop?: number;
+  maxLoop?: number | undefined;
   /** Its name in events, diagrams and stored runs. Default `"repeat"`. */
-  name?: string;
+  name?: string | undefined;
 }
 
 /** The syntax tree of a step. Each use of a part gets new nodes, so one can be reused in any number of places. */

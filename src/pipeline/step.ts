@@ -19,9 +19,9 @@ import { startState, type State } from "./state.js";
 /** Options of a step's `run` and `getOutput`. */
 export interface PipelineRunOptions extends InputRunOptions {
   /** Prints each step to stderr as it starts and ends. */
-  trace?: boolean;
+  trace?: boolean | undefined;
   /** Gets the text of `llm` steps as it comes, and is awaited. Short for `params: { onChunk }`. */
-  onChunk?: (text: string) => unknown;
+  onChunk?: ((text: string) => unknown) | undefined;
 }
 
 const RUN_RULES: Rules = { trace: is.boolean, onChunk: is.function, ...INPUT_RUN_RULES };

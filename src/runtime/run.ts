@@ -1,6 +1,6 @@
 import { cloneData } from "../common/clone.js";
 import { ListenerError, TimeoutError, UsageError } from "../common/errors.js";
-import { checkOptions, is, type Rules } from "../common/options.js";
+import { checkOptions, is, type Callback, type Rules } from "../common/options.js";
 import { timestamp } from "../common/time.js";
 import type { Context } from "../graph/context.js";
 import type { Definition } from "../graph/definition.js";
@@ -22,24 +22,24 @@ import { TimeSlice } from "./time-slice.js";
 /** Options of `run` and `stream`. */
 export interface RunOptions<Params = object> {
   /** Laid over the params of every node, for this run alone. */
-  params?: Params;
+  params?: Params | undefined;
   /** What the first node sees as `ctx.input`. */
   input?: unknown;
   /** Cancels the run, which then rejects with the signal's reason. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
   /** Stops the run gently: nothing new starts, work in flight finishes, and the run rejects with the signal's reason. */
-  drain?: AbortSignal;
+  drain?: AbortSignal | undefined;
   /** The time that the whole run may take. */
-  timeoutMs?: number;
-  onEvent?: Listener;
+  timeoutMs?: number | undefined;
+  onEvent?: Listener | undefined;
   /** Answers an `AskNode`'s question. */
-  onAsk?(question: unknown, ctx: Context): unknown;
+  onAsk?: Callback<(question: unknown, ctx: Context) => unknown> | undefined;
   /** Gives a `ReceiveNode` its message. */
-  onReceive?(topic: string, ctx: Context): unknown;
+  onReceive?: Callback<(topic: string, ctx: Context) => unknown> | undefined;
   /** Makes a run that starts inside a hook part of the outer run. */
-  parent?: Context<unknown>;
+  parent?: Context<unknown> | undefined;
   /** Tells a durable run which of a hook's inner runs this is, where flow, params and input do not. */
-  key?: string | number;
+  key?: string | number | undefined;
 }
 
 /** What durable and distributed runs add. */

@@ -7,11 +7,11 @@ export const DYNAMIC: unique symbol = Symbol.for("flow-nodes.dynamic");
 /** Options of {@link node}. */
 export interface MethodOptions extends Omit<NodeOptions, "name" | "isolate"> {
   /** Marks the one node that gets `run`'s input. */
-  start?: boolean;
+  start?: boolean | undefined;
   /** The next node, several that run in parallel, or `DYNAMIC`. Default: the branch ends here. */
-  goto?: string | readonly string[] | typeof DYNAMIC;
+  goto?: string | readonly string[] | typeof DYNAMIC | undefined;
   /** All the nodes that a `DYNAMIC` node may choose. Default: any. */
-  targets?: readonly string[];
+  targets?: readonly string[] | undefined;
 }
 
 type NodeMethod<This> = (this: This, input: never, ctx: never) => unknown;

@@ -32,11 +32,11 @@ import { hooksOf, SchemaNode, WorkflowFlow } from "./workflow-flow.js";
 /** Options of {@link Workflow}. */
 export interface WorkflowOptions<State> extends Omit<FlowOptions, "isolate"> {
   /** Each run starts from a deep copy of this, or from what this function makes. Default `{}`. */
-  state?: State | (() => State);
+  state?: State | (() => State) | undefined;
   /** Any Standard Schema. It checks the state as a run starts, filling in defaults, and as it ends. */
-  schema?: StandardSchemaV1;
+  schema?: StandardSchemaV1 | undefined;
   /** `false` allows unreachable nodes and static cycles without a `maxLoop`. Default true. */
-  validate?: boolean;
+  validate?: boolean | undefined;
 }
 
 const RULES: Rules = {

@@ -6,11 +6,11 @@ import { isAsyncIterable } from "../messages.js";
 /** Options of `toChatResponse`. */
 export interface ChatResponseOptions {
   /** Gives the browser's text for a failed run or tool. By default the cause is hidden, and a run's is logged. */
-  onError?: (error: unknown) => string;
+  onError?: ((error: unknown) => string) | undefined;
   /** The message's id on the page. A page that reconnects replaces the message with this id, and does not add another. */
-  messageId?: string;
+  messageId?: string | undefined;
   /** Removes text that a retry replaces. The client must accept `reset-step` chunks, as a recent `ai` 7 does. */
-  resetStep?: boolean;
+  resetStep?: boolean | undefined;
 }
 
 const WITHDRAWN = "\n\n[This text is withdrawn.]\n\n";

@@ -18,7 +18,7 @@ export interface ApprovalQuestion {
 }
 
 /** The answer to an {@link ApprovalQuestion}. The model is told the `reason` for a refusal. */
-export type ApprovalAnswer = boolean | { approved: boolean; reason?: string };
+export type ApprovalAnswer = boolean | { approved: boolean; reason?: string | undefined };
 
 /** What one reply changes in the state. */
 interface Turn extends Pick<LoopState, "pending" | "text" | "finishReason" | "output"> {
