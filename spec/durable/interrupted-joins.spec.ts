@@ -7,9 +7,6 @@ import { asyncNode, make, makeFlow } from "../support/nodes.js";
 import { expectAsPlain, mortal } from "./interrupt.js";
 import { dawdler, GRAPHS, SEED } from "./random-flows.js";
 
-// Node's default. Each of these many failures is stored with its stack, and Jest would map 100 frames to their sources.
-Error.stackTraceLimit = 10;
-
 it("pairs a join's arrivals by their laps, which overlap, wherever the run is interrupted", async () => {
   const overlapping = (seed: number) => () => {
     const dawdle = dawdler(seed);

@@ -22,9 +22,6 @@ const PASSING = /hiccup$|other work cannot go on after its failure|The next star
 const WAYS = ["lost", "landed", "aborted", "drained"] as const;
 type Way = (typeof WAYS)[number];
 
-// Node's default. Each of these many failures is stored with its stack, and Jest would map 100 frames to their sources.
-Error.stackTraceLimit = 10;
-
 /** Rejects after far more turns and time than any of these flows takes. */
 async function stall(hasEnded: () => boolean): Promise<never> {
   const end = Date.now() + 5000;

@@ -20,6 +20,8 @@ export default class Environment extends TestEnvironment {
     await super.setup();
     // In a vm context, each read of a global calls into C++. A constant of the same name is found first.
     runInContext(`const { ${BUILT_INS} } = globalThis;`, this.getVmContext());
+    // Node's default. A durable run stores each failure with its stack, and Jest would map 100 frames to their sources.
+    this.global.Error.stackTraceLimit = 10;
   }
 
   async teardown() {

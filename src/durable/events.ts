@@ -40,8 +40,12 @@ export function encodeEvent(event: FlowEvent, options: HeapOptions): EventRecord
 }
 
 /** The events of a call that fails before its flow has run. */
-export function failedCall(name: string, error: unknown): [start: FlowEvent, end: FlowEvent] {
-  const base = { node: name, path: escapeName(name), parent: undefined, runId: 0, time: timestamp() };
+export function failedCall(
+  name: string,
+  error: unknown,
+  time = timestamp(),
+): [start: FlowEvent, end: FlowEvent] {
+  const base = { node: name, path: escapeName(name), parent: undefined, runId: 0, time };
   return [
     { ...base, type: "run:start" },
     { ...base, type: "run:end", status: "failed", error, durationMs: 0 },

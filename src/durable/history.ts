@@ -1,6 +1,6 @@
 import { checkOptions, escapeName, is, NodeError, type FlowEvent } from "../internal.js";
 import { existingRow, isDue, isUnderWay, noSuchRun, type Access } from "./access.js";
-import { decodeEvent, REPLY } from "./events.js";
+import { decodeEvent, failedCall, REPLY } from "./events.js";
 import type { EventRecord, LogRecord } from "./format.js";
 import { mailFrom } from "./inbox.js";
 import { readLog } from "./load.js";
@@ -129,10 +129,9 @@ export async function* followRun(
 
 /** Makes up a `run:end`. Nothing is stored after a cancellation, and without one the run would look finished. */
 function endOfCancelled({ id, entries, updatedAt }: RunRow, anyPath: string): StoredEvent {
-  const path = anyPath.replace(/[/[].*/s, "");
-  const node = decodeURIComponent(path);
-  const base = { node, path, parent: undefined, runId: 0, time: updatedAt, position: entries * ENTRY };
-  return { ...base, type: "run:end", status: "failed", error: new CancelledError(id), durationMs: 0 };
+  const name = decodeURIComponent(anyPath.replace(/[/[].*/s, ""));
+  const [, end] = failedCall(name, new CancelledError(id), updatedAt);
+  return { ...end, position: entries * ENTRY };
 }
 
 async function hasAnswerWaiting(store: Store, row: RunRow): Promise<boolean> {

@@ -1,5 +1,6 @@
 // What a step costs in each of the three front ends.
 import assert from "node:assert/strict";
+import { setTimeout } from "node:timers/promises";
 
 const library = (entry) => import(`../../../dist/esm/${entry}/index.js`);
 
@@ -83,7 +84,8 @@ async function pocketflow() {
   });
 }
 
-async function workflow() {
+/** An instance's first run turns async contexts on, until a full garbage collection finds nothing left of that run. */
+const workflow = (isCollected) => async () => {
   const { node, Workflow } = await library("workflow");
   class Chain extends Workflow {}
   // Node cannot parse decorators, so they are applied as a compiler would.
@@ -96,8 +98,10 @@ async function workflow() {
     node(options)(Chain.prototype, name, Object.getOwnPropertyDescriptor(Chain.prototype, name));
   }
   const counter = new Chain({ state: { count: 0 } });
+  await counter.run(0);
+  if (isCollected) await setTimeout().then(globalThis.gc);
   return chain(async () => (await counter.run(0)).count);
-}
+};
 
 const pipeline = (messages, work) => async () => {
   const { createState, pipe, step } = await library("pipeline");
@@ -140,7 +144,7 @@ export const rows = [
     work: "Workflow of 10 async methods",
     per: "step",
     goal: { times: 1, than: ["pocketflow"] },
-    contenders: { "flow-nodes": workflow, pocketflow },
+    contenders: { "flow-nodes": workflow(false), "with async contexts off": workflow(true), pocketflow },
   },
   {
     work: "Pipeline of 10 async steps",
