@@ -9,6 +9,7 @@ import {
   type ReadableSpan,
 } from "@opentelemetry/sdk-trace-base";
 import { AsyncFlow, AsyncParallelBatchFlow, AsyncParallelBatchNode } from "flow-nodes";
+import { dag } from "flow-nodes/dag";
 import { defineTool, fromModel } from "flow-nodes/llm";
 import { combine, log, openTelemetry, type OpenTelemetryOptions } from "flow-nodes/observe";
 import { carrierOf, withCarrier } from "../../src/support/carrier.js";
@@ -51,6 +52,16 @@ function passesOfCalls(): AsyncFlow {
 describe("openTelemetry", () => {
   beforeAll(() => void context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable()));
   afterAll(() => context.disable());
+
+  it("names no next node for a DAG's failed step", async () => {
+    const { onEvent, named } = await setUp();
+    const steps = dag([
+      { id: "a", run: () => raise(new Error("red")) },
+      { id: "b", dependsOn: ["a"], run: () => 1 },
+    ]);
+    await steps.run({}, { onEvent });
+    expect(named("a").attributes["flow_nodes.next"]).toBeUndefined();
+  });
 
   it("nests passes, nodes, items and calls, each within its parent's time", async () => {
     const { onEvent, tree, spans, parentOf, named } = await setUp();

@@ -2,7 +2,7 @@ import { checkOptions, DEFAULT_ACTION, is, type FlowEvent, type Listener, type R
 import { callEach } from "./call-each.js";
 import { clip, counted, formatCount, formatDuration, oneLine } from "./format.js";
 import { formatWithCause } from "./errors.js";
-import { followSpans, type EndEvent, type EventOf, type SpanEvent, type Span } from "./spans.js";
+import { followSpans, type EndEvent, type SpanEvent, type Span } from "./spans.js";
 
 /** A logger with levels, such as `console`, pino or winston. */
 export interface Logger {
@@ -133,9 +133,7 @@ function endLine(span: Span<Logged>, event: EndEvent | undefined): Line {
     const count = failed > 0 ? `, ${counted(failed, "item")} failed and ${formatCount(done)} done` : "";
     const reason = span.isRootCause || span.kind === "run" ? `: ${formatWithCause(span.error)}` : "";
     const text = `${label} failed after ${took}${count}${reason}`;
-    return span.isCaught
-      ? ["warn", "↯", text + arrowTo((event as EventOf<"node:error">).next)]
-      : ["error", "✖", text];
+    return span.isCaught ? ["warn", "↯", text + routeOf(span)] : ["error", "✖", text];
   }
   if (span.status !== "succeeded") return ["info", "■", `${label} ${span.status} after ${took}`];
   const facts = [`${label} ${took}`];
@@ -145,17 +143,11 @@ function endLine(span: Span<Logged>, event: EndEvent | undefined): Line {
   const { failures } = span.data;
   if (span.kind === "run" && failures > 0)
     return ["warn", "↯", [...facts, counted(failures, "handled failure")].join(", ")];
-  const text = facts.join(", ") + (event?.type === "node:end" ? routeOf(event) : "");
-  return ["info", span.hasFallenBack ? "↯" : "✔", text];
+  return ["info", span.hasFallenBack ? "↯" : "✔", facts.join(", ") + routeOf(span)];
 }
 
-function routeOf({ action = DEFAULT_ACTION, next, isEnd }: EventOf<"node:end">): string {
-  // With no edge wired, the string may be the flow's result, which must not be printed.
-  const isAction = next.length > 0 ? action !== next.join(", ") : isEnd;
-  const chosen = isAction && action !== DEFAULT_ACTION ? ` "${action}"` : "";
-  return chosen + arrowTo(next);
-}
-
-function arrowTo(next: string[]): string {
-  return next.length > 0 ? ` → ${clip(next.join(", "), LONGEST_LABEL)}` : "";
+function routeOf({ action = DEFAULT_ACTION, next = [] }: Span<Logged>): string {
+  const names = next.join(", ");
+  const chosen = action === DEFAULT_ACTION || action === names ? "" : ` "${action}"`;
+  return next.length > 0 ? `${chosen} → ${clip(names, LONGEST_LABEL)}` : chosen;
 }

@@ -82,10 +82,8 @@ class Exporter implements Observer<Exported> {
     target.setAttribute("flow_nodes.status", span.status);
     if (event !== undefined && "attempts" in event)
       target.setAttribute("flow_nodes.attempts", event.attempts);
-    // With no edge after it, the action may be the flow's result, which must not be exported.
-    if (event?.type === "node:end" && event.next.length > 0)
-      target.setAttributes({ "flow_nodes.action": event.action, "flow_nodes.next": event.next });
-    if (event?.type === "node:error" && span.isCaught) target.setAttribute("flow_nodes.next", event.next);
+    if (span.next?.length)
+      target.setAttributes({ "flow_nodes.action": span.action, "flow_nodes.next": [...span.next] });
     if (span.progress !== undefined) {
       const { done, failed } = span.progress;
       target.setAttributes({ "flow_nodes.items.done": done, "flow_nodes.items.failed": failed });

@@ -17,11 +17,11 @@ export interface Gap {
 
 /** What is known of a run that was read from a store. */
 export interface Stored {
-  id: string | undefined;
-  wakeAt: Date | undefined;
+  id?: string;
+  wakeAt?: Date;
   gaps: Gap[];
-  /** By the path of each unfinished flow or pass: the nodes that an edge has led to, and that have not started. */
-  upcoming: Map<string | undefined, Set<string>>;
+  /** For each unfinished flow or pass: the nodes that an edge has led to, and that have not started. */
+  upcoming: Map<Span<SpanRecord> | undefined, Set<string>>;
   /** Steps and items that failed or were cancelled, by path, until a resume starts them again. */
   unfinished: Map<string, Span<SpanRecord>>;
 }
@@ -33,8 +33,6 @@ export class SpanRecord {
   error: ErrorInfo | undefined = undefined;
   /** The hook that has thrown, if it was this span's own. */
   failedIn: NodeError["phase"] | undefined = undefined;
-  action: string | undefined = undefined;
-  next: readonly string[] | undefined = undefined;
   /** A resume of its durable run, or a retry of a node round it, has taken its place. */
   isSuperseded = false;
   /** It was open when its durable run failed or lost its process. */
@@ -112,11 +110,12 @@ export class Recorder implements Observer<SpanRecord> {
   /** How many of `ended` have had their spans dropped. */
   private emptied = 0;
   private size = 0;
-
+  readonly limits: { maxSpans: number; maxRuns: number; payloads: boolean };
   readonly around: Observer<SpanRecord>["around"];
 
-  constructor(readonly limits: { maxSpans: number; maxRuns: number; payloads: boolean }) {
-    if (!limits.payloads) return;
+  constructor({ maxSpans = 20_000, maxRuns = 100, payloads = false } = {}) {
+    this.limits = { maxSpans, maxRuns, payloads };
+    if (!payloads) return;
     this.around = (span, call, execution) => {
       // A batch flow's pass has no hook of its own that would show its item.
       const { parent } = span;
@@ -141,6 +140,7 @@ export class Recorder implements Observer<SpanRecord> {
     if (span.kind !== "item" && event.type === "node:start") totals.runs++;
     const earlier = run.stored?.unfinished.get(span.path);
     if (earlier !== undefined) supersede(earlier);
+    run.stored?.upcoming.get(span.parent)?.delete(span.name);
     return new SpanRecord(run, totals);
   }
 
@@ -180,21 +180,19 @@ export class Recorder implements Observer<SpanRecord> {
       if (span.isCaught) totals.caught++;
       else if (status !== "succeeded") totals[status]++;
     }
-    // A DAG's failed step ends like any node, but its successors are skipped.
-    if (event?.type === "node:end" && !(kind === "node" && status === "failed")) {
-      const { action, next, isEnd } = event;
-      data.next = next;
-      // With no edge wired, the action may be the flow's result, which only `payloads` keeps.
-      if (next.length > 0 || isEnd || (action ?? DEFAULT_ACTION) === DEFAULT_ACTION)
-        totals.addRoute(action ?? DEFAULT_ACTION, next);
-      if (next.length > 0 || isEnd) data.action = action;
-    } else if (event?.type === "node:error") totals.addRoute(ON_ERROR, (data.next = event.next));
+    if (span.next) totals.addRoute(span.isCaught ? ON_ERROR : (span.action ?? DEFAULT_ACTION), span.next);
     if (kind === "run") {
       this.endRun(run);
       return;
     }
 
-    if (status !== "succeeded" && !span.isCaught) run.stored?.unfinished.set(span.path, span);
+    if (run.stored) {
+      const { unfinished, upcoming } = run.stored;
+      if (status !== "succeeded" && !span.isCaught) unfinished.set(span.path, span);
+      if (status !== "paused") upcoming.delete(span);
+      for (const name of span.next ?? [])
+        upcoming.set(span.parent, (upcoming.get(span.parent) ?? new Set<string>()).add(name));
+    }
     const rank = kind === "item" ? "slowestItem" : "slowestNode";
     if (kind !== "flow" && span.durationMs > (run[rank]?.durationMs ?? -1)) run[rank] = span;
     this.keep(span);

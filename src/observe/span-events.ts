@@ -25,16 +25,9 @@ export class SpanEvents {
   add(event: SpanEvent, keepsPayloads: boolean): void {
     if (event.type === "emit") this.addEmit(event);
     else if (event.type === "node:retry" || event.type === "node:fallback") {
-      const [attempt, waitMs] =
-        event.type === "node:retry" ? [event.attempt, event.waitMs] : [event.attempts];
-      const { time } = event;
-      this.lastAttempt = {
-        time,
-        due: time + (waitMs ?? 0),
-        attempt,
-        waitMs,
-        error: errorInfoOf(event.error),
-      };
+      const { time, error } = event;
+      const [attempt, waitMs] = "waitMs" in event ? [event.attempt, event.waitMs] : [event.attempts];
+      this.lastAttempt = { time, due: time + (waitMs ?? 0), attempt, waitMs, error: errorInfoOf(error) };
       if (this.hasRoom("attempts")) this.attempts.push(this.lastAttempt);
     } else if (this.hasRoom("calls")) {
       const payloads: Payloads = {};

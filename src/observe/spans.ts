@@ -32,6 +32,10 @@ export class Span<Data> {
   isRootCause = false;
   /** Its failure went along an error edge. */
   isCaught = false;
+  /** Set only if an edge is wired to it, since any other string may be the flow's private result. */
+  action: string | undefined = undefined;
+  /** The nodes that it led to. Unset if it left by no edge, as a DAG's failed step does. */
+  next: readonly string[] | undefined = undefined;
   /** The message of the latest failure inside it. Messages are compared, since stored errors are copies. */
   innerFailure: string | undefined = undefined;
   /** The spans in its current attempt that failed or were cancelled, with nothing to handle that. */
@@ -265,6 +269,8 @@ class OpenSpans<Data> {
       if (event.type === "node:end" && span.parent?.kind === "flow") span.parent.hasFailedStep = true;
       if (span.parent && !span.isCaught && !span.isAbandoned) span.parent.innerFailure = causeOf(event.error);
     }
+    if ("next" in event && (status === "succeeded" || span.isCaught)) span.next = event.next;
+    if (event.type === "node:end" && (span.next?.length || event.isEnd)) span.action = event.action;
     this.close(span, status, event.time, event);
   }
 

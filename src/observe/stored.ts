@@ -23,24 +23,15 @@ export async function recordStored(
   state: RunState | undefined,
 ): Promise<void> {
   const listener = followSpans(recorder);
-  const stored: Stored = {
-    id: state?.id,
-    wakeAt: state?.wakeAt,
-    gaps: [],
-    upcoming: new Map(),
-    unfinished: new Map(),
-  };
+  const { id, wakeAt, questions = [] } = state ?? {};
+  const stored: Stored = { id, wakeAt, gaps: [], upcoming: new Map(), unfinished: new Map() };
   let run: RunRecord | undefined;
   /** The end of the latest call. It is held back, since another call may follow. */
   let lastEnd: EventOf<"run:end"> | undefined;
 
   for await (const event of events) {
     if (run === undefined) {
-      if ((event as Partial<FlowEvent> | null)?.type !== "run:start") {
-        throw new UsageError(
-          `loadTrace() takes a run's events from its first, as runs.follow(id) gives them: that is a "run:start".`,
-        );
-      }
+      if ((event as Partial<FlowEvent> | null)?.type !== "run:start") break;
       listener(event);
       [run] = recorder.running;
       (run as RunRecord).stored = stored;
@@ -67,17 +58,19 @@ export async function recordStored(
       else run.now += ms;
       if (isAdded && lastEnd === undefined)
         for (const { data } of run.root.openInside()) data.wasCutOff = true;
-      noteUpcoming(stored, event);
       const shifted = { ...event, runId: run.id, time: run.now };
       if (shifted.type === "run:end") lastEnd = shifted;
       else listener(shifted);
     }
   }
-  if (run === undefined) throw new UsageError("loadTrace() was given no events. Has the run started?");
+  if (run === undefined)
+    throw new UsageError(
+      `loadTrace() takes a run's events from its first, a "run:start", as runs.follow(id) gives them. A run that has never started has no events to show.`,
+    );
 
   if (recorder.limits.payloads) {
     const open = new Map(run.root.openInside().map((span) => [span.path, span.data]));
-    for (const { id, question } of state?.questions ?? []) {
+    for (const { id, question } of questions) {
       const data = open.get(id);
       if (data !== undefined) data.payloads = { Question: formatPayload(question) };
     }
@@ -88,16 +81,4 @@ export async function recordStored(
   const { name: node, path } = run.root;
   if (status !== undefined)
     listener({ ...lastEnd, type: "run:end", node, path, runId: run.id, time: run.now, status } as FlowEvent);
-}
-
-function noteUpcoming({ upcoming }: Stored, event: FlowEvent): void {
-  const { type, parent, path } = event;
-  if (type === "node:start") upcoming.get(parent)?.delete(event.node);
-  else if (type === "node:end" || type === "node:error" || type === "item:end") upcoming.delete(path);
-  // A DAG's failed step ends with its error, and its successors are skipped.
-  const leadsOn = type === "node:error" || (type === "node:end" && event.error === undefined);
-  if (!leadsOn) return;
-  const names = upcoming.get(parent) ?? new Set();
-  for (const name of event.next) names.add(name);
-  upcoming.set(parent, names);
 }

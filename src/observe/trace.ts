@@ -72,7 +72,7 @@ const DIAGRAM_RULES: Rules = { ...MERMAID_RULES, flow: REPORT_RULES.flow, runId:
  */
 export function createTrace(options?: TraceOptions): Trace {
   checkOptions("createTrace()", options, { ...RULES, maxRuns: is.count });
-  return traceOf(recorderFor(options));
+  return traceOf(new Recorder(options));
 }
 
 /**
@@ -92,13 +92,9 @@ export async function loadTrace(
     throw new UsageError(
       `loadTrace() takes a run's events, such as runs.follow(id), not ${describe(events)}.`,
     );
-  const recorder = recorderFor(options);
+  const recorder = new Recorder(options);
   await recordStored(recorder, events, options?.run);
   return traceOf(recorder);
-}
-
-function recorderFor({ maxSpans = 20_000, maxRuns = 100, payloads = false }: TraceOptions = {}): Recorder {
-  return new Recorder({ maxSpans, maxRuns, payloads });
 }
 
 function traceOf(recorder: Recorder): Trace {
