@@ -253,6 +253,26 @@ describe("a report", () => {
     ]);
   });
 
+  it("counts how many of a node's runs failed or were cancelled", async () => {
+    const exec = (_: unknown, { index }: Context) => index === 0 || (index === 1 ? forever() : raise("no"));
+    const inner = new AsyncFlow(asyncNode("Work", { exec }), { name: "Inner" });
+    const passes = (count: number) =>
+      makeFlow(AsyncParallelBatchFlow, inner, { prep: () => range(count).map(() => ({})) });
+    expect((await reportOf(passes(3))).match(/3× · 1 failed/g)).toHaveLength(2);
+    const trace = createTrace();
+    await failureOf(passes(2).run({}, { onEvent: trace.record, timeoutMs: 50 }));
+    expect(trace.report().match(/2× · 1 cancelled/g)).toHaveLength(2);
+  });
+
+  it("takes a node that is still running for the slowest, if it is", async () => {
+    const trace = createTrace();
+    const first = asyncNode("First");
+    first.next(asyncNode("Hangs", { exec: () => (spin(50), trace.report()) }));
+    expect(await makeFlow(AsyncFlow, first).run({}, { onEvent: trace.record })).toContain(
+      "Slowest node</span> Hangs",
+    );
+  });
+
   it("is of the run that is asked for", async () => {
     const trace = createTrace();
     for (const name of ["First", "Second"]) await asyncNode(name).run({}, { onEvent: trace.record });
@@ -538,6 +558,11 @@ describeInChromium("a report in a browser", (browser) => {
     const clipped =
       "[document.documentElement, ...document.querySelectorAll('#axis span')].filter((each) => each.scrollWidth > each.clientWidth).length";
     expect(await page.evaluate(clipped)).toBe(0);
+  });
+
+  it("hides a note that has no room for its ellipsis, since a cut number would be untrue", async () => {
+    await open(await reportOf(hugeBatch(20, "Embed".repeat(20))));
+    expect(await page.getByText("20 items", { exact: true }).isHidden()).toBe(true);
   });
 
   it("keeps the part of a name that differs, on a phone", async () => {

@@ -1,9 +1,9 @@
 import { describe, expect, it } from "@jest/globals";
-import { AskNode, AsyncBatchNode, AsyncFlow, type FlowEvent } from "flow-nodes";
+import { AskNode, AsyncBatchNode, AsyncFlow, AsyncParallelBatchFlow, type FlowEvent } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { loadTrace } from "flow-nodes/observe";
 import { range } from "../support/async.js";
-import { asyncNode } from "../support/nodes.js";
+import { asyncNode, makeFlow } from "../support/nodes.js";
 import { describeInChromium, labelsOf, rowsIn } from "./support.js";
 
 const DAY = 86_400_000;
@@ -158,6 +158,22 @@ describe("a trace of stored events", () => {
       ]);
       expect(await texts("#details .error")).toEqual(["TypeError: fetch failed\ncaused by Error: refused"]);
       expect(await texts("#details h2, #details .badge")).toEqual(["Each[1]", "failed, handled"]);
+      await page.close();
+    });
+
+    it("counts and lists the passes that wait, and keeps a phone's details in view", async () => {
+      const ask = new AskNode({ name: "ApproveTheRefundForCustomer" });
+      const prep = () => range(8).map((ticket) => ({ ticket }));
+      const runs = durable(makeFlow(AsyncParallelBatchFlow, ask, { prep }), { store: memoryStore() });
+      const { questions } = await runs.start("job", {});
+      await runs.answer("job", questions[0]?.id as string, true);
+      const page = await browser().newPage({ viewport: { width: 390, height: 664 } });
+      await page.setContent((await loadTrace(runs.follow("job"))).report());
+      expect((await page.locator("#details h2").boundingBox())?.y).toBeLessThan(640);
+      expect(await page.locator(".caption").textContent()).toBe("8× · 7 paused");
+      expect(await page.locator("nav").textContent()).toContain("and 6 more");
+      await page.selectOption("#filter", "open");
+      expect(await page.locator("#rows").getAttribute("style")).toBe(`height: ${(1 + 2 * 7) * 24}px;`);
       await page.close();
     });
 

@@ -135,8 +135,8 @@ export class Recorder implements Observer<SpanRecord> {
     const { run, totals: outer } = span.parent.data;
     run.now = Math.max(run.now, event.time);
     const totals = span.kind === "item" ? outer : outer.child(span.name);
-    totals.running++;
     if (span.kind === "item" || span.kind === "batch") totals.isBatch = true;
+    if (span.kind !== "item") totals.running++;
     if (span.kind !== "item" && event.type === "node:start") totals.runs++;
     const earlier = run.stored?.unfinished.get(span.path);
     if (earlier !== undefined) supersede(earlier);
@@ -164,7 +164,6 @@ export class Recorder implements Observer<SpanRecord> {
     const { run, totals } = data;
     run.now = span.end as number;
     data.idleAtEnd = run.idleMs;
-    totals.running--;
     if (span.isRootCause) totals.failures++;
     if (status === "failed") {
       data.error = errorInfoOf(span.error);
@@ -175,6 +174,7 @@ export class Recorder implements Observer<SpanRecord> {
     if (kind === "item") {
       if (event !== undefined) countItem(span);
     } else {
+      totals.running--;
       totals.durationMs += span.durationMs;
       totals.idleMs += data.idleMs;
       if (span.isCaught) totals.caught++;

@@ -97,17 +97,20 @@ function widthOf(text: string, perCharacter: number): number {
 function captionOf(totals: NodeTotals | undefined, isWait: boolean): string {
   if (totals === undefined) return "not run";
   const { runs, items, itemsLeft, state, durationMs, idleMs } = totals;
-  const failures = Math.max(totals.failures, totals.itemsFailed);
+  const failures = items > 0 ? totals.itemsFailed : Math.max(totals.failures, totals.failed + totals.caught);
   const isCounted = failures > 0 && (runs > 1 || items > 0);
   const isOpen = state === "running" || state === "paused";
-  const word = { succeeded: false, recovered: "failed, handled", failed: state, cancelled: state };
+  const word = state === "recovered" ? "failed, handled" : isOpen && isWait ? "waiting" : state;
+  // A bare word after "30×" would be read as true of all 30.
+  const count = (isOpen || state === "cancelled") && runs > 1 ? `${formatCount(totals[state])} ` : "";
   const time =
     isWait && idleMs > 0 ? `waited ${formatDuration(durationMs + idleMs)}` : formatDuration(durationMs);
   const parts = [
     runs > 1 && `${formatCount(runs)}×`,
     items > 0 && (itemsLeft > 0 ? `${formatCount(items)} of ` : "") + counted(items + itemsLeft, "item"),
     isCounted && `${formatCount(failures)} failed`,
-    ...(isOpen ? [isWait ? "waiting" : state] : [(!isCounted || state === "cancelled") && word[state], time]),
+    (isOpen || state === "cancelled" || (state !== "succeeded" && !isCounted)) && count + word,
+    !isOpen && time,
   ];
   return parts.filter(Boolean).join(" · ");
 }

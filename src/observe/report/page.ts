@@ -1,5 +1,5 @@
 import { DEFINITION, is, type Rules, type Wirable } from "../../internal.js";
-import { clipName, counted, formatCount, formatDuration, formatTime } from "../format.js";
+import { clip, clipName, counted, formatCount, formatDuration, formatTime } from "../format.js";
 import { leaf, outlineOf } from "../outline.js";
 import { formatState, LONGEST_PAYLOAD } from "../payload.js";
 import type { RunRecord } from "../recorder.js";
@@ -33,7 +33,7 @@ export const REPORT_RULES = {
 } satisfies Rules;
 
 const MOST_TABLE_ROWS = 200;
-const MOST_PLACES = 5;
+const LONGEST_NEXT = 200;
 
 export function renderReport(
   run: RunRecord,
@@ -67,6 +67,7 @@ export function renderReport(
       <select id="filter" aria-label="Show">
         <option value="all">Everything</option>
         <option value="errors">Errors</option>
+        <option value="open">Running or paused</option>
         <option value="calls">Model and tool calls</option>
       </select>
       <button id="zoom">Zoom to selection</button>
@@ -100,9 +101,7 @@ function subtitleOf({ id, root, stored, now, idleMs }: RunRecord): string {
   if (root.status !== "paused") return parts.join(", ");
   if (stored.wakeAt) parts.push(`wakes ${formatTime(stored.wakeAt)}`);
   const next = [...new Set([...stored.upcoming.values()].flatMap((names) => [...names]))];
-  const shown = next.slice(0, MOST_PLACES).map((name) => clipName(name, 40));
-  if (next.length > 0)
-    parts.push(`next: ${[...shown, ...(next.length > MOST_PLACES ? ["…"] : [])].join(", ")}`);
+  if (next.length > 0) parts.push(`next: ${clip(next.join(", "), LONGEST_NEXT)}`);
   return parts.join(", ");
 }
 
@@ -121,28 +120,26 @@ function figuresOf(stats: TraceStats, { stored, idleMs }: RunRecord): Markup[] {
   ].map(([name, value]) => markup`<div><dt>${name}</dt><dd>${value}</dd></div>`);
 }
 
-/** Buttons for where the run stands, and for its slowest node and item. */
+/** Buttons for where the run stands, and for its slowest node and item. More would fill a phone's screen. */
 function shortcutsOf(rows: Row[]): Markup {
-  const isOpen = ({ status, graphNode }: Row): boolean =>
-    graphNode !== undefined && (status === "paused" || status === "running");
-  const around = new Set(rows.filter(isOpen).map(({ parent }) => parent));
-  const places = [...rows.entries()].filter(([id, row]) => id > 0 && isOpen(row) && !around.has(id));
-  const button = (id: number, title: string, text: string): Markup =>
-    markup`<button data-row="${id}"><span>${title}</span> ${text}</button>`;
-  const labelOf = ({ label, kind, parent }: Row): string => {
-    const outer = rows[parent];
-    return clipName(kind !== "item" && outer?.kind === "item" ? `${outer.label} / ${label}` : label, 40);
+  const open = rows.filter(
+    ({ kind, status }) => kind !== "attempt" && ["paused", "running"].includes(status),
+  );
+  const around = new Set(open.map(({ parent }) => rows[parent]));
+  const places = open.filter((row) => row.kind !== "run" && !around.has(row));
+  const button = (row: Row, title: string, after: string): Markup => {
+    const outer = rows[row.parent];
+    const label = row.kind !== "item" && outer?.kind === "item" ? `${outer.label} / ${row.label}` : row.label;
+    return markup`<button data-row="${rows.indexOf(row)}"><span>${title}</span> ${clipName(label, 40)}${after}</button>`;
   };
-  const open = places
-    .slice(0, MOST_PLACES)
-    .map(([id, row]) => button(id, row.status === "paused" ? "Paused at" : "Running", labelOf(row)));
-  const more =
-    places.length > MOST_PLACES && markup`<p>and ${formatCount(places.length - MOST_PLACES)} more</p>`;
-  const slowest = rows.map((row, id) => {
-    const title = row.kind === "item" ? "Slowest item" : "Slowest node";
-    return row.isSlowest && button(id, title, `${labelOf(row)}, ${formatDuration(row.ms)}`);
-  });
-  return markup`${open}${more}${slowest}`;
+  const slowest = (title: string, ...kinds: Row["kind"][]): Markup | undefined => {
+    const [row] = rows.filter(({ kind }) => kinds.includes(kind)).sort((a, b) => b.ms - a.ms);
+    return row && button(row, title, `, ${formatDuration(row.ms)}`);
+  };
+  const place = places.pop();
+  const more = places.length > 0 ? ` and ${formatCount(places.length)} more` : "";
+  const here = place && button(place, place.status === "paused" ? "Paused at" : "Running", more);
+  return markup`${here}${slowest("Slowest node", "node", "batch")}${slowest("Slowest item", "item")}`;
 }
 
 function statsTable(stats: TraceStats): Markup {

@@ -23,7 +23,6 @@ export interface Row {
   facts?: Record<string, string | undefined>;
   error?: ErrorInfo;
   payloads?: Payloads;
-  isSlowest?: boolean;
 }
 
 const LONGEST_FACT = 500;
@@ -99,7 +98,6 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, hasChildren: boolean): 
     graphNode: data.totals.id,
     note: items ? counted(items, "item") : kind === "node" ? idle && waited : undefined,
     isRootCause: (span.isRootCause && status === "failed") || undefined,
-    isSlowest: span === run.slowestNode || span === run.slowestItem || undefined,
     facts: {
       Began: run.stored && formatTime(start + data.idleAtStart),
       "Run wakes": status === "paused" && run.stored?.wakeAt ? formatTime(run.stored.wakeAt) : undefined,

@@ -12,6 +12,7 @@ const [timeline, search, filter, zoom] = ["timeline", "search", "filter", "zoom"
 const FILTERS = {
   all: () => true,
   errors: (row) => row.error !== undefined,
+  open: (row) => row.graphNode !== undefined && (row.status === "paused" || row.status === "running"),
   calls: (row) => row.kind === "model" || row.kind === "tool",
 };
 /** All that labels begin with, by their first ALIKE characters. */
@@ -117,7 +118,7 @@ function drawRow(row, position) {
     element("b", "fold", row.size === 0 ? "" : isOpen ? "▾" : "▸"),
     labelOf(row),
     row.status === "succeeded" ? "" : element("small", row.status, wordFor(row)),
-    row.note ? element("small", "note " + row.kind, row.note) : "",
+    row.note ? element("small", "note " + row.kind, element("span", "", row.note)) : "",
   );
   name.style.setProperty("--depth", row.depth);
   const line = element("div", "row", name, element("span", "track", bar), element("span", "time", row.kind === "gap" ? "" : took(row)));
@@ -148,7 +149,7 @@ function select(row) {
   }
   const facts = {
     Path: lineage(row).map(({ kind, label }) => kind === "item" ? label.slice(label.lastIndexOf("[")) : " / " + label).join("").slice(3),
-    [row.status === "paused" || row.status === "running" ? "At work" : "Took"]: took(row) + ", from " + duration(row.start),
+    [FILTERS.open(row) ? "At work" : "Took"]: took(row) + ", from " + duration(row.start),
     ...row.facts,
   };
   const { summary, causes = [], stack } = row.error ?? {};
@@ -185,7 +186,7 @@ function reveal(row) {
 function mostRelevant(candidates) {
   return (
     candidates.findLast((row) => row.isRootCause && row.status === "failed") ??
-    candidates.findLast((row) => row.graphNode !== undefined && (row.status === "paused" || row.status === "running")) ??
+    candidates.findLast(FILTERS.open) ??
     candidates.find((row) => row.isRootCause) ??
     candidates.find((row) => row.status === "recovered") ??
     candidates.find((row) => row.status === "failed") ??

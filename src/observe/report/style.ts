@@ -28,7 +28,7 @@ h1, h2 { display: inline; margin: 0 8px 0 0; font-size: 14px; vertical-align: mi
 h1 { font-size: 21px; }
 h3 { margin: 12px 0 -6px; font-size: 13px; }
 dl, dd, p { margin: 0; }
-dt, th, summary, header p, nav span, nav p, .cut, .notice, .time, #axis { color: var(--dim); }
+dt, th, summary, header p, nav span, .cut, .notice, .time, #axis { color: var(--dim); }
 pre { margin: 10px 0; padding: 8px 10px; border-radius: 6px; background: var(--page); font-size: 12px; white-space: pre-wrap; overflow-wrap: anywhere; }
 pre.error { background: var(--wash); color: var(--tone); }
 summary, button, .row, [data-node] { cursor: pointer; }
@@ -78,7 +78,9 @@ input, select, button { height: 28px; padding: 0 8px; border: 1px solid var(--li
 .label :first-child:not(:empty) { flex-shrink: 1e5; min-width: 4ch; }
 .fold { flex: 0 0 18px; color: var(--dim); text-align: center; }
 small { margin-left: 6px; color: var(--tone); font-size: 11px; }
-.note { --tone: var(--dim); flex: 1 0 0; }
+.note { --tone: var(--dim); flex: 1 0 0; container-type: inline-size; }
+/* With no room for the ellipsis, "5,000 items" would read "5". */
+@container (width < 4ch) { .note span { display: none; } }
 .track { position: relative; background: repeating-linear-gradient(90deg, var(--line) 0 1px, transparent 1px calc(100% / var(--ticks))); }
 .bar { position: absolute; top: 6px; height: 12px; min-width: 3px; border-radius: 3px; background: var(--tone); }
 .bar.run, .bar.flow, .bar.batch { top: 9px; height: 6px; }
@@ -94,7 +96,7 @@ small { margin-left: 6px; color: var(--tone); font-size: 11px; }
 table { width: 100%; border-collapse: collapse; }
 th, td { padding: 5px 14px; text-align: right; font-weight: 400; }
 td { border-top: 1px solid var(--line); }
-th:first-child, td:first-child { text-align: left; }
+th:first-child, td:first-child { min-width: 20ch; text-align: left; overflow-wrap: anywhere; }
 th button { padding: 0; border: 0; white-space: nowrap; }
 [aria-sort="ascending"] button::after { content: " ▴" / ""; }
 [aria-sort="descending"] button::after { content: " ▾" / ""; }
@@ -108,12 +110,13 @@ tfoot td { font-weight: 600; }
   nav, #panes { order: -1; }
   header dl { justify-content: start; gap: 4px 18px; }
   #panes { display: block; }
-  #timeline { max-height: 32vh; min-height: 0; }
+  #timeline { max-height: clamp(120px, 100vh - 530px, 32vh); min-height: 0; }
   #details { contain: none; max-height: 45vh; margin-top: 6px; }
-  #axis, .row { grid-template-columns: 56% minmax(0, 1fr) 66px; padding: 0 6px 0 0; }
+  #axis, .row { grid-template-columns: 56% minmax(0, 1fr) 72px; padding: 0 6px 0 0; }
   .name { padding-left: calc(min(var(--depth), 6) * 8px); }
   .note.batch, .note.flow, .note.run { display: none; }
   .tools { padding: 8px; }
+  th, td { padding-inline: 8px; }
   #search { flex: 1 1 55%; min-width: 0; }
 }
 `;
