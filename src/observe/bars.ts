@@ -1,11 +1,7 @@
 type Stream = NodeJS.WriteStream;
 
 /** What a bar shows: its name, the share that is done if that is known, and the figures. */
-export interface Reading {
-  name: string;
-  share: number | undefined;
-  figures: string;
-}
+export type Reading = { name: string; share: number | undefined; figures: string };
 
 export const REDRAW_MS = 100;
 const MOST_BARS = 8;

@@ -1,14 +1,10 @@
 export { combine } from "./combine.js";
-export { log } from "./log.js";
-export { toMermaid } from "./mermaid.js";
-export { openTelemetry } from "./open-telemetry.js";
-export { progress } from "./progress.js";
+export { log, type Logger, type LogOptions } from "./log.js";
+export { toMermaid, type MermaidOptions } from "./mermaid.js";
+export { openTelemetry, type OpenTelemetryOptions } from "./open-telemetry.js";
+export { progress, type ProgressOptions } from "./progress.js";
 export { createTrace, loadTrace } from "./trace.js";
 
-export type { Logger, LogOptions } from "./log.js";
-export type { MermaidOptions } from "./mermaid.js";
-export type { OpenTelemetryOptions } from "./open-telemetry.js";
-export type { ProgressOptions } from "./progress.js";
 export type { ReportOptions } from "./report/page.js";
 export type { Counts } from "./node-totals.js";
 export type { Status } from "./spans.js";

@@ -17,10 +17,7 @@ export interface Counts {
 }
 
 /** An action and the nodes that it led to. */
-export interface Route {
-  action: string | typeof ON_ERROR;
-  next: readonly string[];
-}
+export type Route = { action: string | typeof ON_ERROR; next: readonly string[] };
 
 /** Nodes that are nested deeper than this, as in a recursive flow, are counted at this depth. */
 const DEEPEST = 32;
@@ -93,9 +90,11 @@ export class NodeTotals implements Counts {
   }
 
   addRoute(action: Route["action"], next: readonly string[]): void {
-    const { routes } = this;
-    for (const route of routes) if (route.action === action && areEqual(route.next, next)) return;
-    if (routes.length < MOST_ROUTES) routes.push({ action, next });
+    for (const route of this.routes) {
+      const mayBeSame = route.action === action && route.next.length === next.length;
+      if (mayBeSame && route.next.every((name, position) => name === next[position])) return;
+    }
+    if (this.routes.length < MOST_ROUTES) this.routes.push({ action, next });
   }
 
   addCounts(other: Counts): void {
@@ -116,8 +115,4 @@ export class NodeTotals implements Counts {
     const { items, retries, failures, fallbacks, modelCalls, toolCalls, usage } = this;
     return { items, retries, failures, fallbacks, modelCalls, toolCalls, usage: { ...usage } };
   }
-}
-
-function areEqual(a: readonly string[], b: readonly string[]): boolean {
-  return a.length === b.length && a.every((name, position) => name === b[position]);
 }

@@ -17,11 +17,8 @@ const MOST_COUNTED_KEYS = 1000;
 /** Caches the first keys of large objects, since getting even one key means listing them all. */
 const firstKeys = new WeakMap<object, string[]>();
 
-interface Room {
-  left: number;
-  /** The length of each string so far. */
-  lengths: number[];
-}
+/** The characters that are left, and the length of each string so far. */
+type Room = { left: number; lengths: number[] };
 
 /** A value as text of bounded length, made in bounded time. */
 export function formatPayload(given: unknown): string {
@@ -80,10 +77,7 @@ function abridged(given: unknown, around: readonly unknown[], room: Room): unkno
 
   const isList = Array.isArray(value) || kind === "Set" || kind === "Map";
   if (!isList && !isPlainObject(value)) return verbatim(`[${value.constructor.name}]`);
-  const source = (isList ? value : keysOf(value)) as Iterable<unknown> & {
-    length?: number;
-    size: number;
-  };
+  const source = (isList ? value : keysOf(value)) as Iterable<unknown> & { length?: number; size: number };
   const entries: [key: string, shown: unknown][] = [];
   for (const entry of source) {
     if (room.left <= 0 || entries.length === MOST_ENTRIES) break;

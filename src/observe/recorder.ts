@@ -4,16 +4,10 @@ import { capture, formatPayload, type Payloads } from "./payload.js";
 import { errorInfoOf, type ErrorInfo } from "./errors.js";
 import { SpanEvents } from "./span-events.js";
 import { NodeTotals } from "./node-totals.js";
-import type { EndEvent, SpanEvent, Observer, StartEvent, Span } from "./spans.js";
+import type { EndEvent, SpanEvent, Observer, StartEvent, Span, Status } from "./spans.js";
 
-/** A period in which no process ran a durable run. It is cut out of the timeline. */
-export interface Gap {
-  time: number;
-  ms: number;
-  /** How the run stopped before the gap. */
-  reason: "paused" | "failed" | "interrupted";
-  error: ErrorInfo | undefined;
-}
+/** A period in which no process ran a durable run, and how the run had stopped. It is cut out of the timeline. */
+export type Gap = { time: number; ms: number; reason: Status | "interrupted"; error: ErrorInfo | undefined };
 
 /** What is known of a run that was read from a store. */
 export interface Stored {

@@ -37,8 +37,7 @@ export async function recordStored(
       (run as RunRecord).stored = stored;
     } else if (event.type === "run:start") {
       const ms = event.time - run.idleMs - run.now;
-      const reason =
-        lastEnd === undefined ? "interrupted" : lastEnd.status === "failed" ? "failed" : "paused";
+      const reason = lastEnd?.status ?? "interrupted";
       const error = reason === "failed" ? errorInfoOf(lastEnd?.error) : undefined;
       stored.gaps.push({ time: run.now, ms, reason, error });
       run.idleMs += ms;
@@ -56,8 +55,7 @@ export async function recordStored(
       const isAdded = event.type === "run:end" && event.durationMs === 0;
       if (isAdded || lastEnd !== undefined) run.idleMs += ms;
       else run.now += ms;
-      if (isAdded && lastEnd === undefined)
-        for (const { data } of run.root.openInside()) data.wasCutOff = true;
+      if (isAdded && !lastEnd) for (const { data } of run.root.openInside()) data.wasCutOff = true;
       const shifted = { ...event, runId: run.id, time: run.now };
       if (shifted.type === "run:end") lastEnd = shifted;
       else listener(shifted);

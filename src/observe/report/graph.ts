@@ -7,11 +7,11 @@ import { MOST_PARTS } from "./overlay.js";
 
 type Drawing = Size & { content: Markup };
 
-const LONGEST_LABEL = 32;
 const NODE_HEIGHT = 46;
 const PADDING = 14;
 const TITLE_HEIGHT = 26;
 const END_SIZE = 12;
+const labelOf = (text: string): string => clipName(text, 32);
 
 /** The graph as SVG, or nothing if it is too large. A nested flow that does not fit is drawn closed. */
 export function drawGraph(outline: Outline): Markup | undefined {
@@ -81,10 +81,6 @@ function drawLink({ label, kind, isTaken }: Link, { x, y, path }: Point & { path
 
 function moved(content: Markup, x: number, y: number): Markup {
   return markup`<g transform="translate(${x} ${y})">${content}</g>`;
-}
-
-function labelOf(text: string): string {
-  return clipName(text, LONGEST_LABEL);
 }
 
 /** Estimated, since there is no font to measure. Capitals are wider, and East Asian characters and emoji double. */

@@ -4,6 +4,7 @@ export type Size = Record<"width" | "height", number>;
 export type Point = Record<"x" | "y", number>;
 /** A node or an edge's label, placed by its centre. */
 type Box = Point & Size;
+type Line = Partial<Box> & { labelpos: "c"; points: Point[] };
 
 // Dagre's own declarations do not resolve under Node's module resolution.
 type Graph = Record<"setGraph" | "setNode" | "setEdge", (...args: unknown[]) => void>;
@@ -20,11 +21,7 @@ export function layOut(nodes: Size[], edges: { from: number; to: number; label: 
   // Dagre writes its results into the objects that it is given.
   const whole = { rankdir: "LR", nodesep: 20, ranksep: 44, edgesep: 16, width: 0, height: 0 };
   const boxes = nodes.map(({ width, height }): Box => ({ x: 0, y: 0, width, height }));
-  const lines = edges.map(({ label }) => ({
-    ...(label as Partial<Box>),
-    labelpos: "c",
-    points: [] as Point[],
-  }));
+  const lines = edges.map(({ label }): Line => ({ ...label, labelpos: "c", points: [] }));
   const graph = new dagre.Graph({ multigraph: true });
   graph.setGraph(whole);
   boxes.forEach((box, id) => graph.setNode(`n${id}`, box));

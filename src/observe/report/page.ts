@@ -95,13 +95,12 @@ function badgeOf(status: Status, { failures }: TraceStats): Markup {
 }
 
 function subtitleOf({ id, root, stored, now, idleMs }: RunRecord): string {
+  const { wakeAt, upcoming } = (root.status === "paused" && stored) || {};
+  const next = new Set([...(upcoming?.values() ?? [])].flatMap((names) => [...names]));
   const parts = [`Run ${stored?.id ?? id}`, formatTime(root.start)];
-  if (stored === undefined) return parts.join(", ");
-  parts.push(`last event ${formatTime(now + idleMs)}`);
-  if (root.status !== "paused") return parts.join(", ");
-  if (stored.wakeAt) parts.push(`wakes ${formatTime(stored.wakeAt)}`);
-  const next = [...new Set([...stored.upcoming.values()].flatMap((names) => [...names]))];
-  if (next.length > 0) parts.push(`next: ${clip(next.join(", "), LONGEST_NEXT)}`);
+  if (stored) parts.push(`last event ${formatTime(now + idleMs)}`);
+  if (wakeAt) parts.push(`wakes ${formatTime(wakeAt)}`);
+  if (next.size > 0) parts.push(`next: ${clip([...next].join(", "), LONGEST_NEXT)}`);
   return parts.join(", ");
 }
 
@@ -109,8 +108,15 @@ function figuresOf(stats: TraceStats, { stored, idleMs }: RunRecord): Markup[] {
   const { totalMs, nodes, items, retries, failures, modelCalls, usage } = stats;
   const steps = Object.values(nodes).reduce((sum, { runs }) => sum + runs, 0);
   const resumes = stored?.gaps.length ?? 0;
-  const { totalTokens: tokens } = usage;
-  const counts = { resumes, steps, items, retries, failures, "model calls": modelCalls, tokens };
+  const counts = {
+    resumes,
+    steps,
+    items,
+    retries,
+    failures,
+    "model calls": modelCalls,
+    tokens: usage.totalTokens,
+  };
   const shown = Object.entries(counts).filter(([name, count]) => count > 0 || name === "failures");
   const times: Record<string, number> =
     resumes > 0 ? { "at work": totalMs, "between calls": Math.max(0, idleMs) } : { time: totalMs };

@@ -27,6 +27,7 @@ rows.forEach((row, id) => {
   row.outer = rows[row.parent];
   row.depth = row.outer ? row.outer.depth + 1 : 0;
   row.size = 0;
+  row.word = row.status === "recovered" ? "failed, handled" : row.status;
   if (row.outer) row.outer.size++;
   if (row.kind === "item") row.outer.isBatch = true;
   let start = starts.get(row.label.slice(0, ALIKE)) ?? row.label;
@@ -54,10 +55,6 @@ function duration(ms, digits = 3) {
 function took({ kind, status, ms }) {
   const isKnown = kind !== "item" || ["succeeded", "recovered", "failed"].includes(status);
   return (isKnown ? "" : "≥ ") + duration(ms);
-}
-
-function wordFor({ status }) {
-  return status === "recovered" ? "failed, handled" : status;
 }
 
 /** A label is cut first where it begins like others, and never at its end, which tells items and laps apart. */
@@ -117,7 +114,7 @@ function drawRow(row, position) {
     "name",
     element("b", "fold", row.size === 0 ? "" : isOpen ? "▾" : "▸"),
     labelOf(row),
-    row.status === "succeeded" ? "" : element("small", row.status, wordFor(row)),
+    row.status === "succeeded" ? "" : element("small", row.status, row.word),
     row.note ? element("small", "note " + row.kind, element("span", "", row.note)) : "",
   );
   name.style.setProperty("--depth", row.depth);
@@ -156,7 +153,7 @@ function select(row) {
   const payloads = Object.entries(row.payloads ?? {});
   byId("details").replaceChildren(
     element("h2", "", row.label),
-    element("span", "badge " + row.status, wordFor(row)),
+    element("span", "badge " + row.status, row.word),
     summary === undefined ? "" : element("pre", "error", [summary, ...causes].join("\ncaused by ")),
     stack === undefined ? "" : element("details", "", element("summary", "", "Stack trace"), element("pre", "", stack)),
     element("dl", "", ...Object.entries(facts).flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)])),
