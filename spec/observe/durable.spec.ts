@@ -8,7 +8,7 @@ import {
   type Context,
 } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
-import { createTrace, loadTrace, log, progress } from "flow-nodes/observe";
+import { combine, createTrace, loadTrace, log, progress } from "flow-nodes/observe";
 import { failureOf, raise, range } from "../support/async.js";
 import { asyncNode, make, makeFlow } from "../support/nodes.js";
 import { labelsOf, rowsIn } from "./support.js";
@@ -93,6 +93,31 @@ describe("a durable run, read from its store", () => {
 });
 
 describe("a listener of one call of a durable run", () => {
+  it("says that a resumed call is only part of its run", async () => {
+    let isBroken = true;
+    const load = asyncNode("Load");
+    const exec = (item: number) => item < 7 || !isBroken || raise("no");
+    load.next(make(AsyncBatchNode, "Each", { prep: () => range(10), exec }));
+    const flow = makeFlow(AsyncFlow, load);
+    const runs = durable(flow, { store: memoryStore() });
+    const [trace, lines] = [createTrace(), [] as string[]];
+    const onEvent = combine(trace.record, log({ logger: (line) => lines.push(line) }));
+    await failureOf(runs.start("job", {}, { onEvent }));
+    expect(trace.report({ flow }) + lines.join()).not.toContain("resumed");
+    isBroken = false;
+    await runs.start("job", {}, { onEvent });
+    const html = trace.report({ flow });
+    for (const part of [
+      "Part of a resumed run",
+      ">not in this call<",
+      '"note":"3 items"',
+      "ended 7 of those",
+    ])
+      expect(html).toContain(part);
+    expect(lines.join()).toContain(", resumed)");
+    expect((await loadTrace(runs.follow("job"))).report({ flow })).not.toContain("Part of a resumed run");
+  });
+
   it("logs a wait as paused", async () => {
     const lines: string[] = [];
     const onEvent = log({ logger: (line) => lines.push(line.replace(/ after .*/, "")) });

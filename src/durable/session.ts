@@ -142,7 +142,7 @@ export class Session {
       // Stores the start and the count of takeovers first, since a hook may crash the process.
       if (claim.run?.status !== "paused" || takeovers !== undefined) await log.stored();
       if (this.early) throw this.early.reason;
-      const running = { ...options, input, params, onEvent: this.listener(recorder, options.onEvent) };
+      const running = { ...options, input, params, onEvent: this.listener(recorder, options.onEvent, isNew) };
       const journal = run.takeover?.around(recorder, this.parts, this.waits, this.setup) ?? recorder;
       const output = await runAsync(flow, shared, running, { journal, remote }).finally(unwatch);
       return await this.complete(shared, output);
@@ -162,6 +162,7 @@ export class Session {
   /** Stores the run as failed, in place of going on with it. */
   async giveUp(error: unknown, onEvent: Listener | undefined): Promise<void> {
     const [start, end] = failedCall(this.setup.flow.name, error);
+    if (this.run.image.root.has("shared")) Object.assign(start, { isResumed: true });
     this.ending = end;
     await this.end("failed", undefined, error, [encodeEvent(start, this.setup)]);
     for (const event of [start, end]) await onEvent?.(event);
@@ -234,8 +235,9 @@ export class Session {
     this.stop(error);
   }
 
-  private listener({ position }: Recorder, onEvent: Listener | undefined): Listener {
+  private listener({ position }: Recorder, onEvent: Listener | undefined, isNew: boolean): Listener {
     const listener: Listener = (event) => {
+      if (event.type === "run:start" && !isNew) event.isResumed = true;
       this.storeEvent(event, position);
       return onEvent?.(event);
     };

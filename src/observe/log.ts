@@ -72,7 +72,11 @@ export function log(options?: LogOptions): Listener {
       const run = span.parent?.data ?? { id: event.runId, path, hasOverlapped: false, failures: 0 };
       if (span.kind === "run") {
         openRuns++;
-        due.push([run, 0, ["info", "▶", `${span.name} (run ${run.id})`]]);
+        due.push([
+          run,
+          0,
+          ["info", "▶", `${span.name} (run ${run.id}${"isResumed" in event ? ", resumed" : ""})`],
+        ]);
       } else if (event.type === "node:start" && span.kind !== "item")
         due.push([run, span.depth, ["info", "▶", labelOf(span, run)]]);
       return run;

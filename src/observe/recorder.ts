@@ -70,6 +70,8 @@ export class RunRecord {
   constructor(
     readonly id: number,
     readonly root: Span<SpanRecord>,
+    /** It is a durable run whose earlier calls this trace has not seen. */
+    readonly isResumed: boolean,
   ) {
     this.totals = new NodeTotals(root.name);
     this.now = root.start;
@@ -121,7 +123,7 @@ export class Recorder implements Observer<SpanRecord> {
 
   open(span: Span<SpanRecord>, event: StartEvent): SpanRecord {
     if (span.parent === undefined) {
-      const run = new RunRecord(event.runId, span);
+      const run = new RunRecord(event.runId, span, "isResumed" in event);
       this.running.add(run);
       run.totals.running++;
       return new SpanRecord(run, run.totals);

@@ -43,7 +43,8 @@ export interface ItemDetails {
 
 /** What each type of event adds. */
 export interface EventDetails {
-  "run:start": object;
+  /** `isResumed` marks a call of a durable run that earlier calls have begun. */
+  "run:start": { isResumed?: true };
   /** `isReturned` marks a failure that the run gives in its result instead of throwing, as a DAG does. */
   "run:end": {
     status: "succeeded" | "failed" | "paused";

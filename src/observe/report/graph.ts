@@ -14,7 +14,7 @@ const END_SIZE = 12;
 const labelOf = (text: string): string => clipName(text, 32);
 
 /** The graph as SVG, or nothing if it is too large. A nested flow that does not fit is drawn closed. */
-export function drawGraph(outline: Outline): Markup | undefined {
+export function drawGraph(outline: Outline, unvisited: string): Markup | undefined {
   let room = MOST_PARTS;
   const reserve = ({ nodes, links }: Outline): boolean => {
     if (nodes.length + links.length > room) return false;
@@ -26,7 +26,7 @@ export function drawGraph(outline: Outline): Markup | undefined {
     const { totals, isBatch, isWait = false } = node;
     const inside = node.nodes.length > 0 && reserve(node) ? drawInside(node) : undefined;
     const name = labelOf(node.name);
-    const caption = captionOf(totals, isWait);
+    const caption = totals ? captionOf(totals, isWait) : unvisited;
     const titleWidth = widthOf(name, 8) + (inside ? widthOf(caption, 6.4) + 8 : 0);
     const width = Math.ceil(2 * PADDING + Math.max(titleWidth, inside?.width ?? widthOf(caption, 6.2)));
     const height = inside ? inside.height + TITLE_HEIGHT + PADDING + 4 : NODE_HEIGHT;
@@ -90,8 +90,7 @@ function widthOf(text: string, perCharacter: number): number {
   return perCharacter * (text.length + extra);
 }
 
-function captionOf(totals: NodeTotals | undefined, isWait: boolean): string {
-  if (totals === undefined) return "not run";
+function captionOf(totals: NodeTotals, isWait: boolean): string {
   const { runs, items, itemsLeft, state, durationMs, idleMs } = totals;
   const failures = items > 0 ? totals.itemsFailed : Math.max(totals.failures, totals.failed + totals.caught);
   const isCounted = failures > 0 && (runs > 1 || items > 0);

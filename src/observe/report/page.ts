@@ -41,7 +41,8 @@ export function renderReport(
 ): string {
   const { rows, leftOut } = rowsOf(run);
   const stats = statsOf(run.addTo(new NodeTotals("")), run.durationMs);
-  const graph = drawGraph(overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.totals));
+  const outline = overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.totals);
+  const graph = drawGraph(outline, run.isResumed ? "not in this call" : "not run");
 
   return markup`<!doctype html>
 <html lang="en">
@@ -53,6 +54,7 @@ export function renderReport(
 <header>
   <div><h1>${title}</h1> ${badgeOf(run.root.status, stats)}<p>${subtitleOf(run)}</p></div>
   <dl>${figuresOf(stats, run)}</dl>
+  ${run.isResumed && markup`<p class="part"><b>Part of a resumed run.</b> Earlier calls' steps, times and counts are left out. loadTrace shows the whole run.</p>`}
 </header>
 <main>
 <nav aria-label="Go to">${shortcutsOf(rows)}</nav>

@@ -84,7 +84,8 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, hasChildren: boolean): 
     data.wasCutOff || hasChildren
       ? `${idle} between calls`
       : `waited ${formatDuration(end - start + data.idleMs)}`;
-  const items = progress && progress.done + progress.failed;
+  const earlier = (run.isResumed && progress?.resumed) || 0;
+  const items = progress && progress.done + progress.failed - earlier;
   const left = data.itemsLeft > 0 ? `, ${formatCount(data.itemsLeft)} not ended` : "";
   const attempts = (last?.attempt ?? 0) + Number(nextStart(span, end) !== undefined);
   const isHandled =
@@ -105,6 +106,7 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, hasChildren: boolean): 
       "Failed in": data.failedIn,
       Attempts: isWork ? formatCount(attempts) : undefined,
       Items: progress && `${formatCount(progress.done)} done, ${formatCount(progress.failed)} failed${left}`,
+      "Earlier calls": earlier > 0 ? `ended ${formatCount(earlier)} of those` : undefined,
       Action: span.action,
       Next: clip(span.next?.join(", ") ?? "", LONGEST_FACT) || undefined,
       Later: data.isSuperseded ? "started again" : undefined,

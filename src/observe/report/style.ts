@@ -38,6 +38,7 @@ header, header dl { display: flex; flex-wrap: wrap; justify-content: space-betwe
 nav { display: flex; flex-wrap: wrap; align-items: center; gap: 6px 8px; }
 nav button { max-width: 100%; height: auto; min-height: 28px; overflow-wrap: anywhere; }
 header p { overflow-wrap: anywhere; }
+header .part { flex-basis: 100%; color: var(--warn); }
 header dd { font-size: 18px; font-weight: 600; }
 
 #graph { max-height: 55vh; padding: 6px; }
