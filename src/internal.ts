@@ -60,7 +60,7 @@ export { FieldGuard, listFields, type Field, type Watch } from "./runtime/field-
 export { fieldsOf, type InstanceMaker } from "./runtime/instances.js";
 export type { Locals } from "./runtime/locals.js";
 export { explainPrivateAccess } from "./runtime/private-members.js";
-export { limiterOf, pauseLimiter, TimedAttempt } from "./runtime/attempt.js";
+export { limiterOf, pauseLimiter, queued, TimedAttempt } from "./runtime/attempt.js";
 export { RUN_RULES, runAsync, type Run, type RunOptions } from "./runtime/run.js";
 
 // Recording and distributing runs: a `Journal` and a `Remote` are given to `runAsync`.

@@ -131,7 +131,9 @@ function noteLine(label: string, event: Exclude<SpanEvent, { type: "emit" }>): L
 
 function endLine(span: Span<Logged>, event: EndEvent | undefined): Line {
   const label = span.kind === "run" ? span.name : labelOf(span, span.data);
-  const took = formatDuration(span.durationMs);
+  const { durationMs, workMs } = span;
+  const wait = durationMs - workMs >= 1 ? ` (${formatDuration(durationMs - workMs)} limiter wait)` : "";
+  const took = formatDuration(durationMs) + wait;
   const { done = 0, failed = 0 } = span.progress ?? {};
   if (span.status === "failed") {
     const count = failed > 0 ? `, ${counted(failed, "item")} failed and ${formatCount(done)} done` : "";

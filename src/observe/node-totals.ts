@@ -33,6 +33,8 @@ export class NodeTotals implements Counts {
   readonly id = NodeTotals.count++;
   runs = 0;
   durationMs = 0;
+  /** The part of `durationMs` that was spent waiting for limiters. */
+  queuedMs = 0;
   items = 0;
   retries = 0;
   failures = 0;
@@ -106,6 +108,7 @@ export class NodeTotals implements Counts {
   merge(other: NodeTotals): void {
     this.runs += other.runs;
     this.durationMs += other.durationMs;
+    this.queuedMs += other.queuedMs;
     this.addCounts(other);
     if (other.children === undefined) return;
     for (const child of other.children.values()) this.child(child.name).merge(child);

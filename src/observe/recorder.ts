@@ -77,17 +77,17 @@ export class RunRecord {
     this.now = root.start;
   }
 
-  get durationMs(): number {
-    return this.now - this.root.start;
-  }
-
-  /** Adds its counts to `total`, with the time that its open nodes have taken so far. */
+  /** Adds its counts to `total`, with the time that it and its open nodes have taken so far. */
   addTo(total: NodeTotals): NodeTotals {
     total.merge(this.totals);
     const copyOf = ({ parent, name }: NodeTotals): NodeTotals =>
       parent ? copyOf(parent).child(name) : total;
-    for (const { kind, data, start } of this.root.openInside())
-      if (kind !== "item") copyOf(data.totals).durationMs += this.now - start;
+    for (const span of [this.root, ...this.root.openInside()]) {
+      if (span.kind === "item" || span.end !== undefined) continue;
+      const copy = copyOf(span.data.totals);
+      copy.durationMs += this.now - span.start;
+      copy.queuedMs += span.queuedBy(this.now);
+    }
     return total;
   }
 }
@@ -152,7 +152,7 @@ export class Recorder implements Observer<SpanRecord> {
       totals.modelCalls++;
       if (event.usage !== undefined) totals.usage = addUsage(totals.usage, event.usage);
     } else if (!this.limits.payloads) return;
-    (data.events ??= new SpanEvents()).add(event, this.limits.payloads);
+    (data.events ??= new SpanEvents()).add(event, this.limits.payloads, span.queuedBy(event.time));
   }
 
   close(span: Span<SpanRecord>, event: EndEvent | undefined): void {
@@ -172,6 +172,7 @@ export class Recorder implements Observer<SpanRecord> {
     } else {
       totals.running--;
       totals.durationMs += span.durationMs;
+      totals.queuedMs += span.queuedBy(run.now);
       totals.idleMs += data.idleMs;
       if (span.isCaught) totals.caught++;
       else if (status !== "succeeded") totals[status]++;
@@ -190,7 +191,7 @@ export class Recorder implements Observer<SpanRecord> {
         upcoming.set(span.parent, (upcoming.get(span.parent) ?? new Set<string>()).add(name));
     }
     const rank = kind === "item" ? "slowestItem" : "slowestNode";
-    if (kind !== "flow" && span.durationMs > (run[rank]?.durationMs ?? -1)) run[rank] = span;
+    if (kind !== "flow" && span.workMs > (run[rank]?.workMs ?? -1)) run[rank] = span;
     this.keep(span);
   }
 

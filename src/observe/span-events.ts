@@ -4,8 +4,10 @@ import { clip } from "./format.js";
 import { formatPayload, LONGEST_PAYLOAD, type Payloads } from "./payload.js";
 import type { EventOf, SpanEvent } from "./spans.js";
 
-/** An attempt that failed. `due` is when the next could begin. Without `waitMs`, the fallback came next. */
-type Attempt = { time: number; due: number; attempt: number; waitMs?: number; error: ErrorInfo };
+/** When an attempt may begin, and how long its span has waited for limiters by then. */
+export type Due = { due: number; queuedMs: number };
+/** An attempt that failed, and when the next was due. Without `waitMs`, the fallback came next. */
+type Attempt = Due & { time: number; attempt: number; waitMs?: number; error: ErrorInfo };
 export type Call = EventOf<"model:call" | "tool:call"> & { error?: ErrorInfo; payloads: Payloads };
 /** One emitted value (`pieces` is 0), or consecutive pieces of text joined together. */
 export type Emit = { label: string; start: number; time: number; text: string; pieces: number };
@@ -22,12 +24,13 @@ export class SpanEvents {
   /** Kept apart from the list, which may be full. */
   lastAttempt: Attempt | undefined = undefined;
 
-  add(event: SpanEvent, keepsPayloads: boolean): void {
+  add(event: SpanEvent, keepsPayloads: boolean, queuedMs: number): void {
     if (event.type === "emit") this.addEmit(event);
     else if (event.type === "node:retry" || event.type === "node:fallback") {
       const { time, error } = event;
       const [attempt, waitMs] = "waitMs" in event ? [event.attempt, event.waitMs] : [event.attempts];
-      this.lastAttempt = { time, due: time + (waitMs ?? 0), attempt, waitMs, error: errorInfoOf(error) };
+      const due = time + (waitMs ?? 0);
+      this.lastAttempt = { time, due, attempt, waitMs, queuedMs, error: errorInfoOf(error) };
       if (this.hasRoom("attempts")) this.attempts.push(this.lastAttempt);
     } else if (this.hasRoom("calls")) {
       const payloads: Payloads = {};

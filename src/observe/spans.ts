@@ -24,6 +24,8 @@ const causeOf = (error: unknown): string => messageOf(originalOf(error));
 export class Span<Data> {
   data!: Data;
   readonly depth: number;
+  /** It calls `exec`, as opposed to only holding other spans. */
+  readonly isWork: boolean;
   end: number | undefined = undefined;
   status: Status = "running";
   error: unknown = undefined;
@@ -53,6 +55,11 @@ export class Span<Data> {
   /** An array, with each child's index in `position`, since a `Set` makes a traced step a tenth slower. */
   openChildren: Span<Data>[] | undefined = undefined;
   position = -1;
+  /** It waits for a limiter or, if it only holds other spans, all that are open do. */
+  private isQueued = false;
+  private queuedChildren = 0;
+  private queuedMs = 0;
+  private queuedUntil = 0;
 
   constructor(
     readonly kind: SpanKind,
@@ -63,10 +70,39 @@ export class Span<Data> {
     public start: number,
   ) {
     this.depth = parent === undefined ? 0 : parent.depth + 1;
+    this.isWork = kind === "node" || (kind === "item" && parent?.kind === "batch");
   }
 
   get durationMs(): number {
     return (this.end ?? this.start) - this.start;
+  }
+
+  get workMs(): number {
+    return this.durationMs - this.queuedMs;
+  }
+
+  /** How long it has waited for limiters, up to `time`. */
+  queuedBy(time: number): number {
+    return this.queuedMs + (this.isQueued ? Math.max(0, time - this.queuedUntil) : 0);
+  }
+
+  /** Starts or ends its wait. Parents follow, but not a hook, which may work while its inner runs wait. */
+  queue(isQueued: boolean, time: number): void {
+    // eslint-disable-next-line @typescript-eslint/no-this-alias -- nesting can be deeper than the call stack
+    for (let span: Span<Data> = this; ; span = span.parent) {
+      span.queuedMs = span.queuedBy(time);
+      // A cluster's events can come out of order.
+      span.queuedUntil = Math.max(span.queuedUntil, time);
+      if (span.isQueued === isQueued) return;
+      span.isQueued = isQueued;
+      if (span.parent === undefined || span.parent.isWork) return;
+      span.parent.queuedChildren += isQueued ? 1 : -1;
+      isQueued = span.parent.isHeldUp;
+    }
+  }
+
+  get isHeldUp(): boolean {
+    return this.queuedChildren === (this.openChildren?.length || -1);
   }
 
   /** Notes that it has failed, or falls back, with `error`. */
@@ -197,6 +233,10 @@ class OpenSpans<Data> {
         return;
       default: {
         const span = this.spanAt(path, root, event);
+        if (event.type === "node:queue") {
+          if (span.path === path) span.queue(event.isWaiting, event.time);
+          return;
+        }
         if (event.type === "node:fallback") {
           span.hasFallenBack = true;
           span.noteFailure(event.error);
@@ -241,6 +281,7 @@ class OpenSpans<Data> {
     else {
       this.byPath.set(path, span);
       span.position = (parent.openChildren ??= []).push(span) - 1;
+      if (!parent.isWork) parent.queue(false, event.time);
     }
     span.data = this.observer.open(span, event);
     return span;
@@ -285,12 +326,14 @@ class OpenSpans<Data> {
     span.status = status;
     const { parent, unhandled } = span;
     span.unhandled = span.innerFailure = span.openChildren = undefined;
+    span.queue(false, time);
     const siblings = parent?.openChildren;
     if (siblings !== undefined && span.position >= 0) {
       const last = siblings.pop() as Span<Data>;
       if (last !== span) siblings[(last.position = span.position)] = last;
       span.position = -1;
       this.byPath.delete(span.path);
+      if (parent?.isWork === false) parent.queue(parent.isHeldUp, time);
     }
     this.observer.close(span, event);
     if (parent === undefined || status === "succeeded" || span.isCaught) return;

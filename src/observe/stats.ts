@@ -5,12 +5,17 @@ import { NodeTotals, type Counts } from "./node-totals.js";
 
 /** A workflow's stats with further counts, in all and for each node. It prints as a table. */
 export interface TraceStats extends Stats, Counts {
-  nodes: Record<string, NodeStats & Counts>;
+  /** The part of `totalMs` in which all that was running waited for a limiter. */
+  queuedMs: number;
+  /** A node's `queuedMs` is its wait for limiters, which its `durationMs` leaves out. */
+  nodes: Record<string, NodeStats & Counts & { queuedMs: number }>;
   /** The table, as `console.log` shows it too. */
   toString(): string;
 }
 
-const COLUMNS: Record<string, (counts: Counts) => number> = {
+const QUEUED = "limiter wait";
+const COLUMNS: Record<string, (counts: Counts & { queuedMs: number }) => number> = {
+  [QUEUED]: ({ queuedMs }) => Math.round(queuedMs),
   items: ({ items }) => items,
   retries: ({ retries }) => retries,
   failures: ({ failures }) => failures,
@@ -22,15 +27,16 @@ const COLUMNS: Record<string, (counts: Counts) => number> = {
 };
 const ALWAYS_SHOWN = ["retries", "failures"];
 
-export function statsOf(root: NodeTotals, totalMs: number): TraceStats {
+export function statsOf(root: NodeTotals): TraceStats {
   const total = new NodeTotals("");
   for (const totals of [root, ...root.descendants()]) total.addCounts(totals);
-  const tallies = keyed(root).map(
-    ([key, totals]) =>
-      [key, { runs: totals.runs, durationMs: totals.durationMs, ...totals.counts() }] as const,
-  );
+  const tallies = keyed(root).map(([key, totals]) => {
+    const { runs, durationMs, queuedMs } = totals;
+    return [key, { runs, durationMs: durationMs - queuedMs, queuedMs, ...totals.counts() }] as const;
+  });
+  const times = { ...summarize(tallies, root.durationMs), queuedMs: root.queuedMs };
   const toString = (): string => [formatTable(tableOf(stats)), ...footnotesOf(stats)].join("\n");
-  const stats: TraceStats = { ...summarize(tallies, totalMs), ...total.counts(), toString };
+  const stats: TraceStats = { ...times, ...total.counts(), toString };
   return Object.defineProperties(stats, {
     toString: { enumerable: false },
     [inspect.custom]: { value: toString },
@@ -59,17 +65,19 @@ export type Cell = readonly [text: string, value?: number];
 
 /** The heading, a row for each node, and the total. Columns that hold only zeros are left out. */
 export function tableOf(stats: Omit<TraceStats, "toString">): Cell[][] {
+  const all = [stats, ...Object.values(stats.nodes)];
   const columns = Object.entries(COLUMNS).filter(
-    ([title, read]) => ALWAYS_SHOWN.includes(title) || read(stats) > 0,
+    ([title, read]) => ALWAYS_SHOWN.includes(title) || all.some(read),
   );
-  const count = (value: number): Cell => [formatCount(value), value];
-  const cells = (counts: Counts): Cell[] => columns.map(([, read]) => count(read(counts)));
+  const cell = (value: number, format = formatCount): Cell => [format(value), value];
+  const cells = (counts: (typeof all)[number]): Cell[] =>
+    columns.map(([title, read]) => cell(read(counts), title === QUEUED ? formatDuration : formatCount));
   return [
     ["node", "runs", "time", "share", ...columns.map(([title]) => title)].map((title) => [title]),
     ...Object.entries(stats.nodes).map(([name, node]): Cell[] => [
       [name],
-      count(node.runs),
-      [formatDuration(node.durationMs), node.durationMs],
+      cell(node.runs),
+      cell(node.durationMs, formatDuration),
       [`${node.percentage.toFixed(0)}%`, node.percentage],
       ...cells(node),
     ]),
@@ -78,9 +86,14 @@ export function tableOf(stats: Omit<TraceStats, "toString">): Cell[][] {
 }
 
 export function footnotesOf({ nodes }: Pick<TraceStats, "nodes">): string[] {
-  return Object.values(nodes).some(({ percentage }) => percentage >= 100.5)
-    ? ["A share is over 100% where a node ran several times at once: its time is the sum of its runs."]
-    : [];
+  const notes = [];
+  if (Object.values(nodes).some(({ percentage }) => percentage >= 100.5))
+    notes.push(
+      "A share is over 100% where a node ran several times at once: its time is the sum of its runs.",
+    );
+  if (Object.values(nodes).some(({ queuedMs }) => queuedMs >= 0.5))
+    notes.push("A node's time leaves out its limiter wait. The total time includes it.");
+  return notes;
 }
 
 function formatTable(table: Cell[][]): string {

@@ -44,6 +44,7 @@ export async function recordStored(
       lastEnd = undefined;
       for (const span of run.root.openInside()) {
         span.isSuspended = true;
+        span.queue(false, run.now);
         span.data.wasCutOff ||= reason !== "paused";
         // A resumed step does not sit out the rest of a retry's wait.
         const last = span.data.events?.lastAttempt;

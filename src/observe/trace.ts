@@ -122,18 +122,14 @@ function traceOf(recorder: Recorder): Trace {
   return {
     record: followSpans(recorder),
     runs: () =>
-      find(undefined).map(({ id: runId, root: { name, status, start: startedAt }, durationMs }) => {
-        return { runId, name, status, startedAt, durationMs };
+      find(undefined).map(({ id: runId, root: { name, status, start }, now }) => {
+        return { runId, name, status, startedAt: start, durationMs: now - start };
       }),
     stats(runId) {
       const total = new NodeTotals("");
       if (runId === undefined) total.merge(recorder.past);
-      let totalMs = total.durationMs;
-      for (const run of find(runId).filter((each) => runId !== undefined || recorder.running.has(each))) {
-        run.addTo(total);
-        totalMs += run.durationMs;
-      }
-      return statsOf(total, totalMs);
+      for (const run of find(runId)) if (runId !== undefined || recorder.running.has(run)) run.addTo(total);
+      return statsOf(total);
     },
     report(options) {
       checkOptions("report()", options, REPORT_RULES);

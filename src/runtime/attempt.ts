@@ -76,7 +76,7 @@ function outlastsDrain({ owner, run }: Execution): boolean | undefined {
   return owner.isLazy && !run.journal;
 }
 
-function unlessDrained(execution: Execution, waiting: unknown): unknown {
+function unlessDrained<Waiting>(execution: Execution, waiting: Waiting): Waiting | Promise<Awaited<Waiting>> {
   return outlastsDrain(execution) ? waiting : execution.run.unlessDrained(execution, waiting);
 }
 
@@ -138,7 +138,13 @@ function attempt(execution: Execution): unknown {
     return whenCallable(execution, () => timed(execution));
   };
   const slot = limiterOf(execution)?.acquire(execution.signal);
-  return slot === undefined ? go() : Promise.resolve(unlessDrained(execution, slot)).then(go);
+  return slot ? unlessDrained(execution, queued(execution, slot)).then(go) : go();
+}
+
+/** Tells listeners of a wait for a limiter, so that they do not take it for work. */
+export function queued(execution: Execution, slot: PromiseLike<unknown>): Promise<unknown> {
+  execution.announce("node:queue", { isWaiting: true });
+  return Promise.resolve(slot).finally(() => execution.announce("node:queue", { isWaiting: false }));
 }
 
 /** A synchronous hook cannot wait in `ctx.lock`, so an asynchronous run waits before it calls one. */

@@ -64,6 +64,8 @@ export interface EventDetails {
     attempts: number;
     durationMs: number;
   };
+  /** A node or item has asked its limiter for a slot (`isWaiting`), or has stopped waiting for one. */
+  "node:queue": { isWaiting: boolean };
   "node:retry": { attempt: number; waitMs: number; error: unknown; index: number | undefined };
   "node:fallback": { attempts: number; error: unknown; index: number | undefined };
   /** `next` names the nodes that its error edge leads to. `isEnd` marks `onError().end()`. */

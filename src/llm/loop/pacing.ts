@@ -1,4 +1,4 @@
-import { limiterOf, TimedAttempt, type Execution } from "../../internal.js";
+import { limiterOf, queued, TimedAttempt, type Execution } from "../../internal.js";
 
 /** Gives a promise if a step of the loop has to wait before its request or tool call. */
 export type Pacing = (step: Execution, isRequest: boolean) => PromiseLike<unknown> | undefined;
@@ -13,7 +13,8 @@ export function pacingOf(node: Execution): Pacing {
   let requests = 0;
   return (step, isRequest) => {
     if (run.journal && run.isDraining) return run.drain(step.owner);
-    const slot = isRequest && requests++ > 0 ? slotOf(node) : undefined;
+    const asked = isRequest && requests++ > 0 ? slotOf(node) : undefined;
+    const slot = asked && queued(step, queued(node.origin, asked));
     return slot && run.journal ? run.unlessDrained(step, slot) : slot;
   };
 }

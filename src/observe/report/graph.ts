@@ -91,21 +91,20 @@ function widthOf(text: string, perCharacter: number): number {
 }
 
 function captionOf(totals: NodeTotals, isWait: boolean): string {
-  const { runs, items, itemsLeft, state, durationMs, idleMs } = totals;
+  const { runs, items, itemsLeft, state, durationMs, queuedMs, idleMs } = totals;
   const failures = items > 0 ? totals.itemsFailed : Math.max(totals.failures, totals.failed + totals.caught);
   const isCounted = failures > 0 && (runs > 1 || items > 0);
   const isOpen = state === "running" || state === "paused";
   const word = state === "recovered" ? "failed, handled" : isOpen && isWait ? "waiting" : state;
   // A bare word after "30×" would be read as true of all 30.
   const count = (isOpen || state === "cancelled") && runs > 1 ? `${formatCount(totals[state])} ` : "";
-  const time =
-    isWait && idleMs > 0 ? `waited ${formatDuration(durationMs + idleMs)}` : formatDuration(durationMs);
+  const waited = isWait && idleMs > 0 && `waited ${formatDuration(durationMs + idleMs)}`;
   const parts = [
     runs > 1 && `${formatCount(runs)}×`,
     items > 0 && (itemsLeft > 0 ? `${formatCount(items)} of ` : "") + counted(items + itemsLeft, "item"),
     isCounted && `${formatCount(failures)} failed`,
     (isOpen || state === "cancelled" || (state !== "succeeded" && !isCounted)) && count + word,
-    !isOpen && time,
+    !isOpen && (waited || formatDuration(durationMs - queuedMs)),
   ];
   return parts.filter(Boolean).join(" · ");
 }

@@ -40,7 +40,7 @@ export function renderReport(
   { flow, title = run.root.name, state }: ReportOptions = {},
 ): string {
   const { rows, leftOut } = rowsOf(run);
-  const stats = statsOf(run.addTo(new NodeTotals("")), run.durationMs);
+  const stats = statsOf(run.addTo(new NodeTotals("")));
   const outline = overlay(flow === undefined ? leaf(title) : outlineOf(flow), run.totals);
   const graph = drawGraph(outline, run.isResumed ? "not in this call" : "not run");
 
@@ -121,11 +121,11 @@ function figuresOf(stats: TraceStats, { stored, idleMs }: RunRecord): Markup[] {
   };
   const shown = Object.entries(counts).filter(([name, count]) => count > 0 || name === "failures");
   const times: Record<string, number> =
-    resumes > 0 ? { "at work": totalMs, "between calls": Math.max(0, idleMs) } : { time: totalMs };
-  return [
-    ...Object.entries(times).map(([name, ms]) => [name, formatDuration(ms)]),
-    ...shown.map(([name, count]) => [name, formatCount(count)]),
-  ].map(([name, value]) => markup`<div><dt>${name}</dt><dd>${value}</dd></div>`);
+    resumes > 0 ? { "in calls": totalMs, "between calls": Math.max(0, idleMs) } : { time: totalMs };
+  if (stats.queuedMs >= 0.5) times["limiter wait"] = stats.queuedMs;
+  const figures = Object.entries(times).map(([name, ms]) => [name, formatDuration(ms)]);
+  for (const [name, count] of shown) figures.push([name, formatCount(count)]);
+  return figures.map(([name, value]) => markup`<div><dt>${name}</dt><dd>${value}</dd></div>`);
 }
 
 /** Buttons for where the run stands, and for its slowest node and item. More would fill a phone's screen. */
@@ -140,9 +140,10 @@ function shortcutsOf(rows: Row[]): Markup {
     const label = row.kind !== "item" && outer?.kind === "item" ? `${outer.label} / ${row.label}` : row.label;
     return markup`<button data-row="${rows.indexOf(row)}"><span>${title}</span> ${clipName(label, 40)}${after}</button>`;
   };
+  const workOf = ({ ms, queuedMs = 0 }: Row): number => ms - queuedMs;
   const slowest = (title: string, ...kinds: Row["kind"][]): Markup | undefined => {
-    const [row] = rows.filter(({ kind }) => kinds.includes(kind)).sort((a, b) => b.ms - a.ms);
-    return row && button(row, title, `, ${formatDuration(row.ms)}`);
+    const [row] = rows.filter(({ kind }) => kinds.includes(kind)).sort((a, b) => workOf(b) - workOf(a));
+    return row && button(row, title, `, ${formatDuration(workOf(row))}`);
   };
   const place = places.pop();
   const more = places.length > 0 ? ` and ${formatCount(places.length)} more` : "";

@@ -2,7 +2,7 @@ import { clip, counted, formatCount, formatDuration, formatTime } from "../forma
 import { formatPayload, type Payloads } from "../payload.js";
 import type { ErrorInfo } from "../errors.js";
 import type { Gap, SpanRecord, RunRecord } from "../recorder.js";
-import { MOST_EVENTS, type Call, type Emit } from "../span-events.js";
+import { MOST_EVENTS, type Call, type Due, type Emit } from "../span-events.js";
 import type { Span, SpanKind, Status } from "../spans.js";
 
 /** One line of the timeline, as the page's script reads it. Times are milliseconds into the run. */
@@ -12,6 +12,8 @@ export interface Row {
   status: Status | "recovered";
   start: number;
   ms: number;
+  /** The part of `ms` that was spent waiting for limiters. */
+  queuedMs?: number;
   /** The position of the row that it is inside, or -1. */
   parent: number;
   /** The id of its node in the graph. */
@@ -26,6 +28,7 @@ export interface Row {
 }
 
 const LONGEST_FACT = 500;
+const round = (ms: number): number => Math.round(ms * 1000) / 1000;
 
 type Unplaced = Omit<Row, "parent">;
 type Entry = Span<SpanRecord> | Unplaced;
@@ -75,19 +78,16 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, hasChildren: boolean): 
   const suffix = (kind === "item" ? /\[\d+\]$/ : /@\d+$/).exec(path)?.[0] ?? "";
   const end = span.end ?? run.now;
   const last = data.events?.lastAttempt;
-  const isWork = kind === "node" || (kind === "item" && span.parent?.kind === "batch");
   const leftOut = Object.entries(data.events?.leftOut ?? {})
     .filter(([, count]) => count > 0)
     .map(([list, count]) => `${formatCount(count)} ${list}`);
   const idle = data.idleMs > 0 ? formatDuration(data.idleMs) : undefined;
-  const waited =
-    data.wasCutOff || hasChildren
-      ? `${idle} between calls`
-      : `waited ${formatDuration(end - start + data.idleMs)}`;
+  const waited = `waited ${formatDuration(end - start + data.idleMs)}`;
+  const pause = idle && (data.wasCutOff || hasChildren ? `${idle} between calls` : waited);
   const earlier = (run.isResumed && progress?.resumed) || 0;
   const items = progress && progress.done + progress.failed - earlier;
   const left = data.itemsLeft > 0 ? `, ${formatCount(data.itemsLeft)} not ended` : "";
-  const attempts = (last?.attempt ?? 0) + Number(nextStart(span, end) !== undefined);
+  const attempts = (last?.attempt ?? 0) + Number(hasTriedAgain(span, end));
   const isHandled =
     span.isCaught || (status === "succeeded" ? span.hasFallenBack : status === "failed" && data.isSuperseded);
   return {
@@ -96,15 +96,16 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, hasChildren: boolean): 
     status: isHandled ? "recovered" : status,
     start,
     ms: end - start,
+    queuedMs: round(span.queuedBy(end)) || undefined,
     graphNode: data.totals.id,
-    note: items ? counted(items, "item") : kind === "node" ? idle && waited : undefined,
+    note: items ? counted(items, "item") : kind === "node" ? pause : undefined,
     isRootCause: (span.isRootCause && status === "failed") || undefined,
     facts: {
       Began: run.stored && formatTime(start + data.idleAtStart),
       "Run wakes": status === "paused" && run.stored?.wakeAt ? formatTime(run.stored.wakeAt) : undefined,
       "Between calls": idle,
       "Failed in": data.failedIn,
-      Attempts: isWork ? formatCount(attempts) : undefined,
+      Attempts: span.isWork ? formatCount(attempts) : undefined,
       Items: progress && `${formatCount(progress.done)} done, ${formatCount(progress.failed)} failed${left}`,
       "Earlier calls": earlier > 0 ? `ended ${formatCount(earlier)} of those` : undefined,
       Action: span.action,
@@ -117,14 +118,10 @@ function spanRow(span: Span<SpanRecord>, run: RunRecord, hasChildren: boolean): 
   };
 }
 
-/** When the attempt after the last failed one began, if there was one. It has no event of its own. */
-function nextStart({ start, status, data }: Span<SpanRecord>, end: number): number | undefined {
-  const last = data.events?.lastAttempt;
-  if (last === undefined) return start;
-  if (last.waitMs === undefined) return undefined;
-  const { due } = last;
-  // Timers can fire a little early.
-  return due < end || status === "succeeded" || status === "failed" ? Math.min(due, end) : undefined;
+/** Whether an attempt began after the last failed one. It has no event of its own, and timers can fire a little early. */
+function hasTriedAgain({ status, data }: Span<SpanRecord>, end: number): boolean {
+  const { due = -Infinity, waitMs } = data.events?.lastAttempt ?? { waitMs: 0 };
+  return waitMs !== undefined && (due < end || status === "succeeded" || status === "failed");
 }
 
 function attemptRows(span: Span<SpanRecord>, end: number): Unplaced[] {
@@ -133,22 +130,19 @@ function attemptRows(span: Span<SpanRecord>, end: number): Unplaced[] {
   // The span's own row has the error of a lone attempt, unless something has failed after it.
   const { error: final = last.error, failedIn } = span.data;
   if (attempts.length === 1 && last.waitMs === undefined && final.summary === last.error.summary) return [];
-  const rowOf = (number: number, from: number, to: number) => {
-    const start = Math.min(from, to);
-    return { label: `attempt ${number}`, kind: "attempt", start, ms: to - start } as const;
+  const rowOf = (number: number, from: Due, to: number, queuedBy: number) => {
+    const [start, queuedMs] = [Math.min(from.due, to), queuedBy - from.queuedMs];
+    return { label: `attempt ${number}`, kind: "attempt", start, ms: to - start, queuedMs } as const;
   };
-  const rows = attempts.map(({ time, attempt, waitMs, error }, position): Unplaced => {
-    const start = attempts[position - 1]?.due ?? span.start;
+  const rows = attempts.map(({ time, attempt, waitMs, queuedMs, error }, position): Unplaced => {
+    const from = attempts[position - 1] ?? { due: span.start, queuedMs: 0 };
     const facts = { Then: waitMs === undefined ? "fallback" : `retry after ${formatDuration(waitMs)}` };
-    return { ...rowOf(attempt, start, time), status: "failed", facts, error };
+    return { ...rowOf(attempt, from, time, queuedMs), status: "failed", facts, error };
   });
-  const start = nextStart(span, end);
-  if (start === undefined) return rows;
-  const hasReturned = failedIn === "post" || failedIn === "route";
-  const outcome = hasReturned
-    ? ({ status: "succeeded" } as const)
-    : { status: span.status, error: span.data.error };
-  return [...rows, { ...rowOf(last.attempt + 1, start, end), ...outcome }];
+  if (!hasTriedAgain(span, end)) return rows;
+  const row = rowOf(last.attempt + 1, last, end, span.queuedBy(end));
+  if (failedIn === "post" || failedIn === "route") return [...rows, { ...row, status: "succeeded" }];
+  return [...rows, { ...row, status: span.status, error: span.data.error }];
 }
 
 function callRow(call: Call): Unplaced {
@@ -180,8 +174,4 @@ function gapRow({ time, ms, reason, error }: Gap): Unplaced {
   };
   const note = `${reason}, ${length} earlier`;
   return { label: "resumed", kind: "gap", status: "succeeded", start: time, ms: 0, note, facts, error };
-}
-
-function round(ms: number): number {
-  return Math.round(ms * 1000) / 1000;
 }

@@ -52,9 +52,9 @@ function duration(ms, digits = 3) {
 }
 
 /** Only an item's end tells when it started. */
-function took({ kind, status, ms }) {
+function took({ kind, status, ms, queuedMs = 0 }) {
   const isKnown = kind !== "item" || ["succeeded", "recovered", "failed"].includes(status);
-  return (isKnown ? "" : "≥ ") + duration(ms);
+  return (isKnown ? "" : "≥ ") + duration(Math.max(0, ms - queuedMs));
 }
 
 /** A label is cut first where it begins like others, and never at its end, which tells items and laps apart. */
@@ -107,6 +107,7 @@ function drawRow(row, position) {
   const bar = element("i", "bar " + row.kind + " " + row.status);
   bar.style.left = share(row.start) + "%";
   bar.style.width = share(row.start + row.ms) - share(row.start) + "%";
+  if (row.queuedMs) bar.style.setProperty("--queued", (100 * row.queuedMs) / row.ms + "%");
   bar.hidden = row.start > range.start + range.ms || row.start + row.ms < range.start;
   const isOpen = isFiltered ? visible[position + 1]?.outer === row : row.isOpen;
   const name = element(
@@ -147,6 +148,7 @@ function select(row) {
   const facts = {
     Path: lineage(row).map(({ kind, label }) => kind === "item" ? label.slice(label.lastIndexOf("[")) : " / " + label).join("").slice(3),
     [FILTERS.open(row) ? "At work" : "Took"]: took(row) + ", from " + duration(row.start),
+    ...(row.queuedMs >= 0.5 && { "Limiter wait": duration(row.queuedMs) + " more, drawn pale" }),
     ...row.facts,
   };
   const { summary, causes = [], stack } = row.error ?? {};

@@ -83,7 +83,7 @@ small { margin-left: 6px; color: var(--tone); font-size: 11px; }
 /* With no room for the ellipsis, "5,000 items" would read "5". */
 @container (width < 4ch) { .note span { display: none; } }
 .track { position: relative; background: repeating-linear-gradient(90deg, var(--line) 0 1px, transparent 1px calc(100% / var(--ticks))); }
-.bar { position: absolute; top: 6px; height: 12px; min-width: 3px; border-radius: 3px; background: var(--tone); }
+.bar { position: absolute; top: 6px; height: 12px; min-width: 3px; border-radius: 3px; background: linear-gradient(90deg, color-mix(in srgb, var(--tone) 25%, var(--card)) var(--queued, 0%), var(--tone) 0); }
 .bar.run, .bar.flow, .bar.batch { top: 9px; height: 6px; }
 .bar.attempt { opacity: 0.6; }
 .bar.model.succeeded, .bar.tool.succeeded, .bar.emit, .note.model, .note.tool { --tone: var(--call); }
