@@ -156,11 +156,12 @@ export class Pass extends Group implements StepOwner {
     if (before !== undefined && parked?.delete(vertex)) startable.push(before);
     const waiting = startable.length;
     joins.leave(vertex, step.lap, edges, arrival);
-    reverseFrom(startable, waiting);
-    if (edges.length === 1 && startable.length > waiting + 1) {
+    if (startable.length > waiting + 1) {
+      const ready = startable.splice(waiting).reverse();
       // This step may also have made a join ready. Its own successor goes first, so that handing on holds.
-      const chosen = startable.findLastIndex((next) => next.vertex === edges[0]?.target);
-      if (chosen >= waiting) startable.push(...startable.splice(chosen, 1));
+      const own = ready.findLastIndex((next) => next.vertex === edges[0]?.target);
+      if (edges.length === 1) ready.push(...ready.splice(own, 1));
+      for (const next of ready) startable.push(next);
     }
     return this;
   }
@@ -233,12 +234,4 @@ export function park(step: Step): Pass | undefined {
     if ((branches?.joins.live ?? 1) > 1 || choices.every((edges) => edges.length > 0)) return undefined;
   }
   return undefined;
-}
-
-function reverseFrom(steps: Step[], first: number): void {
-  for (let low = first, high = steps.length - 1; low < high; low++, high--) {
-    const step = steps[low] as Step;
-    steps[low] = steps[high] as Step;
-    steps[high] = step;
-  }
 }
