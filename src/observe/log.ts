@@ -14,9 +14,9 @@ export interface Logger {
 /** Options of {@link log}. */
 export interface LogOptions {
   /** Takes each line, without a line break. Default: stderr. */
-  logger?: Logger | ((line: string) => unknown);
+  logger?: Logger | ((line: string) => unknown) | undefined;
   /** Also prints a line for each batch item that ends. Default false. */
-  items?: boolean;
+  items?: boolean | undefined;
 }
 
 type Level = keyof Logger;

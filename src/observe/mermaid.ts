@@ -5,7 +5,7 @@ import type { NodeTotals } from "./node-totals.js";
 /** Options of {@link toMermaid}. */
 export interface MermaidOptions {
   /** Top-down or left to right. Default `"TD"`. */
-  direction?: "TD" | "LR";
+  direction?: "TD" | "LR" | undefined;
 }
 
 export const MERMAID_RULES: Rules = {

@@ -10,9 +10,9 @@ import type { EndEvent, EventOf, Observer, Span, SpanEvent } from "./spans.js";
 export interface OpenTelemetryOptions {
   /** An OpenTelemetry `Tracer`. Default: the global provider's tracer named "flow-nodes". */
   // Not the API's own type, or users without that package could not compile against this entry.
-  tracer?: { startSpan(name: string, ...rest: never[]): unknown };
+  tracer?: { startSpan(name: string, ...rest: never[]): unknown } | undefined;
   /** Makes a span for each batch item. Default true. Without them, an item's calls go under its batch. */
-  items?: boolean;
+  items?: boolean | undefined;
 }
 
 interface Exported {

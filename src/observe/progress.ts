@@ -6,9 +6,9 @@ import { followSpans, type Progress, type Span } from "./spans.js";
 /** Options of {@link progress}. */
 export interface ProgressOptions {
   /** Where to write. Default: `process.stderr`. */
-  stream?: { write(text: string): unknown; isTTY?: boolean };
+  stream?: { write(text: string): unknown; isTTY?: boolean } | undefined;
   /** The time between lines when the stream is not a terminal. Default 5,000. */
-  intervalMs?: number;
+  intervalMs?: number | undefined;
 }
 
 interface Counts {

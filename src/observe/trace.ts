@@ -11,17 +11,17 @@ import { recordStored, type RunState } from "./stored.js";
 /** Options of {@link createTrace}. Neither limit changes any total. */
 export interface TraceOptions {
   /** About how many nodes, items, attempts and calls are kept for reports. Default 20,000. */
-  maxSpans?: number;
+  maxSpans?: number | undefined;
   /** How many finished runs can still be looked up by id. Default 100. */
-  maxRuns?: number;
+  maxRuns?: number | undefined;
   /** Keeps hooks' inputs, outputs and emitted values, for reports. Default false. */
-  payloads?: boolean;
+  payloads?: boolean | undefined;
 }
 
 /** Options of {@link loadTrace}. */
 export interface LoadTraceOptions extends Omit<TraceOptions, "maxRuns"> {
   /** What the run's `get` gives. It adds the id, the time to wake and, with `payloads`, the open questions. */
-  run?: RunState;
+  run?: RunState | undefined;
 }
 
 /** Options of a trace's `diagram`. */
@@ -29,7 +29,7 @@ export interface DiagramOptions extends MermaidOptions {
   /** The flow that ran. */
   flow: Wirable;
   /** Default: the run that started last. */
-  runId?: number;
+  runId?: number | undefined;
 }
 
 /** One run that a trace has seen. */

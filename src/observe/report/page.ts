@@ -16,11 +16,11 @@ import { STYLE } from "./style.js";
 /** Options of a trace's `report`. */
 export interface ReportOptions {
   /** The flow that ran. With it, the graph also shows the nodes and edges that were not taken. */
-  flow?: Wirable;
+  flow?: Wirable | undefined;
   /** Default: the run that started last. */
-  runId?: number;
+  runId?: number | undefined;
   /** Default: the flow's name. */
-  title?: string;
+  title?: string | undefined;
   /** Any value to show in the page, such as the shared state. */
   state?: unknown;
 }
