@@ -1,4 +1,4 @@
-import { describe, expect, it } from "@jest/globals";
+import { describe, expect, it, jest } from "@jest/globals";
 import { AsyncFlow, AsyncNode, AsyncParallelBatchFlow, share, UsageError } from "flow-nodes";
 import { DYNAMIC, goto, node, Workflow, type Context } from "flow-nodes/workflow";
 import { failureOf, gate, settle } from "../support/async.js";
@@ -164,15 +164,28 @@ describe("code that is tied to the workflow", () => {
     expect(await new Twice(tied).run({}, { input: "unit" })).toEqual([{ total: 0 }, { total: 0 }]);
   });
 
-  it("is refused, and does not reach the cancelled run, while a method of that is still going", async () => {
-    class Stuck extends Tied {
-      override use(tool: "add") {
-        return tool === "add" ? super.use(tool) : gate().opened;
+  it("sees each run's fields while a method of a failed run is still going, and when that ends", async () => {
+    const gates = [gate(), gate(), gate()];
+    class Job extends Workflow<{ log: number[]; late?: true }> {
+      log = (id: number) => this.state.log.push(id);
+      @node({ start: true, goto: ["check", "upload"] }) begin(id: number) {
+        return (this.log(id), id);
+      }
+      @node() async check(id: number) {
+        await settle();
+        if (id < 2) throw new Error("bad");
+        for (const { open } of gates) open();
+        await settle();
+        this.log(id);
+      }
+      @node() async upload(id: number) {
+        await gates[id]?.opened;
+        if (id < 2) this.log(id);
       }
     }
-    const stuck = new Stuck({ state: { total: 0 } });
-    await failureOf(stuck.run("wait", { timeoutMs: 20 }));
-    await expect(stuck.run("add")).rejects.toThrow("was used on the node itself");
+    const job = new Job({ state: { log: [] } });
+    for (const id of [0, 1]) await expect(job.run(id)).rejects.toThrow("bad");
+    expect(await job.run(2)).toEqual({ log: [2, 2] });
   });
 
   it("includes #private members", async () => {
@@ -408,22 +421,41 @@ describe("a workflow's state", () => {
   });
 });
 
-it("an assignment is refused, and not lost, while a method of a cancelled run is going", async () => {
-  const late = gate();
-  class Ask extends Workflow {
-    model = "big";
-    @node({ start: true }) async ask() {
-      this.state.used = this.model;
-      await late.opened;
+describe("while a method of a cancelled run is going", () => {
+  async function cancelled({ node, Workflow }: typeof import("flow-nodes/workflow")) {
+    const late = gate();
+    class Ask extends Workflow {
+      model = "big";
+      note = () => (this.state.used = this.model);
+      @node({ start: true }) async ask(isSlow?: boolean) {
+        this.note();
+        if (!isSlow) return;
+        await late.opened;
+        this.state.late = true;
+        await gate().opened;
+      }
     }
+    const ask = new Ask();
+    await failureOf(ask.run(true, { timeoutMs: 5 }));
+    return { ask, late };
   }
-  const ask = new Ask();
-  await failureOf(ask.run(undefined, { timeoutMs: 5 }));
-  expect(() => (ask.model = "small")).toThrow("a method of its cancelled run is still going");
-  late.open();
-  await settle();
-  ask.model = "small";
-  expect(await ask.run()).toEqual({ used: "small" });
+
+  it("an assignment holds for the next run, and the method's writes are not taken for the user's", async () => {
+    const { ask, late } = await cancelled(await import("flow-nodes/workflow"));
+    ask.model = "small";
+    expect(ask.state).toEqual({ used: "big" });
+    late.open();
+    await settle();
+    expect(await ask.run()).toEqual({ used: "small" });
+  });
+
+  it("an assignment and an arrow function are refused where there is no async context", async () => {
+    const lookUp = jest.spyOn(process, "getBuiltinModule").mockReturnValue(undefined);
+    jest.resetModules();
+    const { ask } = await cancelled(await import("flow-nodes/workflow").finally(() => lookUp.mockRestore()));
+    expect(() => (ask.model = "small")).toThrow("a method of its cancelled run is still going");
+    await expect(ask.run()).rejects.toThrow("was used on the node itself");
+  });
 });
 
 describe("work that outlasts its run", () => {

@@ -12,7 +12,7 @@ import {
   type Locals,
   type Watch,
 } from "../internal.js";
-import { outlasted } from "./late-work.js";
+import { hasAsyncContext, outlasted } from "./late-work.js";
 import { slotOf, STATE_PARTS, type Slots } from "./stand-in.js";
 import { copyState, dataIn, pairUp, partsByPath, replaceIn } from "./state.js";
 
@@ -145,8 +145,8 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return (this.shown = self);
   }
 
-  takeBack(): void {
-    this.shown = this.target;
+  takeBack(lent: object): void {
+    if (this.shown === lent) this.shown = this.target;
   }
 
   /** Makes arrow and bound functions throw while methods run on a stand-in, since they would see the wrong fields. */
@@ -159,7 +159,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   protected override change(key: string | symbol): void {
     if (outlasted(this.workflow)) throw this.refusalOfLateWork(key);
     super.change(key);
-    if (!this.isOutlived) return;
+    if (!this.isOutlived || hasAsyncContext) return;
     throw new UsageError(
       `this.${String(key)} of "${this.name}" cannot be changed while a method of its cancelled run is still going. ` +
         "Make an instance for each run, or pass the value as input.",
@@ -175,7 +175,8 @@ export class Fields extends FieldGuard implements InstanceMaker {
       throw this.refusalOfLateWork(key);
     }
     const value = super.get(target, key, receiver);
-    const isBetweenRuns = key === "state" && this.initialState && !this.isLent && this.isIdle;
+    const isBetweenRuns =
+      key === "state" && this.initialState && !this.isLent && this.isIdle && !this.isOutlived;
     if (isBetweenRuns && value && this.exposed?.state !== value)
       this.exposed = { state: value, values: new Map(dataIn(value)) };
     return value;

@@ -17,6 +17,7 @@ const hooks = (globalThis.process as Partial<NodeJS.Process> | undefined)?.getBu
   "node:async_hooks",
 );
 const storage = hooks && new hooks.AsyncLocalStorage<Origin>();
+export const hasAsyncContext = storage !== undefined;
 
 // Before Node 24 an enabled storage slows every promise, so it is turned off when no work has an origin.
 let origins = 0;

@@ -9,7 +9,7 @@ import {
 import { isTopOfRun } from "../support/front-end.js";
 import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
-import { callFrom, newOrigin, type Origin } from "./late-work.js";
+import { callFrom, hasAsyncContext, newOrigin, type Origin } from "./late-work.js";
 import { standIn, type Slots } from "./stand-in.js";
 
 export type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
@@ -101,11 +101,12 @@ export class Pass {
     this.settle();
   }
 
-  /** Restores the workflow's own fields, but not while a method of a cancelled pass is still running and may use them. */
+  /** Restores the workflow's own fields. With no async context, that waits for the methods of a cancelled pass to end. */
   private settle(): void {
-    if (this.isOnWorkflow && (this.passes.fields.isOutlived = this.methodsRunning > 0)) return;
+    const { fields } = this.passes;
+    if (this.isOnWorkflow && (fields.isOutlived = this.methodsRunning > 0) && !hasAsyncContext) return;
     this.finalState ??= this.state;
-    if (this.isOnWorkflow) this.passes.fields.takeBack();
+    fields.takeBack(this.members);
     if (this.origin !== undefined) this.origin.hasEnded = true;
     this.origin = undefined;
     this.passes.showLatest();
