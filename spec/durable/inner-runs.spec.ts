@@ -440,6 +440,29 @@ it("refuses a repeated hook that starts no run while its last one is half done",
   await expect(runs.start("job")).rejects.toThrow("was not started again");
 });
 
+it("does not repeat an inner run's work at each start, once its hook has been refused for another input", async () => {
+  let [charges, isUp, input] = [0, false, (): number => charges];
+  const charge = asyncNode("Charge", { exec: () => ++charges });
+  charge.next(asyncNode("Ship", { exec: () => isUp || raise("down") }));
+  const order = new AsyncFlow(charge);
+  const runs = runsOf((parent) => order.run({}, { parent, input: input() }));
+  await expect(runs.start("job", { charges: 0 })).rejects.toThrow("down");
+  isUp = true;
+  for (let start = 0; start < 3; start++)
+    await expect(runs.start("job")).rejects.toThrow("was not started again");
+  expect(charges).toBe(2);
+  input = () => 0;
+  expect([(await runs.start("job")).status, charges]).toEqual(["completed", 2]);
+});
+
+it("names the state in refusing parallel writes to it by an inner run's items", async () => {
+  const runs = runsOf((parent, shared) => {
+    const exec = async () => (await settle(), shared.charges++);
+    return make(AsyncParallelBatchNode, "Each", { prep: () => range(2), exec }).run({}, { parent });
+  });
+  await expect(runs.start("job", { charges: 0 })).rejects.toThrow(": shared.charges was changed outside");
+});
+
 it.each(["ctx.lock", "an inner run"])("refuses to drop a run whose job %s had taken", async (taker) => {
   const take = asyncNode("Take", { post: (todo: string[]) => void todo.shift() });
   const ship = asyncNode("Ship", { exec: () => raise("down") });

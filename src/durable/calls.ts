@@ -28,7 +28,7 @@ import { Place, type Hook } from "./place.js";
 import { givenTo, statesOf } from "./reach.js";
 import { isCancelled, IdleTracker } from "./idle-tracker.js";
 import { RunNames } from "./run-names.js";
-import { findUnclaimed, owedCalls } from "./unclaimed.js";
+import { findUnclaimed, owedCalls, startedInstead } from "./unclaimed.js";
 
 /** Records an unfinished hook's locked calls and inner runs by name, so that a repeat of the hook does not redo them. */
 export class Calls {
@@ -51,6 +51,8 @@ export class Calls {
   private readonly lossyFailures: (() => void)[] = [];
   /** See `claim`. */
   private readonly ambiguous: Frame[];
+  /** The unfinished runs for which the hook has been refused before, since it had not started them again. */
+  private readonly missed: Frame[];
   private lastLap: number;
   private readonly names: RunNames;
   private readonly detacher: Detacher;
@@ -63,6 +65,7 @@ export class Calls {
     this.lastLap = place.frame?.number("innerRuns") ?? 0;
     const recorded = callsIn(place.frame);
     this.ambiguous = recorded.filter((frame) => frame.has("ambiguous"));
+    this.missed = recorded.filter((frame) => frame.has("missed"));
     this.names = new RunNames(parts.run, place, recorded);
     this.detacher = new Detacher(parts.run.heap, place, this.names.firstId);
   }
@@ -132,6 +135,7 @@ export class Calls {
     };
     const [identity, ids] = key === undefined ? this.names.nameOf(root, isRecorded) : [key, []];
     const name = nameOfCall(caller, `run ${identity}`);
+    if (!this.recorded(name) && this.isOwing(this.missed, vertex.name)) throw startedInstead(vertex.name);
     if (!this.claim(name, key, vertex.name)) throw startedTwice(vertex.name, key, caller);
     const hook = this.place.hook as Hook;
     const starter = writes.running?.place.isWithin(this.place) ? writes.running : undefined;
@@ -267,9 +271,12 @@ export class Calls {
       running || !unclaimed
         ? "is still going. Await it, and await several with Promise.allSettled if you catch their failure"
         : unclaimed.why;
-    // What has been done twice cannot be undone, so the next start goes on.
-    if (!running && unclaimed?.haveEnded)
-      transaction.attempt(place, () => unclaimed.runs.forEach((frame) => log.close(frame)));
+    // What has been done twice cannot be undone, so the next start goes on. What is half done stops it before more is.
+    transaction.attempt(place, () => {
+      for (const frame of running ? [] : (unclaimed?.runs ?? []))
+        if (unclaimed?.haveEnded) log.close(frame);
+        else log.put(frame, "missed", true);
+    });
     transaction.refuse(place, new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`));
   }
 
@@ -307,13 +314,19 @@ export class Calls {
    */
   private claim(name: string, key: string | undefined, flow?: string): boolean {
     const { log, transaction } = this.parts;
-    const isStale = (frame: Frame): boolean =>
-      frame.text("node") === flow && !this.claimed.has(frame.key as string);
-    if (key !== undefined && !this.recorded(name) && this.ambiguous.some(isStale)) throw storedWithoutKey();
+    if (key !== undefined && !this.recorded(name) && this.isOwing(this.ambiguous, flow))
+      throw storedWithoutKey();
     if (addNew(this.claimed, name)) return true;
     if (key === undefined)
       transaction.record(this.place, () => log.put(this.recorded(name), "ambiguous", true));
     return false;
+  }
+
+  /** Whether the hook has yet to make one of these calls again: a run of `flow` or, with none, a locked call. */
+  private isOwing(calls: readonly Frame[], flow: string | undefined): boolean {
+    return calls.some(
+      (frame) => frame.text("node") === flow && !frame.isClosed && !this.claimed.has(frame.key as string),
+    );
   }
 
   /** Call when the retry has gone its own way. */

@@ -102,8 +102,8 @@ export class Hooks {
     checkSamePrep(this.parts, place);
     if (!execution.definition.isWait) await transaction.stored(place);
     transaction.commit();
-    // Attributes the outer hook's changes first, so that they are not taken for this one's.
-    if (writes.suspended.size > 0) {
+    // Attributes the outer hook's changes first, so that they are not taken for this one's. One item does it for its batch.
+    if (writes.suspended.size > 0 && !writes.hasItemBeside(place)) {
       transaction.switchTo(undefined);
       transaction.attempt(place, () => writes.check({ places: [place] }));
     }

@@ -137,7 +137,10 @@ export class Restored {
 /** For error messages: the first path that leads to a changed object, such as `shared.rows[2].total`. */
 export function pathTo(heap: Heap, object: object, reach: Reach): string {
   let path: string | undefined;
-  visit(heap, { ...reach, states: reach.by ? [reach.by] : reach.places.slice(0, 1) }, (value, label) => {
+  const states: Place[] = [];
+  for (let place = reach.by ?? reach.places[0]; place; place = place.outer)
+    if (place.isTop) states.unshift(place);
+  visit(heap, { ...reach, states }, (value, label) => {
     path ??= heap.pathTo(object, value, label, reach.since);
   });
   return path ?? "A stored object";

@@ -1,4 +1,5 @@
 // The inner runs that a hook had begun before it was interrupted, and has not started again.
+import { UsageError } from "../internal.js";
 import { callsIn, isCallOf } from "./call-names.js";
 import type { Heap } from "./codec/index.js";
 import { hasOutcome } from "./end-order.js";
@@ -8,6 +9,12 @@ import type { Place } from "./place.js";
 
 export const SAME_RUNS =
   "Start the same runs each time, with a key where their input varies; to go through a list that they shorten, use a batch flow";
+
+const HALF_DONE = `had begun before the run was interrupted, and was not started again. ${SAME_RUNS}. To do without it, fork the run before this step`;
+
+export function startedInstead(flow: string): UsageError {
+  return new UsageError(`it starts a new inner run "${flow}", but another ${HALF_DONE}.`);
+}
 
 /** Inner runs that make the hook's return an error, and the reason for the message. */
 export interface Unclaimed {
@@ -53,10 +60,7 @@ export function findUnclaimed(
   const all = calls.filter((frame) => frame.has("lap"));
   const left = all.filter(({ key }) => !claimed.has(key));
   const unfinished = left.filter((frame) => !hasOutcome(frame));
-  if (unfinished.length > 0) {
-    const why = `had begun before the run was interrupted, and was not started again. ${SAME_RUNS}. To do without it, fork the run before this step`;
-    return { runs: unfinished, why, haveEnded: false };
-  }
+  if (unfinished.length > 0) return { runs: unfinished, why: HALF_DONE, haveEnded: false };
   // A later run of the same flow may be the same work under another name, unless the hook went straight to a recorded one.
   const latest = new Map(all.filter(isUnkeyed).map((frame) => [frame.text("node"), frame.key]));
   const isSkipped = (frame: Frame): boolean => frame.id < (firsts.get(frame.text("node"))?.id ?? 0);

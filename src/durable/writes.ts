@@ -1,4 +1,4 @@
-import { UsageError } from "../internal.js";
+import { Item, UsageError } from "../internal.js";
 import { addNew } from "./add-new.js";
 import { actors, type Actor } from "./async-context.js";
 import type { Heap, Members, Snapshot } from "./codec/index.js";
@@ -69,6 +69,13 @@ export class Writes implements InFlight {
 
   get hookCount(): number {
     return this.active.size + this.suspended.size;
+  }
+
+  /** Whether this is an item, and another of its batch is in flight. */
+  hasItemBeside({ execution, outer }: Place): boolean {
+    if (execution instanceof Item)
+      for (const { place } of this.active) if (place.outer === outer) return true;
+    return false;
   }
 
   /** Call before the code of `next` runs, or code that is no hook's. Attributes the changes so far. */
