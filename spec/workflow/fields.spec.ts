@@ -426,7 +426,8 @@ describe("while a method of a cancelled run is going", () => {
     const late = gate();
     class Ask extends Workflow {
       model = "big";
-      note = () => (this.state.used = this.model);
+      notes = 0;
+      note = () => (this.state.used = this.model.repeat(++this.notes));
       @node({ start: true }) async ask(isSlow?: boolean) {
         this.note();
         if (!isSlow) return;
@@ -440,13 +441,26 @@ describe("while a method of a cancelled run is going", () => {
     return { ask, late };
   }
 
-  it("an assignment holds for the next run, and the method's writes are not taken for the user's", async () => {
+  it("an assignment is refused, and not lost, and the next run's arrow functions have its own fields", async () => {
     const { ask, late } = await cancelled(await import("flow-nodes/workflow"));
-    ask.model = "small";
-    expect(ask.state).toEqual({ used: "big" });
+    expect(() => (ask.model = "small")).toThrow("a method of its cancelled run is still going");
     late.open();
-    await settle();
-    expect(await ask.run()).toEqual({ used: "small" });
+    expect([await ask.run(), await ask.run()]).toEqual([{ used: "big" }, { used: "big" }]);
+    expect(() => ask.state).toThrow("use run()'s input and result");
+  });
+
+  it("a listener of its signal has that run's fields", async () => {
+    const heard: unknown[] = [];
+    class Child extends Workflow {
+      child: string | undefined;
+      @node({ start: true }) spawn(_input: unknown, { signal }: Context) {
+        this.child = "running";
+        signal.addEventListener("abort", () => heard.push(this.child, (this.child = "killed")));
+        return gate().opened;
+      }
+    }
+    await failureOf(new Child().run(undefined, { timeoutMs: 5 }));
+    expect(heard).toEqual(["running", "killed"]);
   });
 
   it("an assignment and an arrow function are refused where there is no async context", async () => {
@@ -521,6 +535,16 @@ describe("work that outlasts its run", () => {
       expect([state, await after.workflow.run({ user: "bob" })]).toEqual([clean, clean]);
     });
 
+    it("cannot read a field that only a later run has", async () => {
+      const { workflow, finish } = await failOnce(kind, earlierRuns, (self) => Reflect.get(self, "token"));
+      const next = gate();
+      const running = workflow.run({ user: "bob", opened: next.opened });
+      Reflect.set(workflow, "token", "bob's");
+      expect(await finish()).toBeInstanceOf(UsageError);
+      next.open();
+      await running;
+    });
+
     it("reads its own run's data until the next run, and after it what is the same in both", async () => {
       const own = await failOnce(kind, earlierRuns, (self) => [self.notes, self.state]);
       expect(await own.finish()).toEqual([["ann"], { pages: ["ann", ""] }]);
@@ -529,4 +553,22 @@ describe("work that outlasts its run", () => {
       expect(await same.finish()).toBe("kg");
     });
   });
+});
+
+it("a timer that a method has set may run the workflow again, and read that run's state", async () => {
+  const [states, done] = [[] as unknown[], gate()];
+  class Poll extends Workflow {
+    again = async (lap: number) => {
+      await this.run(lap);
+      if (states.push(this.state) === 3) done.open();
+    };
+    @node({ start: true }) poll(lap: number) {
+      this.state.lap = lap;
+      const { again } = this;
+      if (lap < 3) setTimeout(() => void again(lap + 1));
+    }
+  }
+  await new Poll().run(0);
+  await done.opened;
+  expect(states).toEqual([{ lap: 1 }, { lap: 2 }, { lap: 3 }]);
 });

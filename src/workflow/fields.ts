@@ -12,23 +12,14 @@ import {
   type Locals,
   type Watch,
 } from "../internal.js";
-import { hasAsyncContext, outlasted } from "./late-work.js";
+import { Origins } from "./late-work.js";
+import { layoutOf, type Layout } from "./layout.js";
 import { slotOf, STATE_PARTS, type Slots } from "./stand-in.js";
 import { copyState, dataIn, pairUp, partsByPath, replaceIn } from "./state.js";
 
 /** The user's workflow object, or an object that takes its place as `this`. */
 export interface Stateful {
   state: object;
-}
-
-/** A workflow's own fields other than `state`, grouped by how they are copied. */
-interface Layout {
-  from: Field[];
-  /** Data fields, keyed by `slotOf`. */
-  values: Field[];
-  accessors: PropertyDescriptorMap;
-  /** The data fields that refer to an object in the initial state, at any depth. */
-  inState: Field[];
 }
 
 /** A final state that was read as `workflow.state`, and its keys and values at that moment. */
@@ -44,8 +35,12 @@ interface Exposed {
 export class Fields extends FieldGuard implements InstanceMaker {
   /** The proxy that the user holds as the workflow. */
   readonly workflow: Stateful;
+  /** By async context: the fields and state of each run whose code may use the proxy. */
+  readonly origins = new Origins<Slots>();
   /** The run that called `lend` has ended, but one of its methods is still running. */
   isOutlived = false;
+  /** A later run has begun since then, so `state` could mean either run's. */
+  private isOvertaken = false;
   /** Read at the first run, so that a subclass can set it in its constructor or as a field. */
   private initialState: object | undefined = undefined;
   /** Whether the fields or state hold a function or class instance, which might refer to the workflow object. */
@@ -54,7 +49,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   private hasFixedField = false;
   /** Non-configurable fields that a run has defined. Later runs must not inherit them. */
   private readonly leftOver = new Set<string | symbol>();
-  private sorted: Layout | undefined = undefined;
+  private sorted: { from: Field[]; layout: Layout } | undefined = undefined;
   private exposed: Exposed | undefined = undefined;
 
   constructor(
@@ -76,6 +71,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   show(state: object): void {
     // It is also called when a cancelled method ends, whose writes were not the user's.
     this.exposed = undefined;
+    this.isOvertaken = this.isOutlived;
     if (!this.holdsLive || this.isIdle) Reflect.set(this.target, "state", state);
   }
 
@@ -145,8 +141,8 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return (this.shown = self);
   }
 
-  takeBack(lent: object): void {
-    if (this.shown === lent) this.shown = this.target;
+  takeBack(): void {
+    this.shown = this.target;
   }
 
   /** Makes arrow and bound functions throw while methods run on a stand-in, since they would see the wrong fields. */
@@ -157,29 +153,35 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   /** A write by work of an ended run would leak into the next, and the user's would be lost. They can look alike. */
   protected override change(key: string | symbol): void {
-    if (outlasted(this.workflow)) throw this.refusalOfLateWork(key);
+    if (this.origins.current()?.[1].hasEnded) throw this.refusalOfLateWork(key);
     super.change(key);
-    if (!this.isOutlived || hasAsyncContext) return;
-    throw new UsageError(
-      `this.${String(key)} of "${this.name}" cannot be changed while a method of its cancelled run is still going. ` +
-        "Make an instance for each run, or pass the value as input.",
-    );
+    if (this.isOutlived) throw this.refusalWhileOutlived(key, "changed");
   }
 
   override get(target: Slots, key: string | symbol, receiver: object): unknown {
-    const own = outlasted(this.workflow);
-    if (own !== undefined && Object.hasOwn(own, key)) {
+    const [own, origin] = this.origins.current() ?? [];
+    if (own && key !== DEFINITION && (Object.hasOwn(own, key) || Object.hasOwn(this.shown, key))) {
       const value: unknown = Reflect.get(own, key, receiver);
-      const isLatest = !this.isLent && this.isIdle && target.state === own.state;
-      if (isLatest || Object.is(value, Reflect.get(this.shown, key, receiver))) return value;
+      const latest = this.isLent && !this.isOutlived ? this.shown : target;
+      const isCurrent =
+        !origin?.hasEnded || own === this.shown || (this.isIdle && latest.state === own.state);
+      if (isCurrent || Object.is(value, Reflect.get(latest, key, receiver))) return value;
       throw this.refusalOfLateWork(key);
     }
     const value = super.get(target, key, receiver);
-    const isBetweenRuns =
-      key === "state" && this.initialState && !this.isLent && this.isIdle && !this.isOutlived;
+    if (key === "state" && this.isOvertaken) throw this.refusalWhileOutlived(key, "read");
+    const isBetweenRuns = key === "state" && this.initialState && !this.isLent && this.isIdle;
     if (isBetweenRuns && value && this.exposed?.state !== value)
       this.exposed = { state: value, values: new Map(dataIn(value)) };
     return value;
+  }
+
+  set(target: Slots, key: string | symbol, value: unknown, receiver: object): boolean {
+    const [own, origin] = this.origins.current() ?? [];
+    if (origin?.hasEnded) throw this.refusalOfLateWork(key);
+    return own && own !== this.shown
+      ? Reflect.set(own, key, value)
+      : Reflect.set(target, key, value, receiver);
   }
 
   override defineProperty(target: Slots, key: string | symbol, field: PropertyDescriptor): boolean {
@@ -195,6 +197,13 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   protected override agrees(key: string | symbol, value: unknown): boolean {
     return super.agrees(slotOf(key), value);
+  }
+
+  private refusalWhileOutlived(key: string | symbol, verb: string): UsageError {
+    return new UsageError(
+      `this.${String(key)} of "${this.name}" cannot be ${verb} while a method of its cancelled run is still going. ` +
+        "Make an instance for each run, or use run()'s input and result.",
+    );
   }
 
   private refusalOfLateWork(key: string | symbol): UsageError {
@@ -227,22 +236,13 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   private layout(): Layout {
     const { list } = this;
-    if (this.sorted?.from === list) return this.sorted;
-    const values: Field[] = [];
-    const accessors: PropertyDescriptorMap = {};
-    for (const field of list) {
-      const { key, value, descriptor } = field;
-      if (this.leftOver.has(key)) continue;
-      const isAccessor = descriptor !== undefined && !("value" in descriptor);
-      if (isAccessor) accessors[key] = { ...descriptor, configurable: true };
-      else if (key !== "state") values.push({ ...field, key: slotOf(key), descriptor: undefined });
-      this.holdsLive ||= isAccessor || typeof value === "function";
-    }
-    let parts: Map<object, unknown> | undefined;
-    const isInState = (part: object): boolean => (parts ??= pairUp(this.initial())).has(part);
-    const inState = values.filter(
-      ({ value, mayBeData }) => mayBeData && [...pairUp(value).keys()].some(isInState),
+    if (this.sorted?.from === list) return this.sorted.layout;
+    const layout = layoutOf(
+      list.filter(({ key }) => !this.leftOver.has(key)),
+      () => this.initial(),
     );
-    return (this.sorted = { from: list, values, accessors, inState });
+    this.holdsLive ||= layout.holdsCode;
+    this.sorted = { from: list, layout };
+    return layout;
   }
 }

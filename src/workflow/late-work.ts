@@ -1,14 +1,10 @@
 // Work that outlasts its run, as the rest of a failed `Promise.all` does, may have the workflow object as `this`.
 // Only its async context tells it from the next run's code, and from the user's own.
-import type { Stateful } from "./fields.js";
 
-/** The async context of the methods of one run. */
+/** The async context of one run's methods. It holds nothing of the run, since timers and sockets keep it alive. */
 export interface Origin {
-  readonly workflow: Stateful;
-  /** The run's own fields and state. */
-  readonly members: Stateful;
   /** That of the workflow from whose method this one was started. */
-  readonly outer: Origin | undefined;
+  outer: Origin | undefined;
   hasEnded: boolean;
 }
 
@@ -16,30 +12,40 @@ export interface Origin {
 const hooks = (globalThis.process as Partial<NodeJS.Process> | undefined)?.getBuiltinModule?.(
   "node:async_hooks",
 );
-const storage = hooks && new hooks.AsyncLocalStorage<Origin>();
-export const hasAsyncContext = storage !== undefined;
+const storage = hooks && new hooks.AsyncLocalStorage<Origin | undefined>();
 
 // Before Node 24 an enabled storage slows every promise, so it is turned off when no work has an origin.
-let origins = 0;
-const collected = new FinalizationRegistry(() => --origins === 0 && storage?.disable());
+let alive = 0;
+const collected = new FinalizationRegistry(() => --alive === 0 && storage?.disable());
 
-export function newOrigin(workflow: Stateful, members: Stateful): Origin {
-  let outer = storage?.getStore();
-  // Runs that schedule each other would make an endless chain.
-  while (outer?.hasEnded) outer = outer.outer;
-  const origin = { workflow, members, outer, hasEnded: false };
-  origins++;
-  collected.register(origin, undefined);
-  return origin;
+/** Tells which of one workflow's runs the current code comes from. `Run` is what is kept for each. */
+export class Origins<Run> {
+  private readonly runs = new WeakMap<Origin, Run>();
+
+  add(run: Run): Origin {
+    const origin = { outer: storage?.getStore(), hasEnded: false };
+    // Runs that start each other would make an endless chain.
+    for (let link: Origin | undefined = origin; link; link = link.outer)
+      while (link.outer?.hasEnded) link.outer = link.outer.outer;
+    alive++;
+    collected.register(origin, undefined);
+    this.runs.set(origin, run);
+    return origin;
+  }
+
+  current(): [run: Run, origin: Origin] | undefined {
+    let origin = storage?.getStore();
+    while (origin !== undefined && !this.runs.has(origin)) origin = origin.outer;
+    return origin && [this.runs.get(origin) as Run, origin];
+  }
+
+  /** From here on, code that an ended run has left going counts as the user's. */
+  leave(): void {
+    const [, origin] = this.current() ?? [];
+    if (origin?.hasEnded) storage?.enterWith(origin.outer);
+  }
 }
 
 export function callFrom(origin: Origin, call: () => unknown): unknown {
   return storage ? storage.run(origin, call) : call();
-}
-
-/** The fields and state of the ended run of `workflow` that has left the current code going, if one has. */
-export function outlasted(workflow: Stateful): Stateful | undefined {
-  let origin = storage?.getStore();
-  while (origin !== undefined && origin.workflow !== workflow) origin = origin.outer;
-  return origin?.hasEnded ? origin.members : undefined;
 }

@@ -9,7 +9,7 @@ import {
 import { isTopOfRun } from "../support/front-end.js";
 import { summarize, type Stats, type Tally } from "../support/stats.js";
 import type { Fields, Stateful } from "./fields.js";
-import { callFrom, hasAsyncContext, newOrigin, type Origin } from "./late-work.js";
+import { callFrom, type Origin } from "./late-work.js";
 import { standIn, type Slots } from "./stand-in.js";
 
 export type Methods = Record<string, (input: unknown, ctx: Context<unknown>) => unknown>;
@@ -25,6 +25,8 @@ export class Pass {
   readonly self: Stateful;
   /** Has the same members as `self`, and is faster to read where `self` is the workflow's proxy. */
   readonly members: Stateful;
+  /** The workflow object exposes this pass's fields. */
+  readonly isOnWorkflow: boolean;
   // V8 would allocate an arrow function here in the old generation, where it keeps the finished run alive.
   readonly end = this.close.bind(this);
   /** The instance of the workflow's flow, which has the run's fields. */
@@ -39,22 +41,23 @@ export class Pass {
   /** Set while the methods can reach this pass's fields through the workflow object. */
   private origin: Origin | undefined = undefined;
 
-  /** `flow` is cleared when the pass ends. `isOnWorkflow` means that the workflow object exposes this pass's fields. */
+  /** `flow` is cleared when the pass ends. `isAlone` means that it cannot overlap another, be stored or time out. */
   constructor(
     private readonly passes: Passes,
     public flow: Execution | undefined,
     private readonly scope: Execution["scope"],
-    readonly isOnWorkflow: boolean,
+    isAlone: boolean,
   ) {
     const { fields } = passes;
+    const isOnWorkflow = (this.isOnWorkflow = isAlone && fields.isFree);
     const slots = (this.slots = flow?.instance as unknown as Slots);
     this.tallies = new Array<MethodTally>(passes.methodCount);
     this.self = this.members = isOnWorkflow ? fields.lend(slots) : this.selfFor();
     if (!isOnWorkflow) this.watch = fields.guardFor(slots);
     // Only the workflow object has the `#private` members. They cannot be reset, so only its first run gets it.
     else if (passes.latest === undefined) this.self = fields.workflow;
-    if (isOnWorkflow && (this.self !== this.members || fields.holdsLive))
-      this.origin = newOrigin(fields.workflow, this.members);
+    if (isAlone && (this.self !== this.members || fields.holdsLive))
+      this.origin = fields.origins.add(this.members as Stateful & Slots);
   }
 
   call(name: string, self: object, ctx: Context<unknown>): unknown {
@@ -98,17 +101,18 @@ export class Pass {
     this.scope.unwatch(this.end);
     this.flow = undefined;
     this.watch?.guard.unwatch(this.watch);
-    this.settle();
+    // The listeners of the methods' signals are yet to be called, and are still part of the run.
+    if (this.methodsRunning > 0) void Promise.resolve().then(() => this.methodsRunning > 0 && this.settle());
+    else this.settle();
   }
 
-  /** Restores the workflow's own fields. With no async context, that waits for the methods of a cancelled pass to end. */
+  /** Restores the workflow's own fields, but not while a method of a cancelled pass is still running and may use them. */
   private settle(): void {
-    const { fields } = this.passes;
-    if (this.isOnWorkflow && (fields.isOutlived = this.methodsRunning > 0) && !hasAsyncContext) return;
-    this.finalState ??= this.state;
-    fields.takeBack(this.members);
     if (this.origin !== undefined) this.origin.hasEnded = true;
     this.origin = undefined;
+    if (this.isOnWorkflow && (this.passes.fields.isOutlived = this.methodsRunning > 0)) return;
+    this.finalState ??= this.state;
+    if (this.isOnWorkflow) this.passes.fields.takeBack();
     this.passes.showLatest();
   }
 
@@ -157,9 +161,8 @@ export class Passes {
     const { latest } = this;
     let pass = this.find(flow);
     if (pass !== undefined) return pass;
-    // The workflow object can expose a pass's fields only if it cannot overlap another, be stored or time out.
     const isAlone = isTopOfRun(flow) && flow.run.journal === undefined && !this.isTimed;
-    pass = new Pass(this, flow, scope, isAlone && this.fields.isFree);
+    pass = new Pass(this, flow, scope, isAlone);
     if (latest?.flow) this.earlier.set(latest.flow, latest);
     this.latest = pass;
     if (!pass.isOnWorkflow) this.showLatest();

@@ -109,6 +109,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
           `"${definition.name}" is already running. For runs that overlap, make an instance for each.`,
         );
       }
+      passes.fields.origins.leave();
       const running = (passes.running = { parent: options?.parent && executionOf(options.parent) });
       try {
         const state = (await runAsync(definition, passes.fields.freshState(), {
