@@ -455,6 +455,19 @@ it("does not repeat an inner run's work at each start, once its hook has been re
   expect([(await runs.start("job")).status, charges]).toEqual(["completed", 2]);
 });
 
+it("lets a hook start a keyed run before the one for which it has been refused", async () => {
+  let [rows, isUp] = [["a"], false];
+  const ship = asyncNode("Ship", { exec: () => isUp || raise("down") });
+  const runs = runsOf(async (parent) => {
+    for (const key of rows) await ship.run({}, { parent, key });
+  });
+  await expect(runs.start("job", { charges: 0 })).rejects.toThrow("down");
+  [rows, isUp] = [[], true];
+  await expect(runs.start("job")).rejects.toThrow("was not started again");
+  rows = ["b", "a"];
+  expect((await runs.start("job")).status).toBe("completed");
+});
+
 it("names the state in refusing parallel writes to it by an inner run's items", async () => {
   const runs = runsOf((parent, shared) => {
     const exec = async () => (await settle(), shared.charges++);

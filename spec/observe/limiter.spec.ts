@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, describe, expect, it, jest } from "@jest/globals";
-import { AsyncFlow, AsyncParallelBatchNode, type Context } from "flow-nodes";
+import { AsyncBatchNode, AsyncFlow, AsyncParallelBatchNode, type Context } from "flow-nodes";
 import { durable, memoryStore } from "flow-nodes/durable";
 import { AgentNode, defineTool } from "flow-nodes/llm";
 import { createTrace, loadTrace, log } from "flow-nodes/observe";
@@ -72,6 +72,16 @@ describe("a wait for a limiter", () => {
     controller.abort();
     await failureOf(run);
     expect(trace.stats()).toMatchObject(expected);
+  });
+
+  it("costs a durable run no write of its own", async () => {
+    const writes = async (options: object) => {
+      const store = memoryStore();
+      const each = make(AsyncBatchNode, "Each", { prep: () => range(3), exec }, options);
+      await Promise.all([durable(each, { store }).start("job", {}), jest.advanceTimersByTimeAsync(5000)]);
+      return (await store.read("job", 0))?.entries.length;
+    };
+    expect(await writes({ limiter })).toBe(await writes({}));
   });
 
   it("is logged, and stored with a durable run", async () => {

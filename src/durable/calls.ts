@@ -135,7 +135,8 @@ export class Calls {
     };
     const [identity, ids] = key === undefined ? this.names.nameOf(root, isRecorded) : [key, []];
     const name = nameOfCall(caller, `run ${identity}`);
-    if (!this.recorded(name) && this.isOwing(this.missed, vertex.name)) throw startedInstead(vertex.name);
+    if (key === undefined && !this.recorded(name) && this.isOwing(this.missed, vertex.name))
+      throw startedInstead(vertex.name);
     if (!this.claim(name, key, vertex.name)) throw startedTwice(vertex.name, key, caller);
     const hook = this.place.hook as Hook;
     const starter = writes.running?.place.isWithin(this.place) ? writes.running : undefined;
@@ -325,7 +326,10 @@ export class Calls {
   /** Whether the hook has yet to make one of these calls again: a run of `flow` or, with none, a locked call. */
   private isOwing(calls: readonly Frame[], flow: string | undefined): boolean {
     return calls.some(
-      (frame) => frame.text("node") === flow && !frame.isClosed && !this.claimed.has(frame.key as string),
+      (frame) =>
+        frame.text("node") === flow &&
+        this.recorded(frame.key as string) === frame &&
+        !this.claimed.has(frame.key as string),
     );
   }
 

@@ -102,8 +102,9 @@ export class Hooks {
     checkSamePrep(this.parts, place);
     if (!execution.definition.isWait) await transaction.stored(place);
     transaction.commit();
-    // Attributes the outer hook's changes first, so that they are not taken for this one's. One item does it for its batch.
-    if (writes.suspended.size > 0 && !writes.hasItemBeside(place)) {
+    // Attributes the outer hook's changes first, so that they are not taken for this one's.
+    // Beside several items, a change to what they all reach is refused whenever it is found.
+    if (writes.suspended.size > 0 && !writes.hasItemsBeside(place)) {
       transaction.switchTo(undefined);
       transaction.attempt(place, () => writes.check({ places: [place] }));
     }

@@ -66,6 +66,8 @@ export class Session {
   private reading: Promise<void> | undefined;
   private ending: FlowEvent | undefined;
   private lacksEmits: true | undefined;
+  /** Waits for a limiter are stored with the next other event, so that they cause no write of their own. */
+  private readonly unstored: LogRecord[] = [];
   /** Set until a step has ended, so that the params of an answer that was refused do not stay with the run. */
   private restoreParams: (() => void) | undefined;
   /** Why the run has to stop, if that was known before it had started. */
@@ -254,7 +256,9 @@ export class Session {
     else if (event.type === "emit" && !setup.keepEmits) this.lacksEmits = true;
     else if (event.path.length <= LONGEST_PATH) {
       try {
-        const records = position.recordsFor(encodeEvent(event, setup));
+        this.unstored.push(...position.recordsFor(encodeEvent(event, setup)));
+        if (event.type === "node:queue") return;
+        const records = this.unstored.splice(0);
         parts.transaction.record(undefined, () => {
           for (const record of records) log.add(record);
           if (isProgress && root.has("takeovers")) log.put(root, "takeovers", 0);
@@ -345,6 +349,7 @@ export class Session {
     const isHandedOver = status === "paused" && error !== undefined;
     if (this.run.image.root.has("timeoutMs") && !isHandedOver) last.push(["put", 0, "timeoutMs"]);
     if (ending?.type === "run:end") {
+      last = last.concat(this.unstored);
       const how =
         status === "failed"
           ? { status, error }

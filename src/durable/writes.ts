@@ -71,10 +71,11 @@ export class Writes implements InFlight {
     return this.active.size + this.suspended.size;
   }
 
-  /** Whether this is an item, and another of its batch is in flight. */
-  hasItemBeside({ execution, outer }: Place): boolean {
-    if (execution instanceof Item)
-      for (const { place } of this.active) if (place.outer === outer) return true;
+  /** Whether this is an item, and several others of its batch are in flight. */
+  hasItemsBeside({ execution, outer }: Place): boolean {
+    if (!(execution instanceof Item)) return false;
+    let others = 0;
+    for (const { place } of this.active) if (place.outer === outer && ++others > 1) return true;
     return false;
   }
 
