@@ -1,5 +1,7 @@
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { connect, createServer, type AddressInfo, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, it } from "@jest/globals";
 import { redisStore } from "flow-nodes/bullmq";
@@ -27,6 +29,25 @@ import { describeServerFaults } from "./server-faults.js";
   describeStoreContract("redisStore", () => {
     const prefix = randomUUID();
     return { open: () => redisStore(server.url, { prefix }), needsNextTick: true };
+  });
+
+  it("closes a connection that was opened while an earlier one was still failing", async () => {
+    const sockets: Socket[] = [];
+    const proxy = createServer((near) => {
+      // The first connection gets no reply.
+      if (sockets.push(near.on("error", () => undefined)) === 1) near.resume();
+      else near.pipe(connect(server.port, "127.0.0.1").unref()).pipe(near);
+    }).listen(0, "127.0.0.1");
+    await once(proxy.unref(), "listening");
+    const store = redisStore(`redis://127.0.0.1:${(proxy.address() as AddressInfo).port}`, {
+      outageMs: 1000,
+    });
+    const failing = expect(store.list()).rejects.toThrow(/could not be reached/);
+    await once(proxy, "connection");
+    await Promise.all([store.close(), sleep(0).then(() => store.list()), failing]);
+    await store.close();
+    // This waits for every connection to end.
+    await once(proxy.close(), "close");
   });
 
   describeServerFaults({

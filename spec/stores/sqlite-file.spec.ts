@@ -19,6 +19,7 @@ import { sqliteStore } from "flow-nodes/sqlite";
 import Database from "libsql";
 import { put, stateOf } from "../durable/store-contract.js";
 import { runProgram, startProgram } from "../support/process.js";
+import { expectToKeepCancelled } from "./listed.js";
 
 const PROGRAM = "spec/stores/sqlite-process.ts";
 const FORMAT_1 = new URL("../fixtures/format-1.sqlite", import.meta.url);
@@ -105,12 +106,24 @@ describe("the SQLite file", () => {
     expect(statSync(`${file}-wal`).size).toBeLessThan(20_000_000);
   });
 
-  it("keeps its WAL short through steps that leave the run's row alone", async () => {
-    const claim = await store.claim("job");
-    await claim.append("first", stateOf());
-    for (let entry = 0; entry < 1000; entry++) await claim.append("x".repeat(30_000), {});
-    expect(statSync(`${file}-wal`).size).toBeLessThan(20_000_000);
-  });
+  it.each([
+    [600, 15_000],
+    [30, 500_000],
+  ])(
+    "keeps its WAL short through %i steps of %i bytes that leave the run's row alone",
+    async (count, size) => {
+      const claim = await store.claim("job");
+      await claim.append("first", stateOf());
+      let most = 0;
+      for (let entry = 0; entry < count; entry++) {
+        await claim.append("x".repeat(size), {});
+        most = Math.max(most, statSync(`${file}-wal`).size);
+      }
+      expect(most).toBeLessThan(6_000_000);
+    },
+  );
+
+  it("keeps a run that was cancelled after it was listed", () => expectToKeepCancelled(store));
 
   it("keeps nothing of a deleted run, even a damaged one", async () => {
     await fill();

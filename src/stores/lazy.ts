@@ -5,10 +5,12 @@ export class Lazy<Value> {
   constructor(private readonly open: () => Promise<Value>) {}
 
   get(): Promise<Value> {
-    return (this.opening ??= this.open().catch((error: unknown) => {
-      this.opening = undefined;
+    const opening: Promise<Value> = (this.opening ??= this.open().catch((error: unknown) => {
+      // After `take`, this may be a later opening, which would never be closed if it were forgotten.
+      if (this.opening === opening) this.opening = undefined;
       throw error;
     }));
+    return opening;
   }
 
   /** Hands the resource over to be closed, if it is open. */

@@ -8,7 +8,7 @@ import {
   type Store,
   type Update,
 } from "../durable/store.js";
-import { matches } from "./rows.js";
+import { isAsListed, matches } from "./rows.js";
 
 interface Run {
   /** Replaced at each change, so that a row that was given out stays as it was. */
@@ -118,9 +118,7 @@ export function memoryStore(): Store {
     },
     async delete(id, listed) {
       if (claims.has(id)) throw new RunBusyError(id);
-      const row = runs.get(id)?.row;
-      if (listed && (row?.createdAt !== listed.createdAt || row.entries !== listed.entries)) return false;
-      return runs.delete(id);
+      return isAsListed(runs.get(id)?.row, listed) && runs.delete(id);
     },
     close: () => Promise.resolve(),
   };

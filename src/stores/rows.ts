@@ -37,6 +37,11 @@ export function matches(
   );
 }
 
+/** Whether a run is still as it was listed, if it was. A cancellation changes its status, and adds no entry. */
+export function isAsListed(run: RunRow | undefined, listed: RunRow | undefined): boolean {
+  return !listed || (["createdAt", "entries", "status"] as const).every((key) => run?.[key] === listed[key]);
+}
+
 export function checkVersion(place: string, found: number, latest: number): void {
   if (found <= latest) return;
   throw new StoreError(

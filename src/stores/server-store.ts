@@ -43,7 +43,7 @@ export interface Write {
   flow?: string;
   wake?: number;
   seen?: number;
-  /** In a deletion, with `position`: the run is left alone unless it has this `createdAt` and that many entries. */
+  /** In a deletion, with `position` and `status`: the `createdAt` that the run must have. See `isAsListed`. */
   created?: number;
 }
 
@@ -159,7 +159,7 @@ export function serverStore(
     async delete(id, listed) {
       // A deletion leaves a tombstone under its token, so that a resend changes nothing and gets the same reply.
       const token = randomUUID();
-      const only = listed && { created: listed.createdAt, position: listed.entries };
+      const only = listed && { created: listed.createdAt, position: listed.entries, status: listed.status };
       if ((await write({ kind: "delete", id, token, ...only })) !== 1) return false;
       await write({ kind: "release", id: token, token }).catch(() => undefined);
       return true;

@@ -119,7 +119,7 @@ const WRITE = `
         ELSIF w.kind = 'delete' AND r.held_until + r.grace > clock_timestamp() THEN
           reply := '"busy"';
         ELSIF w.kind = 'delete' THEN
-          CONTINUE WHEN w.created IS NOT NULL AND (r.created_at, r.entries) IS DISTINCT FROM (w.created, w.position);
+          CONTINUE WHEN w.created IS NOT NULL AND (r.created_at, r.entries, r.status) IS DISTINCT FROM (w.created, w.position, w.status);
           DELETE FROM flow_runs WHERE id = w.id;
           DELETE FROM flow_entries WHERE run = r.key;
           DELETE FROM flow_checkpoints WHERE run = r.key;

@@ -126,7 +126,7 @@ end
 function kinds.delete(run, w)
   if redis.call("EXISTS", key("run", w.token)) == 1 then return 1 end
   if isHeld(run) then return "busy" end
-  if w.created and (tonumber(run.createdAt or -1) ~= w.created or tonumber(run.entries) ~= w.position) then return end
+  if w.created and (tonumber(run.createdAt or -1) ~= w.created or tonumber(run.entries) ~= w.position or run.status ~= w.status) then return end
   unindex(run)
   redis.call("ZREM", key("runs"), run.id)
   for _, kind in ipairs({ "run", "log", "messages", "message-keys", "requests", "batches" }) do

@@ -145,10 +145,11 @@ export class Database {
 
   /**
    * Closes and throws if the WAL has been removed, since commits to it are lost and reads are stale. On Linux, a stat
-   * of the WAL adds half to its next fsync. So a quick check only sees that there is one, and that its index is the same.
+   * of the WAL adds half to its next fsync. So a quick check only sees that there is one, with the same index.
    */
   checkWal(isQuick = false): void {
-    if (isQuick && this.unchecked++ < MOST_UNCHECKED ? this.seemsWhole() : this.hasWal()) return;
+    const seemsWhole = (): boolean => existsSync(`${this.path}-wal`) && this.findIndex() === this.index;
+    if (isQuick && this.unchecked++ < MOST_UNCHECKED ? seemsWhole() : this.hasWal()) return;
     this.close(true);
     throw new StoreError(
       `The store ${this.path} has lost its WAL: its files were removed, or another program has opened it for writing. ` +
@@ -163,10 +164,6 @@ export class Database {
     this.walBytes = size;
     this.unchecked = 0;
     return nlink > 0;
-  }
-
-  private seemsWhole(): boolean {
-    return existsSync(`${this.path}-wal`) && this.findIndex() === this.index;
   }
 
   private findIndex(): number | undefined {

@@ -16,9 +16,8 @@ import { isBusy, isDamage, type Driver } from "./database.js";
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 
 /**
- * Shows other processes that a store is open, and so its claims are alive, by holding the lock of a file of its own beside the
- * database. The system drops that lock when a process dies, so no lease has to run out and no process id can be
- * mistaken for another.
+ * Shows other processes that a store is open, and so its claims are alive, by locking a file beside the database.
+ * The system drops that lock when a process dies, so no lease has to run out and no process id can be mistaken.
  */
 export class Presence {
   readonly owner = randomUUID();

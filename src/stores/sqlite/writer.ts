@@ -11,7 +11,7 @@ import {
 } from "../../durable/store.js";
 import { FlowError } from "../../internal.js";
 import { Batcher } from "../batcher.js";
-import { escapeOrNull, escapeText } from "../rows.js";
+import { escapeOrNull, escapeText, isAsListed } from "../rows.js";
 import { explain, isBusy, type Database } from "./database.js";
 import type { Presence } from "./presence.js";
 import type { Found, Queries } from "./queries.js";
@@ -22,10 +22,13 @@ interface Job {
   work: () => unknown;
   /** Waits for the disk. A message or a cancellation always does: unlike a step, nobody would make it again. */
   mustLast: boolean;
-  isOneStatement: boolean;
+  /** It is one statement, and so needs no transaction when it is alone. */
+  isLone: boolean;
 }
 
 const RETRY_MS = 1000;
+/** A longer entry is not written as a lone statement, since the WAL's size is seldom read between those. */
+const LONGEST_LONE = 16_000;
 
 const HELD = "key = ?1 AND owner = ?2";
 const INSERT_ENTRY = `INSERT INTO entries SELECT (key << 32) + CAST(?3 AS INTEGER), ?4, ?5 FROM runs
@@ -91,9 +94,7 @@ export class Writer {
   delete(id: string, listed?: RunRow): Promise<boolean> {
     return this.add(this.fsync, 0, () => {
       const found = this.unclaimed(id);
-      if (found === undefined) return false;
-      const { run } = found;
-      if (listed && (run?.createdAt !== listed.createdAt || run.entries !== listed.entries)) return false;
+      if (found === undefined || !isAsListed(found.run, listed)) return false;
       for (const rows of [
         "runs WHERE key = ?1",
         `entries WHERE ${entriesOf("?1")}`,
@@ -160,13 +161,9 @@ export class Writer {
       append: async (entry, update) => {
         if (hasEnded || this.isClosed) throw claimLost(id);
         const { checkpoint } = update;
-        const isOneStatement = leavesRow(update) && checkpoint === undefined;
-        await this.add(
-          this.fsync,
-          entry.length + (checkpoint?.length ?? 0),
-          () => write(entry, update),
-          isOneStatement,
-        );
+        const size = entry.length + (checkpoint?.length ?? 0);
+        const isLone = leavesRow(update) && checkpoint === undefined && size <= LONGEST_LONE;
+        await this.add(this.fsync, size, () => write(entry, update), isLone);
         position++;
         status = update.state?.status ?? status;
         hasEnded ||= update.release === true;
@@ -185,13 +182,8 @@ export class Writer {
     return found;
   }
 
-  private add<Result>(
-    mustLast: boolean,
-    size: number,
-    work: () => Result,
-    isOneStatement = false,
-  ): Promise<Result> {
-    return this.batcher.add({ work, mustLast, isOneStatement }, size);
+  private add<Result>(mustLast: boolean, size: number, work: () => Result, isLone = false): Promise<Result> {
+    return this.batcher.add({ work, mustLast, isLone }, size);
   }
 
   private commit(jobs: Job[]): unknown[] {
@@ -199,7 +191,7 @@ export class Writer {
       return this.database.write(
         jobs.some((job) => job.mustLast),
         () => jobs.map(resultOrRefusal),
-        jobs.length === 1 && jobs[0]?.isOneStatement,
+        jobs.length === 1 && jobs[0]?.isLone,
       );
     } catch (error) {
       // One run's fault must not fail the others.
