@@ -40,6 +40,7 @@ import { describeServerFaults } from "./server-faults.js";
     }).listen(0, "127.0.0.1");
     await once(proxy.unref(), "listening");
     const store = redisStore(`redis://127.0.0.1:${(proxy.address() as AddressInfo).port}`, {
+      prefix: "late",
       outageMs: 1000,
     });
     const failing = expect(store.list()).rejects.toThrow(/could not be reached/);
