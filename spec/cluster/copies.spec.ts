@@ -307,6 +307,28 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
     await expect(outputOf(flow)).rejects.toThrow(/thrown Listed without its class/);
   });
 
+  it.each<[string, Parameters<typeof each>[0]]>([
+    ["its item", { prep: () => [{ error: new Listed() }], exec: ({ error }) => error instanceof Listed }],
+    [
+      "the cause of an error in a field",
+      {
+        prep() {
+          this.error = new Error("Outer", { cause: new Listed() });
+          return [1];
+        },
+        exec() {
+          return (this.error as Error).cause instanceof Listed;
+        },
+      },
+    ],
+  ])("gives exec an error of a listed class in %s, and refuses it any other", async (_, hooks) => {
+    expect(await outputOf(each(hooks), [], [Listed as never])).toEqual([true]);
+    site.prefix += "2";
+    await expect(outputOf(each(hooks))).rejects.toThrow(
+      /exec would get a copy of a Listed without its class/,
+    );
+  });
+
   const caught = (exec: () => unknown) => {
     const node = each({ exec });
     node
@@ -399,6 +421,19 @@ describeOn("Redis", "what a distributed exec gets and gives", (site) => {
         (url: URL) => (url.hash = "c"),
       ),
       /a URL/,
+    ],
+    [
+      "changing what an error in a field holds",
+      withField(
+        () => new AggregateError([new Error("Inner", { cause: [] })]),
+        ({ errors: [{ cause }] }: { errors: [{ cause: number[] }] }) => cause.push(1),
+      ),
+      /frozen copies/,
+    ],
+    [
+      "changing what an error in the item holds",
+      { prep: () => [new Error("No.", { cause: [] })], exec: ({ cause }) => cause.push(1) },
+      /frozen copies/,
     ],
     ["changing params", { exec: (_, ctx) => (ctx.params.n = 1) }, /frozen copies/],
     ["changing ctx.local", { exec: (_, ctx) => (ctx.local.n = 1) }, /frozen copies/],

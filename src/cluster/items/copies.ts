@@ -1,7 +1,7 @@
 import { Classes, decodeValue, encodeValue, isKeyed } from "../../durable/internal.js";
 import type { HeapOptions, LiveValues, Shape } from "../../durable/internal.js";
 import { cloneData, isShared, messageOf, UsageError } from "../../internal.js";
-import { freeze, holdsValues, type Frozen } from "./frozen.js";
+import { freeze, holdsValues, withCauses, type Frozen } from "./frozen.js";
 
 /** A shorter text costs less to send again than to look up. */
 const LONG_TEXT = 256;
@@ -66,7 +66,7 @@ export class Copies {
       for (const [label, part] of Object.entries(parts)) this.pack(part, label);
       throw error;
     }
-    this.numberParts(parts, []);
+    this.checkErrors(this.numberParts(parts, []));
     return this.batchText;
   }
 
@@ -79,9 +79,9 @@ export class Copies {
     const common = new Set<{ part: unknown }>();
     items.forEach((item, at) => {
       this.objectsOf(item, (part) => {
-        const seen = holders.get(keyOf(part));
-        if (seen === undefined)
-          holders.set(keyOf(part), { part, count: part === item ? Infinity : 1, last: at });
+        const key = keyOf(part);
+        const seen = holders.get(key);
+        if (seen === undefined) holders.set(key, { part, count: part === item ? Infinity : 1, last: at });
         else if (seen.last !== at && seen.part === part) {
           seen.last = at;
           if ((++seen.count) ** 2 >= items.length || part === item) common.add(seen);
@@ -94,18 +94,18 @@ export class Copies {
 
   unpackBatch(text: string): Frozen {
     const value = this.unpack(text);
-    return freeze(value, this.numberParts(value, (this.parts = [])));
+    return this.frozen(value, this.numberParts(value, (this.parts = [])));
   }
 
   /** Encodes one item, or a list of them. */
   packItems(items: unknown): string {
-    return this.pack(this.withReferences(items), "item");
+    return this.pack(this.withReferences(items, true), "item");
   }
 
   unpackItems(text: string): Frozen {
     const value = this.unpack(text);
     const own = this.objectsOf(value, (part) => !this.referenceTo(part));
-    return freeze(value, own);
+    return this.frozen(value, own);
   }
 
   /** A result as it is now, since a later item may change it. */
@@ -143,8 +143,38 @@ export class Copies {
     return problem ? "none" : lossy ? "lossy" : "exact";
   }
 
+  /** Refuses an error if it or a cause would lose its class in a copy. `what` and `orElse` go into the message. */
+  checkClasses(error: unknown, what: string, orElse: string): void {
+    const cause = this.unpack(this.pack(error, "error"));
+    const copies = [...withCauses(cause)];
+    for (const [at, link] of [...withCauses(error)].entries()) {
+      const [real, copy] = [link, copies[at]].map(Object) as [Error & { code?: unknown }, Error];
+      if (!("stack" in real) || real.constructor.name === copy.constructor.name) continue;
+      const { name } = real.constructor;
+      // Node exports neither its AbortError nor the classes behind a failed fetch, so no program can list or test for them.
+      if (real.code === "ABORT_ERR" && name === "AbortError") continue;
+      if (link !== error && String(real.code).startsWith("UND_ERR")) continue;
+      const fix = `List the class in the option classes of connect(), or ${orElse}.`;
+      throw new UsageError(`With distribute: true, ${what} ${name} without its class. ${fix}`, { cause });
+    }
+  }
+
   unpack(text: string): unknown {
     return decodeValue(text, this.options);
+  }
+
+  private checkErrors(objects: Map<object, Shape>): void {
+    for (const [error, { layout }] of objects)
+      if (layout === "error") this.checkClasses(error, "exec would get a copy of a", "keep only its message");
+  }
+
+  /** Freezes `objects`, and what the errors among them hold. */
+  private frozen(value: unknown, objects: Map<object, Shape>): Frozen {
+    const isNew = (part: unknown): boolean => !objects.has(part as object) && !this.referenceTo(part);
+    for (const [error, { layout, membersOf }] of objects)
+      if (layout === "error")
+        for (const held of this.objectsOf(membersOf(error), isNew)) objects.set(...held);
+    return freeze(value, objects);
   }
 
   /** Gives each part of a batch a reference, and adds it to `parts`. The order is the same for a batch and its copy. */
@@ -161,9 +191,10 @@ export class Copies {
   }
 
   /** `root`, or a copy of it with references in place of the batch's parts. */
-  private withReferences(root: unknown): unknown {
+  private withReferences(root: unknown, checksErrors = false): unknown {
     const met: unknown[] = [];
     const originals = this.objectsOf(root, (part) => !(this.referenceTo(part) && met.push(part)));
+    if (checksErrors) this.checkErrors(originals);
     if (met.length === 0) return root;
     const copies = new Map<unknown, object>();
     const copyOf = (value: unknown): unknown => this.referenceTo(value) ?? copies.get(value) ?? value;

@@ -26,7 +26,7 @@ import {
 import { ClusterError } from "../errors.js";
 import type { WorkSite } from "../site.js";
 import { Copies } from "./copies.js";
-import { explainFrozen, withCauses, type Frozen } from "./frozen.js";
+import { explainFrozen, type Frozen } from "./frozen.js";
 
 /** Where a batch's node is. */
 interface Place {
@@ -153,31 +153,12 @@ export class GuestBatch {
       error = explainFrozen(thrown);
     }
     const thrown = this.copies.pack(error, "What exec threw");
-    const copy = waitMs === undefined && this.isCaught && !isMistake(error) && this.copies.unpack(thrown);
-    const lost = copy ? lostClassOf(error, copy) : undefined;
-    if (lost)
-      throw new UsageError(
-        `An error edge or a batch flow's execFallback would get a copy of a thrown ${lost} without its class. List ` +
-          "the class in the option classes of connect(), or throw a plain Error from this node's execFallback.",
-        { cause: copy },
-      );
+    if (waitMs === undefined && this.isCaught && !isMistake(error)) {
+      const what = "an error edge or a batch flow's execFallback would get a copy of a thrown";
+      this.copies.checkClasses(error, what, "throw a plain Error from this node's execFallback");
+    }
     return [undefined, { isError: true, isFallback: item.phase === "fallback", waitMs, thrown }];
   }
-}
-
-/** The name of the first class that was lost in copying an error and its causes. */
-function lostClassOf(error: unknown, copy: unknown): string | undefined {
-  const copies = [...withCauses(copy)];
-  for (const [at, link] of [...withCauses(error)].entries()) {
-    const [real, copied] = [link, copies[at]].map(Object) as [Error & { code?: unknown }, Error];
-    // Node exports neither its AbortError nor the classes behind a failed fetch, so no program can list or test for them.
-    const isOfNode =
-      (real.code === "ABORT_ERR" && real.constructor.name === "AbortError") ||
-      (link !== error && String(real.code).startsWith("UND_ERR"));
-    if ("stack" in real && real.constructor.name !== copied.constructor.name && !isOfNode)
-      return real.constructor.name;
-  }
-  return undefined;
 }
 
 function refuseLock(): never {
