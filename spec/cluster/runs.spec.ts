@@ -407,6 +407,22 @@ describeOnBoth("a run in a cluster", (site) => {
     expect([isCancelled, events]).toMatchObject([true, [{ type: "run:end", status: "failed" }]]);
   });
 
+  it("takes the calls on a run after the start and the messages before them, awaited or not", async () => {
+    const client = site.client();
+    const [, , history, fork] = await Promise.all([
+      client.enqueue("flow", "job"),
+      client.send("job", "go", 1),
+      client.history("job"),
+      failureOf(client.fork("job", "copy")),
+      client.cancel("job"),
+    ]);
+    expect([history, fork.message]).toEqual([[], expect.stringContaining("has not begun")]);
+    const sends = await Promise.all(range(2).map((n) => failureOf(client.send("none", "go", n))));
+    for (const { message } of sends) expect(message).toContain("There is no run");
+    const last = [client.enqueue("flow", "last"), client.cancel("last"), client.close()];
+    expect(await Promise.all(last)).toEqual([undefined, true, undefined]);
+  });
+
   it("shows follow and a report a failure in the queue", async () => {
     const flow = new AsyncFlow(new AskNode());
     const cluster = await site.worker({ flow });

@@ -8,11 +8,7 @@ import type { Site } from "./site.js";
 import type { WaitOptions } from "./types.js";
 
 /** Stores a start, an answer or a message. It returns the run's `flow` if a worker now has something to do. */
-export interface Submission {
-  (): Promise<{ flow: string | undefined; receipt?: durable.Receipt }>;
-  /** It may make the run, so other calls on that id wait for it. */
-  isStart?: boolean;
-}
+export type Submission = () => Promise<{ flow: string | undefined; receipt?: durable.Receipt }>;
 
 /** This process's client calls in flight. */
 export class Calls {
@@ -30,9 +26,10 @@ export class Calls {
     site.notices.on("unknown", ([id, message]) => watcher.fail(new ClusterError(message), id));
   }
 
-  async make<Result>(call: () => Promise<Result>): Promise<Result> {
+  /** `earlier` is what the call has to wait for. */
+  async make<Result>(call: () => Promise<Result>, earlier?: Promise<unknown>): Promise<Result> {
     if (this.isClosed) throw closed();
-    const made = this.site.link.opened.get().then(call);
+    const made = Promise.all([this.site.link.opened.get(), earlier]).then(call);
     this.pending.add(made);
     try {
       return await made;
@@ -43,18 +40,18 @@ export class Calls {
     }
   }
 
-  async submit(id: string, submission: Submission): Promise<void> {
+  async submit(id: string, submission: Submission, earlier?: Promise<unknown>): Promise<void> {
     durable.checkId(id);
-    const onStored = this.beginStoring(id, submission);
+    const onStored = this.beginStoring(id);
     await this.make(async () => {
       const { flow } = await submission();
       onStored();
       if (flow !== undefined) await this.site.tickets.issue({ id, flow });
-    }).finally(onStored);
+    }, earlier).finally(onStored);
   }
 
   /** Waits for a run. With a `submission`, an abort or a timeout also fails the run. */
-  async wait(id: string, options: WaitOptions = {}, submission?: Submission): Promise<durable.StoredRun> {
+  async wait<Run>(id: string, options: WaitOptions = {}, submission?: Submission): Promise<Run> {
     durable.checkId(id);
     options.signal?.throwIfAborted();
     const { site } = this;
@@ -64,8 +61,8 @@ export class Calls {
         if (options.signal?.aborted || error instanceof TimeoutError) await this.fail(id, error);
         throw error;
       });
-    const onStored = submission && this.beginStoring(id, submission);
-    const wait = async (follower?: Follower): Promise<durable.StoredRun> => {
+    const onStored = submission && this.beginStoring(id);
+    const wait = async (follower?: Follower): Promise<Run> => {
       if (submission === undefined) await this.storing.get(id);
       const { flow, receipt } = (await submission?.()) ?? {};
       onStored?.();
@@ -74,7 +71,7 @@ export class Calls {
       const isQueued = flow !== undefined && !receipt;
       const run = await durable.waitForRun(site, id, submission ? look : looks, isQueued);
       follower?.settle(flow !== undefined && run.status !== "cancelled");
-      return submission ? durable.outcomeOf(run) : run;
+      return (submission ? durable.outcomeOf(run) : run) as Run;
     };
     return this.make(() =>
       site.notices.open().then(() => this.followers.during(id, options.onEvent, wait)),
@@ -82,20 +79,19 @@ export class Calls {
   }
 
   async close(): Promise<void> {
+    // The calls that wait for these were made before closing.
+    await Promise.all(this.storing.values());
     this.isClosed = true;
     durable.watcherOf(this.site.store).close(closed());
     await Promise.allSettled(this.pending);
   }
 
   /** Returns the function to call when the submission is stored. */
-  private beginStoring(id: string, { isStart }: Submission): () => void {
+  private beginStoring(id: string): () => void {
     const { storing } = this;
-    const leave = isStart ? durable.watcherOf(this.site.store).enter(id) : undefined;
     let end!: () => void;
-    const all: Promise<unknown> = Promise.all([
-      storing.get(id),
-      new Promise<void>((resolve) => (end = resolve)).then(() => leave?.(false)),
-    ]).then(() => storing.get(id) === all && storing.delete(id));
+    const both = Promise.all([storing.get(id), new Promise<void>((resolve) => (end = resolve))]);
+    const all: Promise<unknown> = both.then(() => storing.get(id) === all && storing.delete(id));
     storing.set(id, all);
     return end;
   }

@@ -1,12 +1,6 @@
+import type { FollowOptions, HistoryEntry, StoredEvent } from "../durable/history.js";
 import * as durable from "../durable/internal.js";
-import type {
-  FollowOptions,
-  ForkOptions,
-  RunOutcome,
-  SendOptions,
-  StoredEvent,
-  StoredRun,
-} from "../durable/internal.js";
+import type { ForkOptions, RunOutcome, SendOptions, StoredRun } from "../durable/internal.js";
 import { checkOptions, describe, is, keepName, UsageError, type Rules } from "../internal.js";
 import { carrierOf } from "../support/carrier.js";
 import { Calls, type Submission } from "./calls.js";
@@ -64,8 +58,7 @@ export class Cluster<Name extends string = string> extends durable.Operator {
     options?: QueueOptions & WaitOptions,
   ): Promise<RunOutcome<Shared>> {
     checkOptions("start()", options, { ...QUEUE_RULES, ...WAIT_RULES });
-    const run = await this.calls.wait(id, options, this.starter(flow, id, shared, options));
-    return run as RunOutcome<Shared>;
+    return this.calls.wait(id, options, this.starter(flow, id, shared, options));
   }
 
   /** {@link Cluster.start} without the wait: resolves once the run is stored. */
@@ -82,8 +75,7 @@ export class Cluster<Name extends string = string> extends durable.Operator {
     options?: QueueOptions & WaitOptions,
   ): Promise<RunOutcome<Shared>> {
     checkOptions("answer()", options, { ...QUEUE_RULES, ...WAIT_RULES });
-    const run = await this.calls.wait(id, options, this.answerer(id, questionId, answer, options));
-    return run as RunOutcome<Shared>;
+    return this.calls.wait(id, options, this.answerer(id, questionId, answer, options));
   }
 
   /** {@link Cluster.answer} without the wait. An answer that the node then refuses leaves its question open. */
@@ -101,24 +93,35 @@ export class Cluster<Name extends string = string> extends durable.Operator {
   async send(id: string, topic: string, message: unknown, options?: SendOptions): Promise<void> {
     const { site } = this;
     const copy = this.copy(message, "the message");
-    await this.calls.submit(id, async () => {
+    const send = async () => {
       let flow: string | undefined;
       const flowOf = (row: durable.RunRow) => site.catalog.flows.get((flow = row.flow) ?? "");
       await durable.sendMessage(site, flowOf, id, topic, copy, options);
       return { flow };
-    });
+    };
+    await this.calls.submit(id, send, this.calls.storing.get(id));
   }
 
   /** The run when it next completes, fails or pauses with nothing due. `signal` and `timeoutMs` end only the wait. */
   async wait<Shared = unknown>(id: string, options?: WaitOptions): Promise<StoredRun<Shared>> {
     checkOptions("wait()", options, WAIT_RULES);
-    return (await this.calls.wait(id, options)) as StoredRun<Shared>;
+    return this.calls.wait(id, options);
   }
 
   /** The run's events, stored and new, until it pauses or ends. It follows a call that has not been awaited, too. */
   override async *follow(id: string, options?: FollowOptions): AsyncGenerator<StoredEvent, void> {
     await this.calls.storing.get(id);
     yield* super.follow(id, options);
+  }
+
+  override async history(id: string): Promise<HistoryEntry[]> {
+    await this.calls.storing.get(id);
+    return super.history(id);
+  }
+
+  override async cancel(id: string): Promise<boolean> {
+    await this.calls.storing.get(id);
+    return super.cancel(id);
   }
 
   /** The run as it is stored, or `undefined` if there is none. */
@@ -133,7 +136,8 @@ export class Cluster<Name extends string = string> extends durable.Operator {
     newId: string,
     options?: ForkOptions<Shared>,
   ): Promise<StoredRun<Shared>> {
-    return this.make(() => durable.forkRun(this.site, id, newId, options)) as Promise<StoredRun<Shared>>;
+    const fork = () => durable.forkRun(this.site, id, newId, options) as Promise<StoredRun<Shared>>;
+    return this.calls.make(fork, this.calls.storing.get(id));
   }
 
   /** Takes no more work, finishes what is in progress here, and disconnects. Calls that still wait then reject. */
@@ -167,11 +171,10 @@ export class Cluster<Name extends string = string> extends durable.Operator {
       shared: this.copy(shared, "shared"),
       input: this.copy(options.input, "input"),
     };
-    const submit = async () => {
+    return async () => {
       const status = await durable.enqueue({ ...site, name: flow }, id, request);
       return { flow: status === "queued" ? flow : undefined };
     };
-    return Object.assign(submit, { isStart: true });
   }
 
   private answerer(id: string, questionId: string, answer: unknown, options: QueueOptions = {}): Submission {

@@ -1,6 +1,5 @@
 import { checkOptions, is, UsageError, type Wirable } from "../internal.js";
 import { DEFAULT_LEASE_MS, DEFAULT_OUTAGE_MS, isPostgresUrl, SERVER_RULES } from "../stores/internal.js";
-import type { ServerStore } from "../stores/internal.js";
 import { Catalog } from "./catalog.js";
 import { Cluster } from "./cluster.js";
 import { Link } from "./link.js";
@@ -40,7 +39,7 @@ export function connect<Flows extends Record<string, Wirable> = Record<string, W
     throw new UsageError("connect() takes a schema only for PostgreSQL, in the place of prefix.");
   const settings = { prefix: schema ?? prefix, leaseMs, outageMs };
   const server = (isPostgres ? postgresServer : redisServer)(connection as string, settings);
-  const access = { store: server.store as ServerStore, classes, keepEmits };
+  const access = { store: server.store as Site["store"], classes, keepEmits };
   const link = new Link(server, settings, access);
   const [notices, tickets, catalog] = [new Notices(link), new Tickets(link), new Catalog(flows)];
   return new Cluster({ ...access, link, notices, tickets, catalog } satisfies Site);

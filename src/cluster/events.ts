@@ -1,4 +1,4 @@
-import { decodeValue, encodeValue, type HeapOptions } from "../durable/internal.js";
+import { encodeValue, type HeapOptions } from "../durable/internal.js";
 import { describe, messageOf, type FlowEvent } from "../internal.js";
 
 /** Encodes an event for another process. Data that cannot be copied is replaced by a message, so that no run fails. */
@@ -9,8 +9,4 @@ export function packEvent(event: FlowEvent, options: HeapOptions): string {
     const note = "error" in event ? { error: describe(event.error) } : { data: `[${messageOf(problem)}]` };
     return encodeValue({ ...event, ...note }, "event", options);
   }
-}
-
-export function unpackEvent(text: string, options: HeapOptions): FlowEvent {
-  return decodeValue(text, options) as FlowEvent;
 }

@@ -1,8 +1,8 @@
 import { decodeEvent, REPLY } from "../durable/events.js";
 import { ENTRY, eventsFrom } from "../durable/history.js";
+import { decodeValue } from "../durable/internal.js";
 import { sleep, UsageError, type FlowEvent, type Listener } from "../internal.js";
 import { atMost } from "../support/at-most.js";
-import { unpackEvent } from "./events.js";
 import type { Site } from "./site.js";
 
 /** Passes a run's events to one call's `onEvent`: live from the worker, and from the store if some were lost. */
@@ -33,7 +33,7 @@ export class Follower {
 
   receive(text: string, index: number): void {
     try {
-      const event = unpackEvent(text, this.site);
+      const event = decodeValue(text, this.site) as FlowEvent;
       if (event.type === "run:end") this.ending?.abort();
       else if (this.ending?.signal.aborted !== false) this.ending = new AbortController();
       this.queue = this.queue.then(() => this.take(event, index));

@@ -1,8 +1,7 @@
 import { randomUUID } from "node:crypto";
-import type { LiveValues } from "../../durable/internal.js";
-import { Queue, type Execution, type Step } from "../../internal.js";
+import { decodeValue, type LiveValues } from "../../durable/internal.js";
+import { Queue, type Execution, type FlowEvent, type Step } from "../../internal.js";
 import { carrierOf, type Carrier } from "../../support/carrier.js";
-import { unpackEvent } from "../events.js";
 import type { NewJob } from "../queue.js";
 import type { WorkSite } from "../site.js";
 import { PATIENCE_MS, type Chunk, type Report } from "./chunk.js";
@@ -96,7 +95,8 @@ export class Lane {
     const sent = this.out.get(chunk) ?? this.lost.get(chunk);
     if (sent === undefined) return;
     const { emitter, id } = this.pool.run;
-    for (const event of events) emitter?.deliver({ ...unpackEvent(event, this.site), runId: id });
+    for (const text of events)
+      emitter?.deliver({ ...(decodeValue(text, this.site) as FlowEvent), runId: id });
     if (ended !== undefined) this.settleAll(sent.attempts, ended);
     if (returnedFrom !== undefined) this.takeBack(sent, returnedFrom);
     // A slow item has turned up among fast ones, and there may be more.
