@@ -37,8 +37,11 @@ beforeAll(() => {
     // The blank lines make line numbers in errors those of the page.
     writeFileSync(fileOf(block), "\n".repeat(block.line) + block.code);
   }
-  program = ts.createProgram(BLOCKS.map(fileOf), {
+  program = ts.createProgram([...BLOCKS.map(fileOf), ...ENTRIES.map(({ source }) => join(ROOT, source))], {
+    // As `tsc --init` has them.
     strict: true,
+    exactOptionalPropertyTypes: true,
+    noUncheckedIndexedAccess: true,
     skipLibCheck: true,
     target: ts.ScriptTarget.ES2022,
     module: ts.ModuleKind.NodeNext,
@@ -51,6 +54,28 @@ beforeAll(() => {
 }, 4 * TIMEOUT_MS);
 
 afterAll(() => rmSync(work, { recursive: true, force: true }));
+
+it.each(ENTRIES.filter(({ subpath }) => subpath !== "polyfill"))(
+  "the options of $name take undefined",
+  ({ source }) => {
+    const checker = program.getTypeChecker();
+    const entry = checker.getSymbolAtLocation(
+      program.getSourceFile(join(ROOT, source)) as ts.Node,
+    ) as ts.Symbol;
+    const options = checker.getExportsOfModule(entry).filter(({ name }) => name.endsWith("Options"));
+    const refusing = options.flatMap((owner) =>
+      checker
+        .getPropertiesOfType(checker.getDeclaredTypeOfSymbol(owner))
+        .filter(({ flags }) => flags & ts.SymbolFlags.Optional)
+        .filter(
+          ({ declarations }) =>
+            !/^\w+\?: .*(undefined|unknown|never);$/s.test(declarations?.[0]?.getText() ?? ""),
+        )
+        .map(({ name }) => `${owner.name}.${name}`),
+    );
+    expect([options.length > 0, refusing]).toEqual([true, []]);
+  },
+);
 
 describe.each(BLOCKS)("the block at $page:$line", (block) => {
   it(

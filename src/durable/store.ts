@@ -93,7 +93,7 @@ export interface Store {
   cancel(id: string): Promise<RunStatus | undefined>;
   /**
    * Removes all of a run, and tells whether it has. Rejects with a {@link RunBusyError} while it is claimed. With
-   * `listed`, it removes only a run that still has that row's `createdAt` and `entries`.
+   * `listed`, it removes only a run that still has that row's `createdAt`, `entries` and `status`.
    */
   delete(id: string, listed?: RunRow): Promise<boolean>;
   close(): Promise<void>;

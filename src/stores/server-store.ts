@@ -9,9 +9,9 @@ import { escapeText, rowOf, type StoredRow } from "./rows.js";
 /** Options of the stores that live on a server. */
 export interface ServerOptions {
   /** How long a process may be silent before its runs pass to another. Default 8,000. */
-  leaseMs?: number;
+  leaseMs?: number | undefined;
   /** How long a call waits for the server before it fails. Default 10,000. */
-  outageMs?: number;
+  outageMs?: number | undefined;
 }
 
 export const DEFAULT_LEASE_MS = 8000;

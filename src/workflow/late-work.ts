@@ -14,9 +14,12 @@ const hooks = (globalThis.process as Partial<NodeJS.Process> | undefined)?.getBu
 );
 const storage = hooks && new hooks.AsyncLocalStorage<Origin | undefined>();
 
-// Before Node 24 an enabled storage slows every promise, so it is turned off when no work has an origin.
+// Before Node 24 a storage that is `enabled` slows every promise, so it is turned off when no work has an origin.
 let alive = 0;
-const collected = new FinalizationRegistry(() => --alive === 0 && storage?.disable());
+const collected =
+  storage && "enabled" in storage
+    ? new FinalizationRegistry(() => --alive === 0 && storage.disable())
+    : undefined;
 
 /** Tells which of one workflow's runs the current code comes from. `Run` is what is kept for each. */
 export class Origins<Run> {
@@ -28,7 +31,7 @@ export class Origins<Run> {
     for (let link: Origin | undefined = origin; link; link = link.outer)
       while (link.outer?.hasEnded) link.outer = link.outer.outer;
     alive++;
-    collected.register(origin, undefined);
+    collected?.register(origin, undefined);
     this.runs.set(origin, run);
     return origin;
   }

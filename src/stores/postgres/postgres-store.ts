@@ -12,7 +12,7 @@ import { checkUrl } from "../url.js";
 /** Options of {@link postgresStore}. */
 export interface PostgresOptions extends ServerOptions {
   /** Holds the store's tables, and is made if it is missing. Default `"flow_nodes"`. */
-  schema?: string;
+  schema?: string | undefined;
 }
 
 /** What the store uses of a `Pool` of the package `pg`. */

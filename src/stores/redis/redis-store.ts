@@ -28,7 +28,7 @@ export type Connection = string | object;
 /** Options of {@link redisStore}. */
 export interface RedisOptions extends ServerOptions {
   /** Starts every key, and keeps apart applications that share a server. Default `"flow-nodes"`. */
-  prefix?: string;
+  prefix?: string | undefined;
 }
 
 type Run = <Result>(script: ScriptName, args: object) => Promise<Result>;

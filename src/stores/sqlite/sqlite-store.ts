@@ -29,7 +29,7 @@ const dropped = new FinalizationRegistry<() => void>((close) => close());
 /** Options of {@link sqliteStore}. */
 export interface SqliteOptions {
   /** Waits for the disk at every step, and not only for messages and cancellations, so that a power cut loses nothing either. Default `false`. */
-  fsync?: boolean;
+  fsync?: boolean | undefined;
 }
 
 /**
