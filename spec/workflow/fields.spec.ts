@@ -572,3 +572,22 @@ it("a timer that a method has set may run the workflow again, and read that run'
   await done.opened;
   expect(states).toEqual([{ lap: 1 }, { lap: 2 }, { lap: 3 }]);
 });
+
+it("jobs that time out back to back each have their own fields in an arrow function's clean-up", async () => {
+  const [aborted, released, late] = [[] as unknown[], [] as unknown[], gate()];
+  class Job extends Workflow {
+    id: unknown;
+    onAbort = () => aborted.push(this.id);
+    release = () => (released.push(this.id), (this.id = undefined));
+    @node({ start: true }) async work(id: string, { signal }: Context) {
+      this.id = id;
+      signal.addEventListener("abort", this.onAbort);
+      await late.opened.finally(this.release);
+    }
+  }
+  const [job, ids] = [new Job(), ["a", "b", "c"]];
+  for (const id of ids) await failureOf(job.run(id, { timeoutMs: 20 }));
+  late.open();
+  await settle();
+  expect([aborted, released]).toEqual([ids, ids]);
+});

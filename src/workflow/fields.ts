@@ -39,7 +39,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   readonly origins = new Origins<Slots>();
   /** The run that called `lend` has ended, but one of its methods is still running. */
   isOutlived = false;
-  /** A later run has begun since then, so `state` could mean either run's. */
+  /** A later run has ended since then, so `state` could mean either run's. */
   private isOvertaken = false;
   /** Read at the first run, so that a subclass can set it in its constructor or as a field. */
   private initialState: object | undefined = undefined;
@@ -68,10 +68,10 @@ export class Fields extends FieldGuard implements InstanceMaker {
   }
 
   /** Sets `workflow.state`, unless an arrow function in another running pass could mistake it for its own state. */
-  show(state: object): void {
+  show(state: object, isFinal: boolean): void {
     // It is also called when a cancelled method ends, whose writes were not the user's.
     this.exposed = undefined;
-    this.isOvertaken = this.isOutlived;
+    this.isOvertaken = this.isOutlived && isFinal;
     if (!this.holdsLive || this.isIdle) Reflect.set(this.target, "state", state);
   }
 
@@ -141,8 +141,8 @@ export class Fields extends FieldGuard implements InstanceMaker {
     return (this.shown = self);
   }
 
-  takeBack(): void {
-    this.shown = this.target;
+  takeBack(lent: object): void {
+    if (this.shown === lent) this.shown = this.target;
   }
 
   /** Makes arrow and bound functions throw while methods run on a stand-in, since they would see the wrong fields. */
@@ -163,8 +163,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
     if (own && key !== DEFINITION && (Object.hasOwn(own, key) || Object.hasOwn(this.shown, key))) {
       const value: unknown = Reflect.get(own, key, receiver);
       const latest = this.isLent && !this.isOutlived ? this.shown : target;
-      const isCurrent =
-        !origin?.hasEnded || own === this.shown || (this.isIdle && latest.state === own.state);
+      const isCurrent = !origin?.hasEnded || (this.isIdle && latest.state === own.state);
       if (isCurrent || Object.is(value, Reflect.get(latest, key, receiver))) return value;
       throw this.refusalOfLateWork(key);
     }
@@ -179,7 +178,7 @@ export class Fields extends FieldGuard implements InstanceMaker {
   set(target: Slots, key: string | symbol, value: unknown, receiver: object): boolean {
     const [own, origin] = this.origins.current() ?? [];
     if (origin?.hasEnded) throw this.refusalOfLateWork(key);
-    return own && own !== this.shown
+    return own && (own !== this.shown || this.isOutlived)
       ? Reflect.set(own, key, value)
       : Reflect.set(target, key, value, receiver);
   }
@@ -208,8 +207,9 @@ export class Fields extends FieldGuard implements InstanceMaker {
 
   private refusalOfLateWork(key: string | symbol): UsageError {
     return new UsageError(
-      `this.${String(key)} of "${this.name}" was used by work that an ended run had started, which could ` +
-        "reach another run. Await that work, or make an instance for each run.",
+      `this.${String(key)} of "${this.name}" was used by work that an ended run has left going, or in a ` +
+        "callback of a connection or queue that it has opened, and could reach another run. Use a plain method in " +
+        "place of an arrow function, await all work, or make an instance for each run.",
     );
   }
 

@@ -5,6 +5,7 @@
 export interface Origin {
   /** That of the workflow from whose method this one was started. */
   outer: Origin | undefined;
+  /** The run has ended, and so have all of its methods. */
   hasEnded: boolean;
 }
 
@@ -23,6 +24,7 @@ const collected =
 
 /** Tells which of one workflow's runs the current code comes from. `Run` is what is kept for each. */
 export class Origins<Run> {
+  private stopping: Origin | undefined = undefined;
   private readonly runs = new WeakMap<Origin, Run>();
 
   add(run: Run): Origin {
@@ -39,7 +41,14 @@ export class Origins<Run> {
   current(): [run: Run, origin: Origin] | undefined {
     let origin = storage?.getStore();
     while (origin !== undefined && !this.runs.has(origin)) origin = origin.outer;
+    origin ??= this.stopping;
     return origin && [this.runs.get(origin) as Run, origin];
+  }
+
+  /** Call when a run is cancelled. Its signals' listeners are called next, in the context of whoever has done that. */
+  stop(origin: Origin): void {
+    this.stopping = origin;
+    void Promise.resolve().then(() => (this.stopping = undefined));
   }
 
   /** From here on, code that an ended run has left going counts as the user's. */

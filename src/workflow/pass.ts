@@ -101,19 +101,21 @@ export class Pass {
     this.scope.unwatch(this.end);
     this.flow = undefined;
     this.watch?.guard.unwatch(this.watch);
-    // The listeners of the methods' signals are yet to be called, and are still part of the run.
-    if (this.methodsRunning > 0) void Promise.resolve().then(() => this.methodsRunning > 0 && this.settle());
-    else this.settle();
+    if (this.origin && this.methodsRunning > 0) this.passes.fields.origins.stop(this.origin);
+    this.settle();
   }
 
   /** Restores the workflow's own fields, but not while a method of a cancelled pass is still running and may use them. */
   private settle(): void {
-    if (this.origin !== undefined) this.origin.hasEnded = true;
-    this.origin = undefined;
-    if (this.isOnWorkflow && (this.passes.fields.isOutlived = this.methodsRunning > 0)) return;
+    const { origin, passes } = this;
+    if (origin !== undefined) {
+      origin.hasEnded = this.methodsRunning === 0;
+      if (origin.hasEnded) this.origin = undefined;
+      if (this.isOnWorkflow && (passes.fields.isOutlived = !origin.hasEnded)) return;
+    }
     this.finalState ??= this.state;
-    if (this.isOnWorkflow) this.passes.fields.takeBack();
-    this.passes.showLatest();
+    if (this.isOnWorkflow) passes.fields.takeBack(this.members);
+    passes.showLatest();
   }
 
   get state(): object {
@@ -171,6 +173,7 @@ export class Passes {
   }
 
   showLatest(): void {
-    this.fields.show((this.latest as Pass).state);
+    const { state, flow } = this.latest as Pass;
+    this.fields.show(state, flow === undefined);
   }
 }

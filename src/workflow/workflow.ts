@@ -117,7 +117,7 @@ export abstract class Workflow<State extends object = Record<string, unknown>> e
           ...options,
         })) as State;
         // A replayed inner run returns its recorded state without starting a pass.
-        passes.fields.show(state);
+        passes.fields.show(state, true);
         return state;
       } finally {
         if (passes.running === running) passes.running = undefined;
