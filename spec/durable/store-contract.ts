@@ -442,6 +442,17 @@ export function describeStoreContract(name: string, makeStorage: () => Storage |
       expect([await other.delete("job", first), (await listed())?.entries]).toEqual([false, 1]);
     });
 
+    it("keeps a run that was cancelled after it was listed", async () => {
+      await put(store, "job", { status: "failed" });
+      const [failed] = await store.list();
+      await store.cancel("job");
+      const [cancelled] = await store.list();
+      expect([await store.delete("job", failed), await store.delete("job", cancelled)]).toEqual([
+        false,
+        true,
+      ]);
+    });
+
     it("deletes a run whole, so that its id starts afresh", async () => {
       const stale = await begin("job");
       await stale.append("two", { checkpoint: "old" });

@@ -5,7 +5,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, beforeEach, describe, expect, it } from "@jest/globals";
 import { RunBusyError, StoreError, type Store } from "flow-nodes/durable";
 import { put, stateOf } from "../durable/store-contract.js";
-import { expectToKeepCancelled } from "./listed.js";
 import { startRelay } from "./relay.js";
 
 export interface Site {
@@ -68,8 +67,6 @@ export function describeServerFaults(site: Site): void {
       await site.expire(space);
       await expect(store.claim("job")).rejects.toThrow(RunBusyError);
     });
-
-    it("keeps a run that was cancelled after it was listed", () => expectToKeepCancelled(open()));
 
     it("counts a write once when its reply is lost", async () => {
       let losesNext = false;

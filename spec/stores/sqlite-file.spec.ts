@@ -19,7 +19,6 @@ import { sqliteStore } from "flow-nodes/sqlite";
 import Database from "libsql";
 import { put, stateOf } from "../durable/store-contract.js";
 import { runProgram, startProgram } from "../support/process.js";
-import { expectToKeepCancelled } from "./listed.js";
 
 const PROGRAM = "spec/stores/sqlite-process.ts";
 const FORMAT_1 = new URL("../fixtures/format-1.sqlite", import.meta.url);
@@ -122,8 +121,6 @@ describe("the SQLite file", () => {
       expect(most).toBeLessThan(6_000_000);
     },
   );
-
-  it("keeps a run that was cancelled after it was listed", () => expectToKeepCancelled(store));
 
   it("keeps nothing of a deleted run, even a damaged one", async () => {
     await fill();

@@ -1,6 +1,13 @@
-import type { FollowOptions, HistoryEntry, StoredEvent } from "../durable/history.js";
 import * as durable from "../durable/internal.js";
-import type { ForkOptions, RunOutcome, SendOptions, StoredRun } from "../durable/internal.js";
+import type {
+  FollowOptions,
+  ForkOptions,
+  HistoryEntry,
+  RunOutcome,
+  SendOptions,
+  StoredEvent,
+  StoredRun,
+} from "../durable/internal.js";
 import { checkOptions, describe, is, keepName, UsageError, type Rules } from "../internal.js";
 import { carrierOf } from "../support/carrier.js";
 import { Calls, type Submission } from "./calls.js";

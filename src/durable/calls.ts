@@ -273,11 +273,11 @@ export class Calls {
         ? "is still going. Await it, and await several with Promise.allSettled if you catch their failure"
         : unclaimed.why;
     // What has been done twice cannot be undone, so the next start goes on. What is half done stops it before more is.
-    transaction.attempt(place, () => {
-      for (const frame of running ? [] : (unclaimed?.runs ?? []))
-        if (unclaimed?.haveEnded) log.close(frame);
-        else log.put(frame, "missed", true);
-    });
+    if (!running && unclaimed) {
+      const { runs, haveEnded } = unclaimed;
+      const settle = (frame: Frame): void => (haveEnded ? log.close(frame) : log.put(frame, "missed", true));
+      transaction.attempt(place, () => runs.forEach(settle));
+    }
     transaction.refuse(place, new UsageError(`its hook has returned, but its inner run "${name}" ${why}.`));
   }
 

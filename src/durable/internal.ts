@@ -6,7 +6,7 @@ export type { HeapOptions, Members, Shape } from "./codec/index.js";
 export { Driver, fits, type Finding, type WorkerCall } from "./driver.js";
 export { encodeError } from "./events.js";
 export { forkRun, type ForkOptions } from "./fork.js";
-export type { FollowOptions, StoredEvent } from "./history.js";
+export type { FollowOptions, HistoryEntry, StoredEvent } from "./history.js";
 export { replyTo, sendAnswer, sendMessage, type Receipt, type SendOptions } from "./messages.js";
 export { LiveValues } from "./names.js";
 export { Operator, type RunSummary } from "./operator.js";

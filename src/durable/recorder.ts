@@ -39,7 +39,7 @@ export interface Opening {
   /** Called before the run's first step. */
   onStart(top: Place): void;
   /** Stores an event that the engine has not sent. */
-  onEvent(event: FlowEvent, position: Position): void;
+  onEvent(event: FlowEvent): void;
 }
 
 /** Implements the engine's `Journal`, and passes each call on to the class that records and restores that part. */
@@ -191,7 +191,7 @@ export class Recorder implements Journal {
     const { offer } = place;
     // A run that has stopped sends no events, but a step whose `post` was under way is stored, and belongs in its history.
     const event = step.run.isStopped && step.edges !== step.vertex.onError && endOf(step);
-    if (event) this.opening.onEvent(event, this.position);
+    if (event) this.opening.onEvent(event);
     if (!step.isChoosing) this.hooks.handingOn.beginPost(step);
     this.hooks.handingOn.end(place, step);
     // A step without a post of its own may still have writes to store.

@@ -137,9 +137,9 @@ export class Session {
       repeatsFailed,
       hasNodeFailed,
       onStart: (top: Place) => this.adopt(top),
-      onEvent: this.storeEvent.bind(this),
+      onEvent: (event: FlowEvent) => this.storeEvent(event, recorder.position),
     };
-    const recorder = new Recorder(this.parts, this.waits, opening);
+    const recorder: Recorder = new Recorder(this.parts, this.waits, opening);
     try {
       // Stores the start and the count of takeovers first, since a hook may crash the process.
       if (claim.run?.status !== "paused" || takeovers !== undefined) await log.stored();

@@ -92,11 +92,9 @@ export class NodeTotals implements Counts {
   }
 
   addRoute(action: Route["action"], next: readonly string[]): void {
-    for (const route of this.routes) {
-      const mayBeSame = route.action === action && route.next.length === next.length;
-      if (mayBeSame && route.next.every((name, position) => name === next[position])) return;
-    }
-    if (this.routes.length < MOST_ROUTES) this.routes.push({ action, next });
+    const { routes } = this;
+    for (const route of routes) if (route.action === action && areEqual(route.next, next)) return;
+    if (routes.length < MOST_ROUTES) routes.push({ action, next });
   }
 
   addCounts(other: Counts): void {
@@ -118,4 +116,8 @@ export class NodeTotals implements Counts {
     const { items, retries, failures, fallbacks, modelCalls, toolCalls, usage } = this;
     return { items, retries, failures, fallbacks, modelCalls, toolCalls, usage: { ...usage } };
   }
+}
+
+function areEqual(a: readonly string[], b: readonly string[]): boolean {
+  return a.length === b.length && a.every((name, position) => name === b[position]);
 }

@@ -159,8 +159,10 @@ export class Pass extends Group implements StepOwner {
     if (startable.length > waiting + 1) {
       const ready = startable.splice(waiting).reverse();
       // This step may also have made a join ready. Its own successor goes first, so that handing on holds.
-      const own = ready.findLastIndex((next) => next.vertex === edges[0]?.target);
-      if (edges.length === 1) ready.push(...ready.splice(own, 1));
+      if (edges.length === 1) {
+        const own = ready.findLastIndex((next) => next.vertex === edges[0]?.target);
+        ready.push(...ready.splice(own, 1));
+      }
       for (const next of ready) startable.push(next);
     }
     return this;

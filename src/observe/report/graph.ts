@@ -7,11 +7,12 @@ import { MOST_PARTS } from "./overlay.js";
 
 type Drawing = Size & { content: Markup };
 
+const LONGEST_LABEL = 32;
 const NODE_HEIGHT = 46;
 const PADDING = 14;
 const TITLE_HEIGHT = 26;
 const END_SIZE = 12;
-const labelOf = (text: string): string => clipName(text, 32);
+const labelOf = (text: string): string => clipName(text, LONGEST_LABEL);
 
 /** The graph as SVG, or nothing if it is too large. A nested flow that does not fit is drawn closed. */
 export function drawGraph(outline: Outline, unvisited: string): Markup | undefined {

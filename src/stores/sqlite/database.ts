@@ -92,16 +92,16 @@ export class Database {
   }
 
   /** `isSynced` waits for the disk. One statement is a transaction by itself. */
-  write<Result>(isSynced: boolean, work: () => Result, isOneStatement = false): Result {
+  write<Result>(isSynced: boolean, work: () => Result, isLone = false): Result {
     if (!this.connection.open) this.checkWal();
     this.shortenWal();
     if (isSynced !== this.isSynced) this.exec(`PRAGMA store.synchronous = ${isSynced ? "FULL" : "NORMAL"}`);
     this.isSynced = isSynced;
     try {
-      return isOneStatement ? work() : this.transaction("BEGIN IMMEDIATE", work);
+      return isLone ? work() : this.transaction("BEGIN IMMEDIATE", work);
     } finally {
       // Afterwards, so that a commit fails if the WAL was removed while it was being made.
-      this.checkWal(isOneStatement && isSynced);
+      this.checkWal(isLone && isSynced);
     }
   }
 
